@@ -1,0 +1,96 @@
+"""Compiles bound rules, of either format, to a plan."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from suture.carrot.binding import BoundRules
+from suture.carrot.context import Context
+from suture.carrot.events import EventTable
+from suture.carrot.lookups import Lookups
+from suture.carrot.model import Rule
+from suture.carrot.persons import PersonTable
+from suture.carrot.settings import Settings
+from suture.carrot.summary import SUMMARY, Summary
+from suture.carrot.unmapped import list_unmapped
+from suture.carrot.values import Values
+from suture.intake.accounting import Accounting
+from suture.intake.cells import Cells
+from suture.intake.ledger import Ledger
+from suture.intake.staging import take_in
+from suture.plan import LEDGER, Decide, Drop, Load, Names, Note, Operation, Plan, Report, Results
+from suture.schema import Column
+from suture.sql import Dialect
+
+
+def compile_rules(bound: BoundRules, tables: Sequence[str], settings: Settings, sql: Dialect, names: Names) -> Plan:
+    """The plan that writes `tables`, reports Carrot's lists and ours, and notes the ledger."""
+    sources = {
+        name: Values(Cells(sql, n, name, source), settings) for n, (name, source) in enumerate(bound.sources.items())
+    }
+    typed = {
+        name: {column.name: column for column in d.table.columns.values() if column.name != d.person}
+        for name, d in bound.destinations.items()
+    }
+    by_source: dict[str, list[tuple[Rule, dict[str, Column]]]] = defaultdict(list)
+    for rule in bound.rules:
+        by_source[rule.source].append((rule, typed[rule.table]))
+    for name, values in sources.items():
+        values.declare(by_source[name])
+    cells = [values.cells for values in sources.values()]
+
+    def convert() -> Plan:
+        context = Context(sql, names, settings, sources, Lookups(sql, names("lookups")), Accounting(sql, names, cells))
+        return _Conversion(context, bound, tables).plan()
+
+    return take_in(cells, names, convert)
+
+
+class _Conversion:
+    def __init__(self, context: Context, bound: BoundRules, tables: Sequence[str]) -> None:
+        self._context, self._bound, self._tables = context, bound, tables
+        rules: dict[str, list[Rule]] = defaultdict(list)
+        for rule in bound.rules:
+            rules[rule.table].append(rule)
+        self._persons = PersonTable(context, bound.destinations["person"], rules["person"])
+        events = [
+            EventTable(context, bound.destinations[t], rules[t], self._persons.ids) for t in tables if t != "person"
+        ]
+        # The largest goes first, so that the others fit in beside it.
+        self._events = sorted(events, key=lambda table: -table.size)
+
+    def plan(self) -> Plan:
+        context = self._context
+        plan: list[Operation] = [context.accounting.label_table(), *context.lookups.plan(), *self._persons.plan()]
+        plan += list_unmapped(context, self._bound.rules)
+        for table in self._events:
+            plan += [*table.plan(), *([] if context.settings.split else [table.write()])]
+        if "person" in self._tables:
+            plan.append(self._persons.write())
+        plan += [*self._persons.reports(), *(operation for table in self._events for operation in table.counts())]
+        plan += context.accounting.plan()
+        drops = [Drop(values.cells.table) for values in context.sources.values()]
+        return [*plan, *drops, Decide(self._conclude)]
+
+    def _conclude(self, results: Results) -> Plan:
+        context = self._context
+        summary = Summary(self._bound, {name: values.cells for name, values in context.sources.items()})
+        written = Counter(dict.fromkeys(self._tables, 0))
+        if "person" in self._tables:
+            cohorts = list(self._persons.cohorts(results))
+            summary.add_persons(cohorts)
+            written["person"] = sum(cohort.persons for cohort in cohorts)
+        plan: list[Operation] = []
+        for table in self._events:
+            outcomes = list(table.outcomes(results))
+            summary.add_events(outcomes)
+            written[table.name] = sum(outcome.records for outcome in outcomes if outcome.reason is None)
+            plan += table.write_by_rule(results) if context.settings.split else []
+        lines = context.names("summary")
+        rows = [(n, *row) for n, row in enumerate(summary.rows(context.settings.summary_threshold))]
+        listing = f"SELECT {', '.join(context.sql.quote(column.name) for column in SUMMARY)} FROM {lines} ORDER BY n"
+        return [
+            *plan,
+            Load(lines, (Column("n", "integer"), *SUMMARY), rows),
+            Report("summary_mapstream", listing, SUMMARY),
+            Note(LEDGER, Ledger(context.accounting.accounts(results), dict(written))),
+        ]

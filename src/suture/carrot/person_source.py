@@ -1,0 +1,158 @@
+"""What one source says about each person: its rows merged by id, the first value that is not blank winning."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from suture.carrot.context import Context
+from suture.carrot.conventions import Destination
+from suture.carrot.model import Cell, Constant, Rule, Term
+from suture.carrot.values import ANY, carried_as
+from suture.intake.cells import Reading, problem
+from suture.plan import Stage
+from suture.reasons import Reason
+from suture.schema import Column
+from suture.sql import any_of, case, coalesce, numbers
+
+
+class Candidate(NamedTuple):
+    """One way to fill a column of a person."""
+
+    source: "PersonSource"
+    cell: Cell
+    reading: Reading
+    derived: bool
+
+
+class PersonSource:
+    def __init__(self, context: Context, destination: Destination, rules: Sequence[Rule], alias: str) -> None:
+        self._context, self._destination, self.alias = context, destination, alias
+        self._values = context.sources[rules[0].source]
+        self.cells = self._values.cells
+        self._id = rules[0].fields[destination.person].cell
+        self._table = context.names("merged")
+        self._exposed: dict[str, str] = {}
+        self._joins: list[str] = []
+        self._births: list[Cell] = []
+        self._unreadable_births: list[str | None] = []
+        self._positions: dict[int, None] = {}
+        self.candidates: dict[str, list[Candidate]] = defaultdict(list)
+        self.companions: dict[tuple[str, Cell], Cell] = {}
+        """For a concept and the cell that it is looked up by, the cell that its source value is copied from."""
+        self._gather(rules)
+
+    def _gather(self, rules: Sequence[Rule]) -> None:
+        copies: dict[tuple[str, Cell], bool] = {}
+        lookups: dict[tuple[str, Cell], dict[str, Term]] = {}
+        constants: dict[tuple[str, Cell], Constant] = {}
+        order: dict[tuple[str, Cell], None] = {}
+        for rule in rules:
+            for name, field in rule.fields.items():
+                if name == self._destination.person:
+                    continue
+                way = (name, field.cell)
+                order[way] = None
+                if isinstance(field.mapping, Constant):
+                    constants.setdefault(way, field.mapping)
+                elif field.mapping is None:
+                    copies.setdefault(way, field.derived)
+                else:
+                    for key, term in field.mapping.items():
+                        lookups.setdefault(way, {}).setdefault(key, term)
+                if companion := rule.fields.get(name.removesuffix("_concept_id") + "_source_value"):
+                    self.companions.setdefault(way, companion.cell)
+        for way in order:
+            name, cell = way
+            column = self._destination.table.columns[name]
+            copied = self._values.copy(cell, column) if way in copies else Reading("")
+            options = [self._looked_up(column, self._values.key(cell), lookups[way])] if way in lookups else []
+            if constant := constants.get(way):
+                options.append(self._looked_up(column, self._values.matching(cell, constant), {ANY: constant.term}))
+            value = self._expose(coalesce([*options, copied.value]))
+            if name == "year_of_birth":
+                self._births.append(cell)
+                self._unreadable_births.append(copied.problem)
+            self._positions[cell.position] = None
+            reading = Reading(value, copied.problem and self._expose(copied.problem))
+            self.candidates[name].append(Candidate(self, cell, reading, copies.get(way, False)))
+
+    def _looked_up(self, column: Column, key: str, lookup: dict[str, Term]) -> str:
+        lookups, alias = self._context.lookups, f"l{len(self._joins)}"
+        self._joins.append(lookups.join(alias, lookups.add(lookup), key, carried_as(column, self._context.settings)))
+        return f"{alias}.term"
+
+    def _expose(self, value: str) -> str:
+        return f"{self.alias}." + self._exposed.setdefault(value, f"x{len(self._exposed)}")
+
+    def line_of(self, cell: Cell) -> str:
+        """The line that the person's value of this cell came from."""
+        return self._expose(f"line{cell.position}")
+
+    def is_present(self, cell: Cell) -> str:
+        return f"{self.line_of(cell)} IS NOT NULL"
+
+    @property
+    def _rows(self) -> str:
+        """The source's whole rows, with `id` and the `problem` that keeps a row from counting."""
+        sql, settings, position = self._context.sql, self._context.settings, self._id.position
+        key = self._values.key(self._id)
+        faults = [(f"{key} IS NULL", problem(Reason.NO_PERSON_ID, position))]
+        if settings.keep_person_ids:
+            exact = f"({key} = '0' OR {numbers.is_integer(sql, key, '-?[1-9]')})"
+            faults.append((f"NOT {exact}", problem(Reason.PERSON_ID_NOT_INTEGER, position)))
+        verdict = coalesce([case(*faults), *(self._unreadable_births if settings.format_level else ())])
+        return f"(SELECT *, {key} AS id, {verdict} AS problem FROM {self.cells.relation} r WHERE fault IS NULL)"
+
+    def merge(self) -> Stage:
+        sql, cells = self._context.sql, self.cells
+        born = any_of(cells.present(cell.position) for cell in self._births)
+        columns = ["id", "count(*) AS repeats", "min(line) AS first_line", f"min({case((born, 'line'))}) AS born_line"]
+        for position in self._positions:
+            present = cells.present(position)
+            columns.append(f"min({case((present, 'line'))}) AS line{position}")
+            columns += [f"{sql.first(f'r.{name}', 'line', present)} AS {name}" for name in cells.stored(position)]
+        return Stage(self._table, f"SELECT {', '.join(columns)} FROM {self._rows} r WHERE problem IS NULL GROUP BY id")
+
+    @property
+    def persons(self) -> str:
+        """One row for each id, with every candidate's value. Ask for it after all that is to be read from it."""
+        exposed = "".join(f", {value} AS {name}" for value, name in self._exposed.items())
+        return f"(SELECT id, first_line, born_line{exposed} FROM {self._table} m {' '.join(self._joins)}) {self.alias}"
+
+    @property
+    def ids(self) -> str:
+        return f"SELECT id FROM {self._table}"
+
+    def account(self, people: str) -> None:
+        """Says what became of each row. `people` has each id's `problem` and its first line here."""
+        accounting, cells, source = self._context.accounting, self.cells, str(self.cells.number)
+        accounting.problems(self._rows, source, "line", "problem", "person")
+        sound = f"(SELECT * FROM {self._rows} r WHERE problem IS NULL) r"
+        column = self._births[0].position if self._births else self._id.position
+        refused = case(
+            (f"p.problem = {problem(Reason.KNOWN_PERSON)}", problem(Reason.KNOWN_PERSON, self._id.position)),
+            otherwise=problem(Reason.NO_BIRTH_DATE, column),
+        )
+        left_out = (
+            f"SELECT r.line, {refused} AS code FROM {sound} JOIN {people} p ON p.id = r.id AND p.problem IS NOT NULL"
+        )
+        accounting.problems(f"({left_out})", source, "line", "code", "person")
+
+        supplies = any_of(f"r.line = m.line{position}" for position in self._positions)
+        differs = [
+            (f"r.{name} <> m.{name}", problem(Reason.CONFLICT, n))
+            for n in self._positions
+            for name in cells.stored(n)[:1]
+        ]
+        verdict = case(
+            *differs, (f"NOT coalesce({supplies}, FALSE)", problem(Reason.REPEATED_PERSON, self._id.position))
+        )
+        later = f"""(
+            SELECT r.line, {supplies} AS supplies, {verdict} AS code FROM {sound}
+            JOIN {self._table} m ON m.id = r.id AND m.repeats > 1 AND r.line <> m.first_line
+            JOIN {people} p ON p.id = m.id AND p.problem IS NULL)"""
+        accounting.problems(later, source, "line", "code", "person")
+        firsts = (
+            f"SELECT {self.alias}_line AS line FROM {people} WHERE problem IS NULL AND {self.alias}_line IS NOT NULL"
+        )
+        accounting.loaded(cells, f"{firsts} UNION ALL SELECT line FROM {later} q WHERE supplies", distinct=True)

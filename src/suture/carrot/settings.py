@@ -1,0 +1,29 @@
+"""The choices that change what rules compile to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date
+
+from suture.schema import Column
+
+PERSON_IDS = (Column("SOURCE_SUBJECT"), Column("TARGET_SUBJECT", "integer"))
+# The day from which Carrot counts ages back.
+CARROT_AGE_DATE = date(2020, 7, 1)
+
+
+@dataclass(frozen=True)
+class Settings:
+    format_level: int = 1
+    fill_derived_columns: bool = True
+    fit_lengths: bool = False
+    keep_person_ids: bool = False
+    age_reference_date: date = CARROT_AGE_DATE
+    drop_duplicates: bool = False
+    split: bool = False
+    summary_threshold: int = 0
+    append: bool = False
+    first_ids: Mapping[str, int] = field(default_factory=dict)
+    known_ids: str | None = None
+    """A work table of `id` and `person_id` from earlier runs."""
+    loaded_persons: str | None = None
+    """A work table of the `person_id` values that the target already has."""

@@ -1,0 +1,58 @@
+"""The `suture` command, which loads a subcommand only when it is asked for."""
+
+import logging
+import sys
+from importlib import import_module
+
+import click
+
+from suture import SutureError, __version__
+from suture.cli.printing import printable
+
+_COMMANDS = ("demo", "run", "display", "info")
+_LEVELS = (logging.ERROR, logging.WARNING, logging.INFO, logging.DEBUG)
+
+
+class _Root(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(import_module(f"suture.cli.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except SutureError as error:
+            raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from None
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise click.ClickException(f"{error.filename or 'A file'}: {error.strerror or error}.") from None
+
+
+@click.group(cls=_Root, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, "-v", "--version", message="%(version)s")
+@click.option(
+    "-l", "--log-level", type=click.IntRange(0, 3), default=2, help="0 errors, 1 warnings, 2 results, 3 debug."
+)
+@click.option("-cp", "--cprofile", is_flag=True, help="Profile the command's Python code.")
+@click.pass_context
+def suture(ctx: click.Context, log_level: int, cprofile: bool) -> None:
+    """Convert health data to the OMOP Common Data Model, and account for every row.
+
+    Start with: suture demo
+    """
+    logger = logging.getLogger("suture")
+    logger.setLevel(_LEVELS[log_level])
+    # Commands print their results themselves, so the terminal gets the log only for debugging.
+    handler = logging.StreamHandler() if log_level == 3 else logging.NullHandler()
+    logger.addHandler(handler)
+    ctx.call_on_close(lambda: logger.removeHandler(handler))
+    if cprofile:
+        import cProfile
+        import pstats
+
+        profile = cProfile.Profile()
+        ctx.call_on_close(lambda: pstats.Stats(profile, stream=sys.stderr).sort_stats("cumulative").print_stats(30))
+        profile.enable()

@@ -1,0 +1,244 @@
+"""`suture run`: Carrot rules, with the flags of carrot-cdm (`map`) and of carrot-transform (the others)."""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+import suture
+from suture.cli.ledger import echo_map_result
+from suture.cli.printing import json_option, progress_bar
+from suture.cli.reading import options, reading_options, separator
+from suture.package import INSTALL_FOLDER
+from suture.schema import ReadOptions
+
+_PATH = click.Path(path_type=Path)
+_PACKAGED = "@carrot/"
+_PACKAGED_DDL = re.compile(r"@carrot/config/OMOPCDM_postgresql_(5\.[34])_ddl\.sql")
+_PACKAGED_CONFIG = "@carrot/config/config.json"
+_YES, _NO = ("y", "yes", "true", "1"), ("n", "no", "false", "0")
+
+_shared_options = options(
+    click.option("--cdm", type=click.Choice(["5.3", "5.4"]), default="5.3", show_default=True, help="The CDM version."),
+    click.option(
+        "--output-format",
+        type=click.Choice(["tsv", "parquet", "duckdb"]),
+        default="tsv",
+        show_default=True,
+        help="Text files, Parquet files, or one omop.duckdb file in the output folder.",
+    ),
+    click.option(
+        "--max-rejected",
+        metavar="PERCENT",
+        type=click.FloatRange(0, 100),
+        help="Fail, publishing nothing, if more of any source's rows are rejected.",
+    ),
+    click.option("--fit-lengths", is_flag=True, help="Cut text that is longer than its CDM column."),
+    click.option(
+        "--age-reference-date",
+        type=click.DateTime(["%Y-%m-%d"]),
+        metavar="YYYY-MM-DD",
+        default="2020-07-01",
+        show_default=True,
+        help="The day on which ages were true.",
+    ),
+    reading_options(cells=True),
+    click.option(
+        "--memory-limit", metavar="SIZE", help="Work within this much memory, such as 4GB, and on disk past it."
+    ),
+    click.option("--threads", type=click.IntRange(1), help="Use this many processor cores.  [default: all]"),
+    click.option("--dry-run", is_flag=True, help="Check the rules against the inputs and the CDM, and stop."),
+    json_option,
+)
+
+
+@click.group()
+def run() -> None:
+    """Convert tables to OMOP by Carrot rules."""
+
+
+def _chunk_size(_ctx: click.Context, _param: click.Parameter, value: str | None) -> None:
+    if value is not None and not re.fullmatch(r"auto|-?[0-9]+", value):
+        raise click.BadParameter("give a number, or auto.")
+
+
+@run.command("map")
+@click.argument("inputs", nargs=-1, required=True, type=_PATH)
+@click.option("--rules", required=True, metavar="FILE", help="A Carrot rules file, v1 or v2, or its JSON text.")
+@click.option("--output-folder", type=_PATH, default="output_data", show_default=True, help="Where the result goes.")
+@click.option(
+    "--csv-separator",
+    metavar="CHAR",
+    default="tab",
+    callback=separator,
+    help="The output's separator: tab (the default), or comma, semicolon, colon or space in .csv files.",
+)
+@click.option(
+    "--format-level",
+    type=click.IntRange(0, 2),
+    default=1,
+    show_default=True,
+    help="0 copies cells raw; 1 converts them, setting aside what does not fit; 2 fails if any does not fit.",
+)
+@click.option("--indexing-conf", type=_PATH, help="A .json or .csv file of each table's first id.")
+@click.option("--person-id-map", type=_PATH, help="An earlier person_ids file, whose persons keep their ids.")
+@click.option("--write-mode", type=click.Choice(["w", "a"]), default="w", help="Replace the result (w), or append (a).")
+@click.option("--split-outputs", is_flag=True, help="Write one file for each rule.")
+@click.option("--merge-output", is_flag=True, help="Write one file a table, without records equal but for their id.")
+@click.option("--allow-missing-data", is_flag=True, help="Skip the rules whose table is not among the inputs.")
+@click.option(
+    "-nc",
+    "--number-of-rows-per-chunk",
+    metavar="N|auto",
+    callback=_chunk_size,
+    expose_value=False,
+    help="Has no effect: inputs are always streamed. See --memory-limit.",
+)
+@click.option("-np", "--number-of-rows-to-process", type=int, help="Read only the first N rows of each input.")
+@click.option(
+    "--parse-original-person-id", "keep_person_ids", is_flag=True, help="Keep the source's integer person ids."
+)
+@click.option("--no-fill-missing-columns", is_flag=True, help="Do not derive dates and birth parts from datetimes.")
+@click.option("--max-rules", type=click.IntRange(0), help="Run only the first N event rules.")
+@click.option("--object", "objects", metavar="NAME", multiple=True, help="Run only this rule; can be repeated.")
+@click.option("--table", "tables", metavar="NAME", multiple=True, help="Write only this table; can be repeated.")
+@click.option("--log-file", metavar="PATH|auto|none", default="none", help="A text log; auto is logs/carrot.log.")
+@click.option("--use-profiler", "profile", is_flag=True, help="Sample memory and processor use into logs/.")
+@_shared_options
+def map_(
+    *,
+    inputs: tuple[Path, ...],
+    rules: str,
+    output_folder: Path,
+    csv_separator: str,
+    indexing_conf: Path | None,
+    write_mode: str,
+    number_of_rows_to_process: int | None,
+    no_fill_missing_columns: bool,
+    log_file: str,
+    reading: ReadOptions,
+    **given: Any,
+) -> None:
+    """Convert the tables among INPUTS, which are files and folders.
+
+    \b
+    suture run map --rules rules.json --output-folder omop extract/
+    """
+    limited = number_of_rows_to_process is not None and number_of_rows_to_process > 0
+    log = {"none": None, "auto": output_folder / "logs" / "carrot.log"}.get(log_file, Path(log_file))
+    with _logging_to(log):
+        _convert(
+            rules,
+            inputs,
+            output_folder,
+            separator=csv_separator,
+            first_ids=suture.read_first_ids(indexing_conf) if indexing_conf else {},
+            append=write_mode == "a",
+            fill_missing_columns=not no_fill_missing_columns,
+            reading=replace(reading, max_rows=number_of_rows_to_process if limited else None),
+            **given,
+        )
+
+
+@run.command()
+@click.option("--rules-file", envvar="RULES_FILE", show_envvar=True, required=True, help="A rules file, v1 or v2.")
+@click.option("--inputs", envvar="INPUTS", show_envvar=True, required=True, help="The folder of input tables.")
+@click.option("--output", envvar="OUTPUT", show_envvar=True, required=True, help="The output folder.")
+@click.option("--person", "person_table", envvar="PERSON", show_envvar=True, required=True, help="The person table.")
+@click.option("--omop-ddl-file", envvar="OMOP_DDL_FILE", show_envvar=True, help="PostgreSQL DDL that gives the CDM.")
+@click.option("--omop-config-file", envvar="OMOP_CONFIG_FILE", show_envvar=True, help="Names id and derived columns.")
+@click.option(
+    "--use-input-person-ids",
+    type=click.Choice([*_YES, *_NO], case_sensitive=False),
+    metavar="Y|N",
+    default="n",
+    help="Keep the source's integer person ids.",
+)
+@click.option("--last-used-ids-file", help="Lines of a table and its last id, after which numbering goes on.")
+@click.option(
+    "--log-file-threshold",
+    "summary_threshold",
+    type=click.IntRange(0),
+    default=0,
+    help="Leave out the summary's lines whose outcount is below this.",
+)
+@_shared_options
+def mapstream(
+    *,
+    rules_file: str,
+    inputs: str,
+    output: str,
+    omop_ddl_file: str | None,
+    omop_config_file: str | None,
+    use_input_person_ids: str,
+    last_used_ids_file: str | None,
+    **given: Any,
+) -> None:
+    """Convert a folder of tables, with carrot-transform's flags. `v1` and `v2` are the same command.
+
+    \b
+    suture run mapstream --rules-file rules.json --inputs extract --person patients --output omop
+    """
+    if packaged := _PACKAGED_DDL.fullmatch(omop_ddl_file or ""):
+        given["cdm"] = packaged[1]
+    elif omop_ddl_file:
+        given["ddl_file"] = _path(omop_ddl_file)
+    if omop_config_file and omop_config_file != _PACKAGED_CONFIG:
+        given["config_file"] = _path(omop_config_file)
+    if last_used_ids_file:
+        given["first_ids"] = suture.read_first_ids(_path(last_used_ids_file), last_used=True)
+        given["first_ids"].pop("person", None)
+    _convert(_path(rules_file), [_path(inputs)], _path(output), keep_person_ids=use_input_person_ids in _YES, **given)
+
+
+run.add_command(mapstream, "v1")
+run.add_command(mapstream, "v2")
+
+
+def _path(text: str) -> Path:
+    """carrot-transform's prefix for its installed files leads to ours."""
+    if re.match(r"[\w+]{2,}://|minio:", text):
+        raise click.UsageError("Inputs and outputs are files and folders; a URL cannot stand for one.")
+    if not text.startswith(_PACKAGED):
+        return Path(text)
+    return INSTALL_FOLDER / re.sub("^examples/", "data/", text.removeprefix(_PACKAGED))
+
+
+def _convert(
+    rules: str | Path,
+    inputs: Sequence[Path],
+    output: Path,
+    *,
+    as_json: bool,
+    age_reference_date: datetime,
+    **given: Any,
+) -> None:
+    chosen = suture.MapOptions(age_reference_date=age_reference_date.date(), **given)
+    with progress_bar() as watch:
+        result = suture.run_map(rules, inputs, output, chosen, watch)
+    echo_map_result(result, as_json=as_json)
+
+
+@contextmanager
+def _logging_to(path: Path | None) -> Iterator[None]:
+    if path is None:
+        yield
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    logger, handler = logging.getLogger("suture"), logging.FileHandler(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logger.addHandler(handler)
+    try:
+        yield
+    except suture.SutureError as error:
+        logger.error("%s", error)
+        raise
+    finally:
+        logger.removeHandler(handler)
+        handler.close()

@@ -1,0 +1,138 @@
+"""What earlier runs have used up: person ids, and each table's record ids."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from suture.carrot.settings import PERSON_IDS
+from suture.conversion.folder import LEDGER_FILE, OutputFolder
+from suture.conversion.options import MapOptions
+from suture.engines.base import Engine
+from suture.errors import InputError, OutputError, Problem
+from suture.files.inputs import open_table
+from suture.plan import Names, Scan
+from suture.schema import ReadOptions, Source, fold
+from suture.sql import case, numbers, union_all
+from suture.steps.rules import RulesStep
+
+
+@dataclass
+class Earlier:
+    first_ids: dict[str, int]
+    rows: dict[str, int] = field(default_factory=dict)
+    known_ids: str | None = None
+    loaded_persons: str | None = None
+
+
+class EarlierRuns:
+    def __init__(self, engine: Engine, names: Names, step: RulesStep, options: MapOptions) -> None:
+        self._engine, self._sql, self._names, self._step, self._options = engine, engine.dialect, names, step, options
+        self._found = Earlier(dict(options.first_ids))
+
+    def read(self, folder: OutputFolder) -> Earlier:
+        maps = [self._options.person_id_map] if self._options.person_id_map else []
+        if self._options.append:
+            self._read_tables(folder)
+            maps += [folder.person_ids] * folder.person_ids.exists()
+            if not maps and any(self._found.rows.values()):
+                what = f"it has tables but no {folder.person_ids.name}, so its persons cannot be matched"
+                raise OutputError(Problem(what, str(folder.path), advice="Restore that file, or give --person-id-map."))
+        if maps:
+            self._read_maps(maps)
+        if not self._found.known_ids:
+            self._found.loaded_persons = None
+        return self._found
+
+    def _go_on_from(self, table: str, highest: int | None) -> None:
+        if highest is not None:
+            self._found.first_ids[table] = max(self._found.first_ids.get(table, 1), highest + 1)
+
+    def _stage(self, source: Source, columns: Sequence[str]) -> str:
+        """A work table of `line`, and the columns as text `t0`, `t1`, ... and as integers `i0`, `i1`, ..."""
+        header = [fold(name) for name in source.columns]
+        if missing := [name for name in columns if fold(name) not in header]:
+            raise InputError(
+                Problem(f"it has no column {missing[0]}", source.origin, advice="Give an earlier run's file.")
+            )
+        scan = Scan(self._names("scan"), source, [header.index(fold(name)) for name in columns])
+        cells = ""
+        for n, position in enumerate(scan.columns):
+            is_exact = f"(c{position} = '0' OR {numbers.is_integer(self._sql, f'c{position}', '-?[1-9]')})"
+            cells += f", c{position} AS t{n}, {case((is_exact, self._sql.cast(f'c{position}', 'integer')))} AS i{n}"
+        table = self._names("earlier")
+        self._engine.stage(table, f"SELECT line{cells} FROM {scan.name}", scan)
+        return table
+
+    def _read_tables(self, folder: OutputFolder) -> None:
+        for name in dict.fromkeys(["person", *self._step.tables]):
+            destination = self._step.bound.destinations[name]
+            parts = [self._stage(part, [destination.key or destination.person]) for part in folder.parts_of(name)]
+            if parts:
+                ids = "(" + union_all([f"SELECT i0 AS person_id FROM {part}" for part in parts]) + ")"
+                self._found.rows[name], highest = self._engine.fetch(f"SELECT count(*), max(person_id) FROM {ids} i")[0]
+                self._go_on_from(name, highest)
+                if name == "person":
+                    self._found.loaded_persons = f"(SELECT DISTINCT person_id FROM {ids} i)"
+
+    def _read_maps(self, paths: Sequence[Path]) -> None:
+        known = self._found.known_ids = self._names("known_ids")
+        self._engine.stage(known, f"SELECT DISTINCT * FROM ({union_all([self._pairs(path) for path in paths])}) m")
+        figures = f"SELECT count(*), count(DISTINCT id), count(DISTINCT person_id), max(person_id) FROM {known}"
+        pairs, sources, targets, highest = self._engine.fetch(figures)[0]
+        if pairs != sources or pairs != targets:
+            what = "a source id has two person ids, or a person id has two source ids"
+            raise InputError(
+                Problem(what, " with ".join(path.name for path in paths), advice="Keep one line for each.")
+            )
+        self._go_on_from("person", highest)
+
+    def _pairs(self, path: Path) -> str:
+        header = [column.name for column in PERSON_IDS]
+        reading = ReadOptions(keep_spaces=self._options.reading.keep_spaces)
+        if path.name.startswith("person_ids.") and self._options.separator in ": " and not self._options.person_id_map:
+            reading = ReadOptions(keep_spaces=reading.keep_spaces, delimiter=self._options.separator)
+        table = self._stage(open_table(path, reading, header), header)
+        source, target = (1, 0) if self._is_swapped(table, path) else (0, 1)
+        if line := self._engine.fetch(f"SELECT min(line) FROM {table} WHERE t{source} IS NULL OR i{target} IS NULL")[0][
+            0
+        ]:
+            what = "a source id and a whole-number person id are expected"
+            raise InputError(Problem(what, path.name, line, advice="Mend or remove the line."))
+        return f"SELECT t{source} AS id, i{target} AS person_id FROM {table}"
+
+    def _is_swapped(self, table: str, path: Path) -> bool:
+        """carrot-cdm writes the two columns under each other's headers. Its new ids count up by one in each line."""
+        counting = ", ".join(f"count(i{n}) = count(*) AND count(DISTINCT i{n} - line) <= 1" for n in (0, 1))
+        figures = f"SELECT count(i0) = count(*), count(i1) = count(*), {counting}, min(i0), min(i1) FROM {table}"
+        first_whole, second_whole, first_counts, second_counts, first_start, second_start = self._engine.fetch(figures)[
+            0
+        ]
+        if not (first_whole and second_whole):
+            return bool(first_whole)
+        source_first = any(path.with_name(name).exists() for name in (LEDGER_FILE, "summary_mapstream.tsv"))
+        if not first_counts or source_first or (second_counts and second_start == 1):
+            return False
+        if first_start != 1:
+            return not second_counts and path.with_name(".meta.json").exists()
+        return path.with_name(".meta.json").exists() or self._second_holds_source_ids(table, path)
+
+    def _second_holds_source_ids(self, table: str, path: Path) -> bool:
+        """Both columns could be the new ids, so see which one this run's persons are in."""
+        bound = self._step.bound
+        person = bound.destinations["person"].person
+        columns = dict.fromkeys((r.source, r.fields[person].cell.column) for r in bound.rules if r.table == "person")
+        ids = union_all([f"SELECT t0 FROM {self._stage(bound.sources[name], [column])}" for name, column in columns])
+        first = second = 0
+        if ids:
+            first, second = (
+                self._engine.fetch(f"SELECT count(*) FROM {table} WHERE t{n} IN ({ids})")[0][0] for n in (0, 1)
+            )
+        if first == second and self._engine.fetch(f"SELECT 1 FROM {table} WHERE i0 <> i1 LIMIT 1"):
+            # Only carrot-cdm leaves the second column out of order.
+            if self._engine.fetch(
+                f"SELECT 1 FROM {table} a JOIN {table} b ON b.line = a.line + 1 AND b.i1 < a.i1 LIMIT 1"
+            ):
+                return True
+            advice = "Give the file in the folder where its run left it, whose other files show which tool wrote it."
+            raise InputError(Problem("either column could hold the source ids", path.name, advice=advice))
+        return bool(second > first)

@@ -1,0 +1,31 @@
+"""Carrot's files that say where each table's ids start."""
+
+import re
+from pathlib import Path
+
+from suture.carrot.rules import read_document
+from suture.errors import InputError, Problem
+from suture.files.text import read_text
+from suture.schema import fold
+
+_LINE = re.compile(r'"?(\w+)"?\s*[,;|\s]\s*"?([0-9]{1,18})"?[,;|\s]*')
+
+
+def read_first_ids(path: Path, *, last_used: bool = False) -> dict[str, int]:
+    """From a JSON object, or headerless lines of a table and an id. A `last_used` id is followed by the next."""
+    entries: list[tuple[int | None, str]]
+    if path.suffix.lower() == ".json":
+        root = read_document(path).root
+        entries = [(None, f"{table},{n}") for table, n in root.items()] if isinstance(root, dict) else [(None, "?")]
+    else:
+        entries = list(enumerate(read_text(path).splitlines(), 1))
+    first_ids = {}
+    for line, text in entries:
+        if match := _LINE.fullmatch(text.strip()):
+            first_ids[fold(match[1])] = int(match[2]) + last_used
+        elif text.strip(",;| \t"):
+            example = 'observation,500 on each line, with no header, or {"observation": 500} in a .json file'
+            raise InputError(
+                Problem("a table and a whole number are expected", path.name, line, advice=f"Write {example}.")
+            )
+    return first_ids

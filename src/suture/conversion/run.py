@@ -1,0 +1,180 @@
+"""`run_map`: Carrot rules and input files in, OMOP tables and their ledger out."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from suture.carrot.conventions import destinations
+from suture.carrot.rules import Selection, read_rules
+from suture.carrot.settings import Settings
+from suture.cdm import Cdm, load_cdm
+from suture.conversion.earlier import Earlier, EarlierRuns
+from suture.conversion.folder import LISTS, OutputFolder
+from suture.conversion.options import MapOptions
+from suture.conversion.run_log import RunLog
+from suture.engines.duckdb import DuckDB
+from suture.engines.execute import Execution, Progress
+from suture.errors import Problem, RejectedRowsError, RulesError, did_you_mean, listed
+from suture.files.inputs import Inputs
+from suture.files.publish import Publisher
+from suture.files.table import FileTable
+from suture.files.text import read_text
+from suture.intake.ledger import Ledger
+from suture.plan import LEDGER, Check, Names, Report, Stage, Write, preview
+from suture.schema import table_name
+from suture.steps.rules import RulesStep
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+Watcher: TypeAlias = Callable[[str, float], None]
+"""Is told what a run is doing, and what share of it is done."""
+
+logger = logging.getLogger("suture")
+_READING_SHARE = 0.35
+
+
+@dataclass(frozen=True)
+class MapResult:
+    dataset: str
+    rules: int
+    inputs: Mapping[str, str]
+    """For each table that the rules name, where it was found."""
+    notes: list[str]
+    ledger: Ledger = field(default_factory=Ledger)
+    output: Path | None = None
+    """None after a dry run."""
+    log: Path | None = None
+    seconds: float = 0
+
+    def as_json(self) -> dict[str, Any]:
+        paths = {"output": self.output and str(self.output), "log": self.log and str(self.log)}
+        facts = {"dataset": self.dataset, "rules": self.rules, "inputs": dict(self.inputs), "notes": self.notes}
+        return facts | self.ledger.as_json() | paths | {"seconds": self.seconds}
+
+
+def run_map(
+    rules: AnyPath,
+    inputs: AnyPath | Iterable[AnyPath],
+    output: AnyPath = "output_data",
+    options: MapOptions | None = None,
+    watch: Watcher | None = None,
+) -> MapResult:
+    """Converts the tables among `inputs` by a Carrot rules file (or its JSON text), and publishes them in `output`."""
+    options = options or MapOptions()
+    paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(path) for path in inputs]
+    log = RunLog(Path(output))
+    step = _checked_step(rules if isinstance(rules, str) else Path(rules), Inputs(paths, options.reading), options)
+    settings = _settings(options, Earlier({}))
+    count = len({rule.place for rule in step.bound.rules})
+    origins = {name: source.origin for name, source in step.bound.sources.items()}
+    result = MapResult(step.bound.dataset, count, origins, step.notes(settings))
+    logger.info("Checked %d rules against %d tables", count, len(origins))
+    if options.dry_run:
+        known = Earlier({}, known_ids="earlier" if options.append or options.person_id_map else None)
+        list(preview(step.plan(_settings(options, known), DuckDB.dialect, Names())))
+        return result
+    log.facts |= {"dataset": result.dataset, "inputs": origins, "options": asdict(options), "notes": result.notes}
+    with (
+        Publisher.open(Path(output)) as publisher,
+        log.recording(),
+        log.profiling() if options.profile else nullcontext(),
+    ):
+        ledger, moved = _convert(step, publisher, options, log, watch or (lambda _doing, _share: None))
+    result.notes.extend(f"{path.name} was not Suture's, so it is kept as {path}." for path in moved)
+    logger.info("Published %s rows in %s", f"{sum(ledger.targets.values()):,}", output)
+    return MapResult(result.dataset, count, origins, result.notes, ledger, Path(output), log.path, log.seconds)
+
+
+def _cdm(options: MapOptions) -> Cdm:
+    if options.ddl_file is None:
+        return load_cdm(options.cdm)
+    from suture.cdm.ddl import parse_ddl
+
+    return parse_ddl(read_text(options.ddl_file), options.ddl_file.name)
+
+
+def _checked_step(rules: str | Path, inputs: Inputs, options: MapOptions) -> RulesStep:
+    tables = destinations(_cdm(options), options.config_file)
+    selection = Selection(options.tables, options.objects, options.max_rules)
+    step = RulesStep(read_rules(rules), tables, inputs, selection, allow_missing=options.allow_missing_data)
+    step.check_persons(any_known=options.append or options.person_id_map is not None)
+    step.check_date_orders(options.reading)
+    known = load_cdm("5.4").tables.keys() | tables.keys()
+    problems = [
+        Problem(f"ids cannot start anywhere in '{name}', which is not a CDM table", advice=did_you_mean(name, tables))
+        for name in options.first_ids
+        if name not in known
+    ]
+    persons = list(dict.fromkeys(rule.source for rule in step.bound.rules if rule.table == "person"))
+    if options.person_table and table_name(options.person_table) not in map(table_name, persons):
+        what = f"'{options.person_table}' is named as the person table, but the person rules read {listed(persons)}"
+        problems.append(Problem(what, advice="Name the table that they read."))
+    if problems:
+        raise RulesError(*problems)
+    return step
+
+
+def _settings(options: MapOptions, earlier: Earlier) -> Settings:
+    return Settings(
+        format_level=options.format_level,
+        fill_derived_columns=options.fill_missing_columns,
+        fit_lengths=options.fit_lengths,
+        keep_person_ids=options.keep_person_ids,
+        age_reference_date=options.age_reference_date,
+        drop_duplicates=options.merge_output,
+        split=options.is_split,
+        summary_threshold=options.summary_threshold,
+        append=options.append,
+        first_ids=earlier.first_ids,
+        known_ids=earlier.known_ids,
+        loaded_persons=earlier.loaded_persons,
+    )
+
+
+def _convert(
+    step: RulesStep, publisher: Publisher, options: MapOptions, log: RunLog, watch: Watcher
+) -> tuple[Ledger, list[Path]]:
+    names = Names()
+    with DuckDB(publisher.scratch, options.memory_limit, options.threads) as engine:
+        folder = OutputFolder(publisher, engine, options)
+        earlier = EarlierRuns(engine, names, step, options).read(folder)
+        execution = Execution(engine, folder, _reporter(step, watch))
+        ledger: Ledger = execution.run(step.plan(_settings(options, earlier), engine.dialect, names))[LEDGER]
+    for operation, seconds in execution.progress.seconds:
+        logger.debug(
+            "%s %s took %.3f s", type(operation).__name__, "" if isinstance(operation, Check) else operation[0], seconds
+        )
+    log.facts |= ledger.as_json()
+    try:
+        ledger.enforce(options.max_rejected, formatted=options.format_level == 2)
+    except RejectedRowsError as error:
+        kept = log.keep(folder.unpublished("rejects.tsv"))
+        raise RejectedRowsError(*error.problems, epilogue=f"Nothing was published. Rejected rows: {kept}") from None
+    record = {"run": log.run, **ledger.as_json()}
+    if options.append:
+        before = folder.earlier.get("targets", {}) | earlier.rows
+        totals = before | {table: before.get(table, 0) + rows for table, rows in ledger.targets.items()}
+        record |= {"targets": totals, "appended": dict(ledger.targets)}
+        for name in LISTS if "run" in folder.earlier else ():
+            if (folder.path / name).exists():
+                log.keep(folder.path / name, str(folder.earlier["run"]))
+    watch("Publishing", 1)
+    return ledger, folder.publish(record, [s.path for s in step.bound.sources.values() if isinstance(s, FileTable)])
+
+
+def _reporter(step: RulesStep, watch: Watcher) -> Callable[[Progress], None]:
+    sources = step.bound.sources.values()
+    size = sum(source.size for source in sources) or 1
+
+    def report(progress: Progress) -> None:
+        scans = [op.scan for op in progress.running if isinstance(op, Stage) and op.scan]
+        tables = [op.table for op in progress.running if isinstance(op, Write)]
+        written = sum(isinstance(operation, Write | Report) for operation, _ in progress.seconds)
+        share = _READING_SHARE * sum(source.position for source in sources) / size
+        share += (1 - _READING_SHARE) * min(1, written / (len(step.tables) + len(LISTS) + 1))
+        watch(f"Reading {scans[0].source.origin}" if scans else f"Writing {tables[0]}" if tables else "Mapping", share)
+
+    return report

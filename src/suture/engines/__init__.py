@@ -1,0 +1,1 @@
+"""The engines that carry plans out. Only this package imports database drivers."""

@@ -1,0 +1,76 @@
+"""What every engine can do."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, Self
+
+from suture.plan import Report, Row, Scan, Write
+from suture.schema import Column
+from suture.sql import Dialect
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Engine(ABC):
+    """A database that holds a run's work tables. Up to `parallelism` threads may call it at once."""
+
+    dialect: Dialect
+    parallelism: int = 1
+
+    @abstractmethod
+    def load(self, table: str, columns: Sequence[Column], rows: Sequence[Row]) -> None: ...
+
+    @abstractmethod
+    def stage(self, table: str, query: str, scan: Scan | None = None) -> None: ...
+
+    @abstractmethod
+    def drop(self, table: str) -> None: ...
+
+    @abstractmethod
+    def fetch(self, query: str) -> list[Row]: ...
+
+    @abstractmethod
+    def batches(self, query: str) -> Iterator[pa.RecordBatch]: ...
+
+    @abstractmethod
+    def export_text(self, query: str, columns: Sequence[Column], path: Path, separator: str) -> None:
+        """Writes delimited text with a header, quoting a cell only where it must."""
+
+    @abstractmethod
+    def export_parquet(self, query: str, columns: Sequence[Column], path: Path, after: Path | None = None) -> None:
+        """Writes a typed Parquet file, starting with the rows of the file `after`."""
+
+    @abstractmethod
+    def export_database(self, write: Write, path: Path) -> None:
+        """Writes a typed table into a DuckDB file."""
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """Stops whatever is running, from any thread."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def typed(self, query: str, columns: Sequence[Column]) -> str:
+        """The query with each column in the type that it is stored as."""
+        sql = self.dialect
+        values = ", ".join(f"{sql.cast(sql.quote(c.name), c.type)} AS {sql.quote(c.name)}" for c in columns)
+        return f"SELECT {values} FROM ({query}) q"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Target(Protocol):
+    """Where a plan's results go. Nothing is visible to readers until its owner publishes it."""
+
+    def write(self, write: Write) -> None: ...
+
+    def report(self, report: Report) -> None: ...

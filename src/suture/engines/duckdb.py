@@ -1,0 +1,180 @@
+"""The default engine: DuckDB, in this process."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Lock
+
+import duckdb
+import pyarrow as pa
+
+from suture.engines.base import Engine
+from suture.errors import EngineError, OutputError, Problem, SutureError
+from suture.plan import Row, Scan, Write
+from suture.schema import Column, source_schema
+from suture.sql import Dialect, case
+
+Connection = duckdb.DuckDBPyConnection
+Config = dict[str, str | bool | int | float | list[str]]
+
+# Left alone, DuckDB downloads extensions and reads Python variables as tables.
+OFFLINE: Config = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+}
+BATCH_ROWS = 100_000
+_SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) *([kmgt])(i?)b?", re.IGNORECASE)
+SMALLEST_MEMORY = 256 * 10**6
+# The interpreter, the readers' blocks and DuckDB's own overheads lie outside what DuckDB counts.
+_ENGINE_SHARE = 0.6
+_MEMORY_FOR_A_THREAD = 250 * 10**6
+
+
+def memory_bytes(size: str) -> int:
+    match = _SIZE.fullmatch(size.strip())
+    amount = int(float(match[1]) * (1024 if match[3] else 1000) ** ("kmgt".index(match[2].lower()) + 1)) if match else 0
+    if amount < SMALLEST_MEMORY:
+        raise SutureError(Problem(f"'{size}' is not a usable memory limit", advice="Give 256MB or more, as in 4GB."))
+    return amount
+
+
+class DuckDB(Engine):
+    dialect = Dialect()
+
+    def __init__(self, scratch: Path, memory_limit: str | None = None, threads: int | None = None) -> None:
+        config: Config = {**OFFLINE, "temp_directory": str(scratch / "spill")}
+        cores = threads or os.cpu_count() or 1
+        self.parallelism = min(cores + 1, 8) if cores > 1 else 1
+        if threads:
+            config["threads"] = threads
+        if memory_limit:
+            memory = int(memory_bytes(memory_limit) * _ENGINE_SHARE)
+            # Each thread needs working memory that cannot spill to disk.
+            self.parallelism = max(1, min(cores, memory // _MEMORY_FOR_A_THREAD))
+            config |= {"memory_limit": f"{memory}B", "threads": self.parallelism}
+        self._database = duckdb.connect(config=config)
+        self._busy: set[Connection] = set()
+        self._attaching = Lock()
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        connection = self._database.cursor()
+        self._busy.add(connection)
+        try:
+            yield connection
+        except duckdb.Error as error:
+            raise translated(error) from None
+        finally:
+            self._busy.discard(connection)
+            connection.close()
+
+    def load(self, table: str, columns: Sequence[Column], rows: Sequence[Row]) -> None:
+        cells = list(zip(*rows, strict=True)) or [() for _ in columns]
+        arrays = [
+            pa.array(v, pa.int64() if c.type == "integer" else pa.string()) for c, v in zip(columns, cells, strict=True)
+        ]
+        with self._connection() as connection:
+            connection.register("given", pa.Table.from_arrays(arrays, [c.name for c in columns]).to_reader())
+            connection.execute(f"CREATE TABLE {table} AS {self.typed('SELECT * FROM given', columns)}")
+
+    def stage(self, table: str, query: str, scan: Scan | None = None) -> None:
+        with self._connection() as connection, scanning(connection, scan):
+            connection.execute(f"CREATE TABLE {table} AS {query}")
+
+    def drop(self, table: str) -> None:
+        with self._connection() as connection:
+            connection.execute(f"DROP TABLE {table}")
+
+    def fetch(self, query: str) -> list[Row]:
+        with self._connection() as connection:
+            return connection.execute(query).fetchall()
+
+    def batches(self, query: str) -> Iterator[pa.RecordBatch]:
+        with self._connection() as connection:
+            yield from connection.sql(query).to_arrow_reader(BATCH_ROWS)
+
+    def export_text(self, query: str, columns: Sequence[Column], path: Path, separator: str) -> None:
+        sql = self.dialect
+        # Joining each line in SQL takes half the time of DuckDB's CSV writer, which inspects every cell for quoting.
+        special = sql.literal(f'[{separator}"\r\n]')
+
+        def cell(column: Column) -> str:
+            name = sql.quote(column.name)
+            if column.type != "text" and not (column.type == "datetime" and separator in ": "):
+                return name
+            text = sql.cast(name, "text")
+            quoted = f"""concat('"', replace({text}, '"', '""'), '"')"""
+            return case((f"regexp_matches({text}, {special})", quoted), otherwise=text)
+
+        line = f", {sql.literal(separator)}, ".join(map(cell, columns))
+        names = [column.name for column in columns]
+        header = separator.join(sql.quote(name) if set(name) & {separator, *'"\r\n'} else name for name in names)
+        self._copy(
+            f"SELECT concat({line}) AS {sql.quote(header)} FROM ({query}) q",
+            path,
+            "FORMAT csv, HEADER true, QUOTE '', ESCAPE '', NEW_LINE '\\n', COMPRESSION none",
+        )
+
+    def export_parquet(self, query: str, columns: Sequence[Column], path: Path, after: Path | None = None) -> None:
+        query = self.typed(query, columns)
+        if after:
+            query = f"SELECT * FROM read_parquet({self.dialect.literal(str(after))}) UNION ALL BY NAME {query}"
+        self._copy(query, path, "FORMAT parquet")
+
+    def _copy(self, query: str, path: Path, options: str) -> None:
+        with self._connection() as connection:
+            connection.execute(f"COPY ({query}) TO {self.dialect.literal(str(path.absolute()))} ({options})")
+
+    def export_database(self, write: Write, path: Path) -> None:
+        table, rows = f"exported.{self.dialect.quote(write.table)}", self.typed(write.query, write.columns)
+        with self._attaching, self._connection() as connection:
+            connection.execute(f"ATTACH {self.dialect.literal(str(path.absolute()))} AS exported")
+            try:
+                create = "OR REPLACE TABLE" if write.style == "replace" else "TABLE IF NOT EXISTS"
+                connection.execute(f"CREATE {create} {table} AS {rows} LIMIT 0")
+                connection.execute(f"INSERT INTO {table} BY NAME {rows}")
+                connection.execute("CHECKPOINT exported")
+            finally:
+                connection.execute("DETACH exported")
+
+    def interrupt(self) -> None:
+        for connection in list(self._busy):
+            try:
+                connection.interrupt()
+            except duckdb.ConnectionException:
+                continue
+
+    def close(self) -> None:
+        self._database.close()
+
+
+@contextmanager
+def scanning(connection: Connection, scan: Scan | None) -> Iterator[None]:
+    """Lets the connection read the scan, and raises the reader's own error where DuckDB would wrap it."""
+    failures: list[Exception] = []
+
+    def batches(scan: Scan) -> Iterator[pa.RecordBatch]:
+        try:
+            yield from scan.source.read(scan.columns)
+        except Exception as error:
+            failures.append(error)
+
+    if scan:
+        connection.register(scan.name, pa.RecordBatchReader.from_batches(source_schema(scan.columns), batches(scan)))
+    yield
+    if failures:
+        raise failures[0]
+
+
+def translated(error: duckdb.Error) -> SutureError:
+    first_line = str(error).splitlines()[0]
+    if isinstance(error, duckdb.OutOfMemoryException):
+        advice = "Raise --memory-limit, lower --threads, or free disk space beside the output."
+        return EngineError(Problem("the engine ran out of memory or of room to spill to disk", advice=advice))
+    if isinstance(error, duckdb.IOException):
+        advice = "Check the free disk space and your permissions. Any earlier result is still there."
+        return OutputError(Problem(first_line.removeprefix("IO Error: "), advice=advice))
+    return EngineError(first_line)

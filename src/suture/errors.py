@@ -1,0 +1,75 @@
+"""The errors that Suture raises on purpose. None of them quotes a cell's value."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+MOST_PROBLEMS_SHOWN = 50
+
+
+class Problem(NamedTuple):
+    """One thing that is wrong: what, where, and what to do about it."""
+
+    what: str
+    file: str | None = None
+    line: int | None = None
+    place: str | None = None
+    """Where in the file, other than by line: a JSON path or a column."""
+    advice: str | None = None
+
+    def __str__(self) -> str:
+        where = ", ".join(part for part in (self.file, self.line and f"line {self.line}", self.place) if part)
+        return (f"{where}: " if where else "") + f"{self.what}." + (f" {self.advice}" if self.advice else "")
+
+
+class SutureError(Exception):
+    """A refusal or failure that the user can act on, with every problem that was found."""
+
+    def __init__(self, *problems: Problem | str, epilogue: str | None = None) -> None:
+        super().__init__(*problems)
+        self.epilogue = epilogue
+        self.problems = tuple(dict.fromkeys(Problem(p) if isinstance(p, str) else p for p in problems))
+
+    def __str__(self) -> str:
+        lines = [f"{len(self.problems):,} problems:", *(f"  - {p}" for p in self.problems[:MOST_PROBLEMS_SHOWN])]
+        if len(self.problems) > MOST_PROBLEMS_SHOWN:
+            lines.append(f"  ... and {len(self.problems) - MOST_PROBLEMS_SHOWN:,} more")
+        if len(self.problems) == 1:
+            lines = [str(self.problems[0])]
+        return "\n".join(filter(None, [*lines, self.epilogue]))
+
+
+class InputError(SutureError):
+    """An input cannot be read, or can be read in more than one way."""
+
+
+class RulesError(SutureError):
+    """A rules file is malformed, or does not fit the inputs or the CDM."""
+
+
+class OutputError(SutureError):
+    """The result cannot be written where it was asked for."""
+
+
+class EngineError(SutureError):
+    """The database engine refused or failed a statement."""
+
+
+class RejectedRowsError(SutureError):
+    """More was rejected than the run allows."""
+
+
+def did_you_mean(name: str, candidates: Iterable[str]) -> str | None:
+    """Advice naming the candidate that is closest to `name`, if any is close."""
+    from difflib import get_close_matches
+
+    by_folded = {candidate.casefold(): candidate for candidate in candidates}
+    folded = name.casefold()
+    close = get_close_matches(folded, by_folded, n=1) or [
+        other for other in by_folded if min(len(other), len(folded)) > 2 and (other in folded or folded in other)
+    ]
+    return f"Did you mean '{by_folded[close[0]]}'?" if close else None
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    """Names joined for a message, cut short when they are many."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

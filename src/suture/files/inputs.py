@@ -1,0 +1,83 @@
+"""Finds tables among the files and folders that a user names, and opens each with its format's reader."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from suture.errors import InputError, Problem, listed
+from suture.files.table import FileTable
+from suture.schema import TABLE_EXTENSION, ReadOptions, table_name
+
+_WORKBOOKS = (".xlsx", ".xlsm")
+
+
+class Location(NamedTuple):
+    path: Path
+    sheet: str | None = None
+
+
+def open_table(location: Location | Path, options: ReadOptions, wanted: Collection[str] = ()) -> FileTable:
+    """The table in a file. The `wanted` columns, where known, settle which line is the header."""
+    path, sheet = location if isinstance(location, Location) else (location, None)
+    if not path.is_file():
+        raise InputError(Problem("there is no such file", str(path)))
+    suffix = path.suffix.strip().lower()
+    if suffix in _WORKBOOKS:
+        from suture.files.workbook import WorkbookSheet
+
+        return WorkbookSheet(path, options, wanted, sheet)
+    if suffix in (".parquet", ".pq"):
+        from suture.files.parquet import ParquetFile
+
+        return ParquetFile(path, options)
+    from suture.files.delimited import DelimitedFile
+
+    return DelimitedFile(path, options, wanted)
+
+
+class Inputs:
+    """The tables in some files and folders: one a file, and one for each sheet of a workbook."""
+
+    def __init__(self, paths: Iterable[Path], options: ReadOptions) -> None:
+        self.options = options
+        self._files: dict[str, list[Path]] = defaultdict(list)
+        for file in {file.resolve(): file for path in paths for file in _files_in(path)}.values():
+            self._files[table_name(file.name)].append(file)
+
+    @property
+    def files(self) -> list[Path]:
+        return [file for files in self._files.values() for file in files]
+
+    @property
+    def names(self) -> list[str]:
+        return [file.name for file in self.files]
+
+    def open(self, name: str, wanted: Collection[str] = ()) -> FileTable | None:
+        """The table of that name, or None if there is none."""
+        found = [Location(path) for path in self._files.get(table_name(name), ())] or self._sheets(name)
+        if len(found) > 1:
+            found = [location for location in found if location.path.name == name] or found
+        if len(found) > 1:
+            what = f"the table '{name}' may be any of {listed([str(location.path) for location in found])}"
+            raise InputError(Problem(what, advice="Keep one of them among the inputs."))
+        return open_table(found[0], self.options, wanted) if found else None
+
+    def _sheets(self, name: str) -> list[Location]:
+        books = [file for file in self.files if file.suffix.lower() in _WORKBOOKS]
+        if not books:
+            return []
+        from suture.files.workbook import sheet_names
+
+        return [Location(book, s) for book in books for s in sheet_names(book) if table_name(s) == table_name(name)]
+
+
+def _files_in(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    try:
+        # Names that start with a dot or "~$" are other programs' lock and metadata files.
+        entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith((".", "~$")))
+    except OSError as error:
+        raise InputError(Problem(f"cannot be read: {error.strerror}", str(path), advice="Check the path.")) from None
+    return [entry for entry in entries if TABLE_EXTENSION.search(entry.name.strip()) and entry.is_file()]

@@ -1,0 +1,90 @@
+"""Where a table's header is, and what separates its fields."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+from unicodedata import normalize
+
+from suture import limits
+from suture.errors import InputError, Problem
+from suture.schema import ReadOptions, fold
+
+_FIGURE = re.compile(r"[-+0-9][-+0-9.,:/ ]*")
+Reading = TypeVar("Reading")
+
+
+class HeadRow(NamedTuple):
+    line: int
+    last_line: int
+    cells: Sequence[str]
+
+
+class Layout(NamedTuple):
+    columns: tuple[str, ...]
+    lines_before_rows: int
+    width: int
+    """Fields in a row. It differs from the header's when only one of them ends in a separator."""
+    sample: Sequence[Sequence[str]]
+    found: int
+    """How many of the wanted columns the header has."""
+    evenness: float
+    """The share of the first rows that are as wide as the header, or 0 for a single column."""
+
+
+def find_layout(rows: Sequence[HeadRow], wanted: Collection[str], options: ReadOptions) -> Layout | None:
+    """The layout of a table that starts with these rows, or None if they are all empty."""
+    rows = [row for row in rows if any(cell.strip() for cell in row.cells)]
+    if options.header_line is not None:
+        rows = [row for row in rows if row.line >= options.header_line]
+    if not rows:
+        return None
+    candidates = rows[: 1 if options.header_line else limits.TITLE_ROWS + 1]
+    folded = {fold(name) for name in wanted}
+    found = [len(folded.intersection(map(fold, row.cells))) for row in candidates]
+    position = found.index(max(found)) if max(found) else min(_likely_header(rows), len(candidates) - 1)
+    header, body = rows[position], [row.cells for row in rows[position + 1 :]]
+    columns = tuple(normalize("NFC", cell).strip() for cell in header.cells)
+    width = _row_width(columns, body)
+    even = [cells for cells in body if len(cells) == width]
+    evenness = (len(even) + 1) / (len(rows) + 1) if len(columns) > 1 else 0
+    return Layout(columns[:width], header.last_line, width, even, max(found), evenness)
+
+
+def _likely_header(rows: Sequence[HeadRow]) -> int:
+    """With no names to look for: the first row that has a word over each column that the rows use."""
+    width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+    used = {n for row in rows if len(row.cells) == width for n, cell in enumerate(row.cells) if cell.strip()}
+    mostly_filled = None
+    for position, row in enumerate(rows):
+        filled = {n for n, cell in enumerate(row.cells) if cell.strip()}
+        if len(filled) * 2 <= len(used):
+            continue
+        if mostly_filled is None:
+            mostly_filled = position
+            if not any(_FIGURE.fullmatch(cell.strip()) or cell.rstrip().endswith(":") for cell in row.cells):
+                break
+        # A row with a figure in it, such as "Exported,2022-02-01", gives way to a full row of words below it.
+        if filled >= used:
+            return mostly_filled if any(_FIGURE.fullmatch(cell.strip()) for cell in row.cells) else position
+    return mostly_filled or 0
+
+
+def _row_width(columns: Sequence[str], body: Sequence[Sequence[str]]) -> int:
+    named = max(n for n, name in enumerate(columns) if name) + 1
+    if not body or any(len(cells) == len(columns) for cells in body):
+        return len(columns)
+    width = Counter(map(len, body)).most_common(1)[0][0]
+    surplus_is_blank = not any(cell.strip() for cells in body if len(cells) == width for cell in cells[len(columns) :])
+    return width if width >= named and surplus_is_blank else len(columns)
+
+
+def best_layout(layouts: Mapping[Reading, Layout | None], name: str) -> list[Reading]:
+    """The readings (separators or sheets) that fit best; several if nothing tells them apart."""
+    ranks = {key: (layout.found, layout.evenness) for key, layout in layouts.items() if layout}
+    if not ranks:
+        raise InputError(Problem("it has no header", name, advice="Even a table without rows needs its header."))
+    best = [key for key, rank in ranks.items() if rank == max(ranks.values())]
+    if any(layout.width > limits.COLUMNS for key, layout in layouts.items() if layout and key in best):
+        raise InputError(Problem(f"it has more than the limit of {limits.COLUMNS:,} columns", name, advice="Split it."))
+    return best

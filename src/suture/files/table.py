@@ -1,0 +1,58 @@
+"""What the readers of every file format share: naming, cleaning cells and skipping empty rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from suture.schema import ReadOptions, source_schema
+
+
+class FileTable(ABC):
+    """A `Source` in a file."""
+
+    columns: Sequence[str]
+    sample: Sequence[Sequence[str]]
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.path = path
+        self.origin = path.name
+        self.options = options
+        self.size = path.stat().st_size
+        self.position = 0
+
+    @abstractmethod
+    def _batches(self, columns: Sequence[int]) -> Iterator[pa.RecordBatch]: ...
+
+    def read(self, columns: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        remaining = self.options.max_rows
+        for batch in self._batches(columns):
+            if remaining is not None:
+                batch = batch.slice(0, remaining)
+                remaining -= len(batch)
+            yield batch
+            if remaining == 0:
+                break
+        self.position = self.size
+
+    def _cleaned(self, cells: pa.Array, *, maybe_accented: bool = True) -> pa.Array:
+        """Cells without their padding, null where blank, and with each accented letter in its one composed form."""
+        if maybe_accented and not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+            cells = pc.utf8_normalize(cells, "NFC")
+        trimmed = pc.utf8_trim_whitespace(cells)
+        lengths = pc.binary_length(trimmed)
+        if not self.options.keep_spaces:
+            cells = trimmed
+        return pc.if_else(pc.equal(lengths, 0), None, cells) if pc.min(lengths).as_py() == 0 else cells
+
+
+def has_text(cells: Sequence[pa.Array]) -> pa.Array:
+    """For each row, whether any of these cleaned columns has a cell."""
+    return reduce(pc.or_, map(pc.is_valid, cells))
+
+
+def sound_rows(columns: Sequence[int], lines: pa.Array, cells: Sequence[pa.Array]) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([lines, pa.nulls(len(lines), pa.int16()), *cells], schema=source_schema(columns))

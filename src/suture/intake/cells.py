@@ -1,0 +1,118 @@
+"""One source's staged rows, and the SQL that reads a cell as text, a date or a number."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from suture.reasons import Reason
+from suture.schema import DecimalMark, Source
+from suture.sql import Dialect, case, dates, numbers
+
+Use = Literal["text", "length", "date", "number", "integer"]
+
+# A problem is one integer that holds a reason and a column, and sorts by reason.
+COLUMN_SPAN = 100_000
+
+
+def problem(reason: Reason | str, column: int | None = None) -> str:
+    position = 0 if column is None else column + 1
+    return (
+        str(reason * COLUMN_SPAN + position) if isinstance(reason, Reason) else f"{reason} * {COLUMN_SPAN} + {position}"
+    )
+
+
+def split_problem(code: int) -> tuple[Reason, int | None]:
+    reason, position = divmod(code, COLUMN_SPAN)
+    return Reason(reason), position - 1 if position else None
+
+
+class Reading(NamedTuple):
+    value: str
+    problem: str | None = None
+    """Null unless the cell is there and could not be read. None where the whole column is known to be sound."""
+
+
+@dataclass
+class Cells:
+    """A step says what it needs with `use`; `intake.staging` fills the rest in; the step then asks for readings.
+
+    The staged table has `line`, `fault`, and for column n: the text `cn`, or the ISO moment `dn` and odd date `on`.
+    """
+
+    sql: Dialect
+    number: int
+    name: str
+    source: Source
+    uses: dict[int, set[Use]] = field(default_factory=dict)
+    labels: dict[int, str] = field(default_factory=dict)
+    """Columns as the step spells them."""
+
+    table: str = ""
+    relation: str = ""
+    """The table with its odd dates read."""
+    rows: int = 0
+    faults: int = 0
+    filled: dict[int, int] = field(default_factory=dict)
+    unusual: dict[tuple[Use, int], int] = field(default_factory=dict)
+    """Odd dates and numbers that are not plain, counted; for `length`, the longest."""
+    marks: dict[int, DecimalMark] = field(default_factory=dict)
+
+    def use(self, column: int, how: Use, label: str | None = None) -> None:
+        self.uses.setdefault(column, set()).add(how)
+        self.labels.setdefault(column, label or self.source.columns[column])
+
+    def used_as(self, *uses: Use) -> list[int]:
+        return [column for column, how in self.uses.items() if how.intersection(uses)]
+
+    def has_text(self, column: int) -> bool:
+        return self.uses[column] != {"date"}
+
+    def has_odd_dates(self, column: int) -> bool:
+        return bool(self.unusual.get(("date", column)))
+
+    def stored(self, column: int) -> list[str]:
+        """The columns of `relation` that hold this source column."""
+        names = [f"c{column}"] if self.has_text(column) else []
+        if "date" in self.uses[column]:
+            names += [f"{prefix}{column}" for prefix in ("dopr" if self.has_odd_dates(column) else "do")]
+        return names
+
+    def present(self, column: int) -> str:
+        if self.has_text(column):
+            return f"c{column} IS NOT NULL"
+        return f"(d{column} IS NOT NULL OR o{column} IS NOT NULL)"
+
+    def text(self, column: int) -> Reading:
+        return Reading(f"c{column}")
+
+    def limited(self, column: int, length: int, *, cut: bool) -> Reading:
+        if self.unusual.get(("length", column), 0) <= length:
+            return self.text(column)
+        too_long = case((f"length(c{column}) > {length}", problem(Reason.CUT if cut else Reason.TOO_LONG, column)))
+        return Reading(f"substring(c{column}, 1, {length})" if cut else f"c{column}", too_long)
+
+    def moment(self, column: int, detail: int = dates.WHOLE_DATE) -> Reading:
+        """The cell as a datetime, if it has at least this much `detail`."""
+        if not self.has_odd_dates(column):
+            return Reading(f"d{column}")
+        unreadable = (f"d{column} IS NULL", problem(f"r{column}", column))
+        partial = (f"p{column} < {detail}", problem(Reason.PARTIAL_DATE, column))
+        return Reading(case((f"p{column} >= {detail}", f"d{column}")), case(unreadable, partial))
+
+    def decimal(self, column: int) -> Reading:
+        """The cell as the text of a plain number."""
+        text, mark = f"c{column}", self.marks.get(column, "point")
+        if mark == "point" and not self.unusual.get(("number", column)):
+            return Reading(text)
+        value = numbers.number(self.sql, text, mark)
+        reason = case(
+            (numbers.is_comma(self.sql, text), problem(Reason.OTHER_DECIMAL_MARK, column)),
+            otherwise=problem(Reason.NOT_A_NUMBER, column),
+        )
+        return Reading(value, case((f"{text} IS NOT NULL AND {value} IS NULL", reason)))
+
+    def integer(self, column: int) -> Reading:
+        text = f"c{column}"
+        if not self.unusual.get(("integer", column)):
+            return Reading(self.sql.cast(text, "integer"))
+        value = numbers.integer(self.sql, numbers.number(self.sql, text, self.marks.get(column, "point")))
+        return Reading(value, case((f"{text} IS NOT NULL AND {value} IS NULL", problem(Reason.NOT_AN_INTEGER, column))))

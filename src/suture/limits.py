@@ -1,0 +1,20 @@
+"""The sizes past which input is refused. docs/files.md states each of them."""
+
+MEBIBYTE = 1 << 20
+
+RULES_BYTES = 128 * MEBIBYTE
+RULES_NESTING = 32
+ROW_BYTES = 16 * MEBIBYTE
+COLUMNS = 20_000
+TITLE_ROWS = 100
+
+# Tables compress about tenfold. A file that is both large and this dense is an archive bomb.
+UNPACKED_FREELY = 64 * MEBIBYTE
+UNPACKED_RATIO = 250
+# A workbook is held in memory whole, as a rectangle of cells.
+WORKBOOK_BYTES = 2048 * MEBIBYTE
+WORKBOOK_CELLS = 100_000_000
+
+
+def is_bomb(packed: int, unpacked: int) -> bool:
+    return unpacked > max(UNPACKED_FREELY, packed * UNPACKED_RATIO)

@@ -1,0 +1,120 @@
+"""Operations: what a step wants done. A step only plans; `engines.execute` carries its plan out.
+
+Operations that share no work table may run side by side. Where the data decides what comes next (which order a
+column's dates are in, say), a plan asks with `Fetch` and goes on in a `Decide`.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import count
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from suture.errors import SutureError
+from suture.schema import Column, Source
+
+Row: TypeAlias = tuple[Any, ...]
+Results: TypeAlias = Mapping[str, Any]
+Style: TypeAlias = Literal["replace", "append"]
+
+WORK_TABLE = re.compile(r"\bsuture_work_\w+")
+LEDGER = "ledger"
+"""The name under which a plan notes its account of the rows."""
+
+
+class Names:
+    """Gives out the names of work tables, which live only as long as the run."""
+
+    def __init__(self) -> None:
+        self._serial = count(1)
+
+    def __call__(self, purpose: str) -> str:
+        return f"suture_work_{next(self._serial)}_{purpose}"
+
+
+class Scan(NamedTuple):
+    """A source's rows, as `Source.read` gives them, under a name that one query may read once."""
+
+    name: str
+    source: Source
+    columns: Sequence[int]
+
+
+class Load(NamedTuple):
+    """Make a work table of values that the step holds, such as the terms of its rules."""
+
+    table: str
+    columns: Sequence[Column]
+    rows: Sequence[Row]
+
+
+class Stage(NamedTuple):
+    """Make a work table of a query's rows."""
+
+    table: str
+    query: str
+    scan: Scan | None = None
+
+
+class Drop(NamedTuple):
+    """Free a work table once the operations before this one are done with it."""
+
+    table: str
+
+
+class Fetch(NamedTuple):
+    """Keep a query's few rows among the results."""
+
+    name: str
+    query: str
+
+
+class Note(NamedTuple):
+    """Keep a value among the results."""
+
+    name: str
+    value: object
+
+
+class Check(NamedTuple):
+    """Fail if a query finds offending rows."""
+
+    query: str
+    explain: Callable[[list[Row]], SutureError]
+
+
+class Write(NamedTuple):
+    """Put a query's rows in a table of the target. A float may come as text, spelt as the source spelt it."""
+
+    table: str
+    query: str
+    columns: Sequence[Column]
+    style: Style = "replace"
+    part: str | None = None
+    """Names this share of the table, for a target that keeps shares apart."""
+
+
+class Report(NamedTuple):
+    """Put a query's rows in one of the lists that stand beside the target, such as the rejected rows."""
+
+    name: str
+    query: str
+    columns: Sequence[Column]
+
+
+class Decide(NamedTuple):
+    """Plan the rest once all before is done. Without results, it gives the plan for clean data."""
+
+    then: Callable[[Results], "Plan"]
+
+
+Operation: TypeAlias = Load | Stage | Drop | Fetch | Note | Check | Write | Report | Decide
+Plan: TypeAlias = Sequence[Operation]
+
+
+def preview(plan: Plan) -> Iterator[Operation]:
+    """The operations that a run on clean data carries out."""
+    for operation in plan:
+        if isinstance(operation, Decide):
+            yield from preview(operation.then({}))
+        else:
+            yield operation

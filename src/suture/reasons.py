@@ -1,0 +1,38 @@
+"""Why a row is rejected or loses a cell."""
+
+from enum import IntEnum
+
+
+class Reason(IntEnum):
+    """A row with several faults is reported under the one that comes first here."""
+
+    words: str
+
+    def __new__(cls, number: int, words: str) -> "Reason":
+        reason = int.__new__(cls, number)
+        reason._value_ = number
+        reason.words = words
+        return reason
+
+    TOO_FEW_FIELDS = 1, "ragged row: too few fields"
+    TOO_MANY_FIELDS = 2, "ragged row: too many fields"
+    STRAY_QUOTE = 3, "text after a closing quote"
+    NO_PERSON_ID = 4, "blank person id"
+    PERSON_ID_NOT_INTEGER = 5, "person id is not an exact integer"
+    NO_DATE = 6, "blank date"
+    NOT_A_DATE = 7, "not a valid date"
+    PARTIAL_DATE = 8, "date has no day"
+    TWO_DIGIT_YEAR = 9, "date has a two-digit year"
+    NOT_AN_AGE = 10, "not a valid age"
+    NO_BIRTH_DATE = 11, "person has no birth date"
+    UNKNOWN_PERSON = 12, "unknown person"
+    CONFLICT = 13, "repeated person: conflicts with an earlier value"
+    REPEATED_PERSON = 14, "repeated person"
+    KNOWN_PERSON = 15, "person is already in the output"
+    DUPLICATE_RECORD = 16, "duplicate of an earlier record"
+    NOT_A_NUMBER = 17, "not a number"
+    OTHER_DECIMAL_MARK = 18, "decimal comma in a column of decimal points"
+    NOT_AN_INTEGER = 19, "not an integer"
+    NO_MAPPING = 20, "value has no mapping"
+    TOO_LONG = 21, "longer than the column allows (kept whole)"
+    CUT = 22, "longer than the column allows (cut)"

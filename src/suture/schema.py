@@ -1,0 +1,96 @@
+"""What every layer knows about tables: columns, sources of rows, and how users spell things."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from unicodedata import normalize
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Type = Literal["text", "integer", "float", "date", "datetime"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+DecimalMark = Literal["point", "comma"]
+
+TABLE_EXTENSION = re.compile(r"\.(?:(?:csv|tsv|txt|psv|tab|dat)(?:\.gz)?|gz|parquet|pq|xlsx|xlsm)$", re.IGNORECASE)
+
+
+class Column(NamedTuple):
+    name: str
+    type: Type = "text"
+    length: int | None = None
+    required: bool = False
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What settles an input that the data alone leaves ambiguous. docs/files.md explains each."""
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    header_line: int | None = None
+    sheet: str | None = None
+    keep_spaces: bool = False
+    max_rows: int | None = None
+    date_order: DateOrder | None = None
+    """For columns whose order the data does not settle."""
+    column_date_orders: Mapping[str, DateOrder] = field(default_factory=dict)
+    """By `table.column`; holds whatever the data says."""
+    two_digit_years_from: int | None = None
+    decimal_mark: DecimalMark | None = None
+
+    def spell(self, option: str, value: str) -> str:
+        """An option as the user would write it, for advice in a message."""
+        return f"--{option.replace('_', '-')} {value}"
+
+
+class Source(Protocol):
+    """A table of input rows, read as text."""
+
+    @property
+    def origin(self) -> str:
+        """Where the rows are, for messages: a file's name, for instance."""
+
+    @property
+    def columns(self) -> Sequence[str]: ...
+
+    @property
+    def sample(self) -> Sequence[Sequence[str]]:
+        """The first few rows."""
+
+    @property
+    def options(self) -> ReadOptions: ...
+
+    @property
+    def size(self) -> int:
+        """Bytes to read, for progress."""
+
+    @property
+    def position(self) -> int:
+        """Bytes read so far."""
+
+    def read(self, columns: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        """Every row in order, as `line`, `fault` and `c<position>` for each column asked for.
+
+        Blank cells are null. A row that cannot be split into its cells has a `Reason` in `fault` and no cells.
+        """
+
+
+def source_schema(columns: Sequence[int]) -> pa.Schema:
+    """The schema of the batches that `Source.read` gives."""
+    import pyarrow as pa
+
+    return pa.schema([("line", pa.int64()), ("fault", pa.int16()), *((f"c{n}", pa.string()) for n in columns)])
+
+
+def fold(name: str) -> str:
+    """A table's or column's name without the differences of case and spacing that saving a file introduces."""
+    return " ".join(normalize("NFC", name).casefold().split())
+
+
+def table_name(name: str) -> str:
+    """What a table is called whatever its file's format, letter case and stray spaces."""
+    return fold(TABLE_EXTENSION.sub("", name.strip()))

@@ -1,0 +1,93 @@
+"""The few expressions that engines spell differently. All generated SQL is standard SQL plus these.
+
+Patterns keep to what RE2, PostgreSQL and Java read alike: no backslashes, no lazy repeats, no look-around.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import ClassVar
+
+from suture.schema import Type
+
+
+class Dialect:
+    """DuckDB's spelling. Another engine's dialect overrides what differs."""
+
+    name: ClassVar[str] = "duckdb"
+    types: ClassVar[Mapping[Type, str]] = {
+        "text": "VARCHAR",
+        "integer": "BIGINT",
+        "float": "DOUBLE",
+        "date": "DATE",
+        "datetime": "TIMESTAMP",
+    }
+
+    def quote(self, name: str) -> str:
+        return '"' + name.replace('"', '""') + '"'
+
+    def literal(self, text: str) -> str:
+        return "'" + text.replace("'", "''") + "'"
+
+    def cast(self, value: str, to: Type) -> str:
+        return f"CAST({value} AS {self.types[to]})"
+
+    def null(self, of: Type) -> str:
+        return self.cast("NULL", of)
+
+    def matches(self, text: str, pattern: str) -> str:
+        """Whether the whole text fits the pattern."""
+        return f"regexp_full_match({text}, {self.literal(pattern)})"
+
+    def rewrite(self, text: str, pattern: str, replacement: str) -> str:
+        """Text that wholly fits the pattern, rewritten; `\\1` in the replacement is the first group."""
+        return f"regexp_replace({text}, {self.literal(f'^{pattern}$')}, {self.literal(replacement)})"
+
+    def remove(self, text: str, pattern: str) -> str:
+        """The text without any match of the pattern."""
+        return f"regexp_replace({text}, {self.literal(pattern)}, '', 'g')"
+
+    def datetime_text(self, moment: str) -> str:
+        return self.cast(moment, "text")
+
+    def years_before(self, day: str, years: str) -> str:
+        return f"({day} - to_years(CAST({years} AS INTEGER)))"
+
+    def first(self, value: str, order: str, where: str) -> str:
+        """An aggregate: the value, null or not, of the first row that meets the condition."""
+        return f"arg_min_null({value}, {order}) FILTER (WHERE {where})"
+
+    def numbered(self, query: str, order: Sequence[str]) -> str:
+        """The query's rows with `n` counting them from 1 in an order that has no ties."""
+        # A window with its own ORDER BY costs a third more, and may give its rows out of order.
+        return f"SELECT row_number() OVER () AS n, * FROM (SELECT * FROM ({query}) q ORDER BY {', '.join(order)}) q"
+
+    def in_order(self, query: str, number: str = "n") -> str:
+        """A plain selection from a table that `numbered` filled, in that table's order."""
+        return query
+
+    def spread(self, relation: str, shared: Mapping[str, str], varying: Mapping[str, Sequence[str]]) -> str:
+        """One row for each position of the `varying` lists, which are equally long, beside the `shared` values."""
+        columns = [f"{value} AS {name}" for name, value in shared.items()]
+        columns += [f"unnest([{', '.join(values)}]) AS {name}" for name, values in varying.items()]
+        return f"SELECT {', '.join(columns)} FROM {relation}"
+
+
+def case(*branches: tuple[str, object], otherwise: object = None) -> str:
+    whens = " ".join(f"WHEN {condition} THEN {value}" for condition, value in branches)
+    return f"CASE {whens}{'' if otherwise is None else f' ELSE {otherwise}'} END"
+
+
+def coalesce(values: Iterable[str | None], otherwise: str = "NULL") -> str:
+    present = list(dict.fromkeys(value for value in values if value))
+    return f"coalesce({', '.join(present)})" if len(present) > 1 else present[0] if present else otherwise
+
+
+def any_of(conditions: Iterable[str]) -> str:
+    return "(" + (" OR ".join(conditions) or "FALSE") + ")"
+
+
+def union_all(queries: Sequence[str]) -> str:
+    # Halving keeps the parser's recursion shallow when there are thousands.
+    if len(queries) <= 16:
+        return " UNION ALL ".join(queries)
+    middle = len(queries) // 2
+    return f"({union_all(queries[:middle])}) UNION ALL ({union_all(queries[middle:])})"

@@ -1,0 +1,52 @@
+"""The one reader of numbers, as SQL. A number stays text, spelt with a decimal point, until it is stored."""
+
+from suture.schema import DecimalMark
+from suture.sql.dialect import Dialect, case
+
+PLAIN = "[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-9]{1,2})?"
+PLAIN_INTEGER = "-?[0-9]{1,18}"
+# Longer text could overflow a float.
+_LONGEST = 200
+_SPACES = " '\u00a0\u202f\u2019"
+_GROUPED = f"[+-]?[1-9][0-9]{{0,2}}([,{_SPACES}][0-9]{{3}})+([.][0-9]*)?"
+_COMMA = "[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]{1,2})?"
+_COMMA_GROUPED = f"[+-]?[1-9][0-9]{{0,2}}([.{_SPACES}][0-9]{{3}})+(,[0-9]*)?"
+
+
+def is_plain(sql: Dialect, text: str) -> str:
+    return f"({sql.matches(text, PLAIN)} AND length({text}) <= {_LONGEST})"
+
+
+def evidence(sql: Dialect, text: str) -> tuple[str, str, str]:
+    """Conditions: a number only with a decimal point; only with a decimal comma; with either, as `1,234` is."""
+    point, comma = sql.matches(text, f"(?:{PLAIN}|{_GROUPED})"), is_comma(sql, text)
+    return (
+        f"{text} LIKE '%.%' AND {point} AND NOT {comma}",
+        f"{comma} AND NOT {point}",
+        f"{text} LIKE '%,%' AND {point} AND {comma}",
+    )
+
+
+def is_comma(sql: Dialect, text: str) -> str:
+    return sql.matches(text, f"(?:{_COMMA}|{_COMMA_GROUPED})")
+
+
+def number(sql: Dialect, text: str, mark: DecimalMark) -> str:
+    """The number without its grouping, or null. `1.5` can mean one thing only, so it is read under either mark."""
+    text = f"replace({text}, '\u2212', '-')"
+    branches = [(f"length({text}) > {_LONGEST}", "NULL")]
+    if mark == "comma":
+        branches.append((is_comma(sql, text), f"replace({sql.remove(text, f'[.{_SPACES}]')}, ',', '.')"))
+    branches += [(sql.matches(text, PLAIN), text), (sql.matches(text, _GROUPED), sql.remove(text, f"[,{_SPACES}]"))]
+    return case(*branches)
+
+
+def integer(sql: Dialect, plain: str) -> str:
+    """A plain number as a 64-bit integer, or null if it has a fraction or is too large."""
+    return case((is_integer(sql, plain, "[+-]?[0-9]", "([.]0*)?"), sql.cast(sql.remove(plain, "[.]0*$"), "integer")))
+
+
+def is_integer(sql: Dialect, text: str, first: str, last: str = "") -> str:
+    """Whether the text is digits between the patterns `first` (which takes one) and `last`, and fits 64 bits."""
+    largest = f"{sql.matches(text, '[1-9][0-9]{18}')} AND {text} <= '{2**63 - 1}'"
+    return f"({sql.matches(text, f'{first}[0-9]{{0,17}}{last}')} OR {largest})"
