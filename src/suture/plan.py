@@ -5,7 +5,7 @@ column's dates are in, say), a plan asks with `Fetch` and goes on in a `Decide`.
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -91,6 +91,8 @@ class Write(NamedTuple):
     style: Style = "replace"
     part: str | None = None
     """Names this share of the table, for a target that keeps shares apart."""
+    empty: Collection[str] = ()
+    """Columns known to be null in every row, which a writer need not look at."""
 
 
 class Report(NamedTuple):

@@ -8,7 +8,7 @@ class Reason(IntEnum):
 
     words: str
 
-    def __new__(cls, number: int, words: str) -> "Reason":
+    def __new__(cls, number: int, words: str = "") -> "Reason":
         reason = int.__new__(cls, number)
         reason._value_ = number
         reason.words = words

@@ -74,8 +74,8 @@ class _Binder:
                 self._complain(place, what, "Make them agree, or match cells untrimmed with --keep-spaces.")
         self._check_tables(rules)
         for (what, advice), (first, *others) in self._places.items():
-            place = json_path(first) + (f" (and {len(others):,} more)" if others else "")
-            self._problems.append(Problem(what, self._rules.file, place=place, advice=advice))
+            where = json_path(first) + (f" (and {len(others):,} more)" if others else "")
+            self._problems.append(Problem(what, self._rules.file, place=where, advice=advice))
         if self._problems:
             raise RulesError(*self._problems)
         return BoundRules(
@@ -108,9 +108,9 @@ class _Binder:
                 continue
             if source:
                 self._sources[rule.source] = source
-                self._headers[rule.source] = header = defaultdict(list)
+                header = self._headers[rule.source] = {}
                 for position, column in enumerate(source.columns):
-                    header[fold(column)].append(position)
+                    header.setdefault(fold(column), []).append(position)
             elif allow_missing:
                 self._notes[f"{rule.source} is not among the inputs, so its rules were skipped."] = None
             else:
@@ -212,7 +212,7 @@ class _Binder:
 def _trigger(fields: Mapping[str, Field], destination: Destination) -> Field | None:
     """The field that decides whether a v1 rule matches a row; None if it matches every row."""
     main = fields.get(destination.table.main_concept or "")
-    candidates = [*([main] if main else []), *reversed(fields.values())]
+    candidates = [*([main] if main else []), *reversed([*fields.values()])]
     lookup = next((field for field in candidates if isinstance(field.mapping, dict)), None)
     trigger = lookup or main or next((field for field in candidates if field.mapping is not None), None)
     person, date = fields.get(destination.person), fields.get(destination.table.start_date or "")

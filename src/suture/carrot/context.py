@@ -34,4 +34,5 @@ class Context(NamedTuple):
             selected.append(f"{value or sql.null(carried)} AS {sql.quote(name)}")
             columns.append(Column(name) if self.settings.format_level == 0 else column)
         query = sql.in_order(f"SELECT {', '.join(selected)} FROM {rows}")
-        return Write(table.name, query, columns, "append" if self.settings.append else "replace", part)
+        empty = set(table.columns).difference(values, table.required_concepts)
+        return Write(table.name, query, columns, "append" if self.settings.append else "replace", part, empty)

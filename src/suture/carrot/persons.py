@@ -112,8 +112,8 @@ class PersonTable:
         ]
         for n, (name, candidate, code) in enumerate(self._losses()):
             columns += [f"{code} AS loss{n}", f"{candidate.source.line_of(candidate.cell)} AS loss{n}_line"]
-            lost, source = case(("problem IS NULL", f"loss{n}")), str(candidate.source.cells.number)
-            accounting.problems(self._table, source, f"loss{n}_line", lost, f"person.{name}")
+            lost, number = case(("problem IS NULL", f"loss{n}")), str(candidate.source.cells.number)
+            accounting.problems(self._table, number, f"loss{n}_line", lost, f"person.{name}")
         rows = first.persons
         if others:
             rows = f"({' UNION '.join(source.ids for source in self._sources)}) i"
@@ -145,7 +145,8 @@ class PersonTable:
         if self._sources:
             gender, year = self._columns.get("gender_concept_id"), self._columns["year_of_birth"]
             groups = ", ".join(filter(None, ["home", gender, year]))
-            counts = f"SELECT home, {gender or 0}, {year}, count(*) FROM {self._table} WHERE problem IS NULL GROUP BY {groups}"
+            rows = f"{self._table} WHERE problem IS NULL"
+            counts = f"SELECT home, {gender or 0}, {year}, count(*) FROM {rows} GROUP BY {groups}"
             plan.append(Fetch(self._table, counts))
         return plan
 

@@ -24,7 +24,8 @@ _KEYS = ("source_table", "source_field", "term_mapping", "operations")
 
 def parse_entry(document: Document, table: str, name: str, entry: dict[str, Any], place: Place) -> Iterator[Rule]:
     complaints = len(document.problems)
-    fields, sources = {}, {}
+    fields: dict[str, Field] = {}
+    sources: dict[str, None] = {}
     for target, value in entry.items():
         at = (*place, target)
         members = document.members(value, at, _KEYS)
@@ -39,7 +40,7 @@ def parse_entry(document: Document, table: str, name: str, entry: dict[str, Any]
     if not entry:
         document.complain(place, "this rule has no fields")
     if len(sources) > 1 and len(set(map(table_name, sources))) > 1:
-        what = f"this rule reads several tables ({listed(list(sources))}), and nothing says which of their rows belong together"
+        what = f"this rule reads several tables ({listed([*sources])}), and nothing pairs their rows"
         document.complain(place, what, "Join the tables first, or write a rule for each.")
     if len(document.problems) == complaints:
         yield Rule(table, name, next(iter(sources)), fields, place)

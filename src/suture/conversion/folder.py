@@ -65,10 +65,10 @@ class OutputFolder:
         if carries_on:
             self._carried_on.add(name)
         if self._options.output_format == "parquet":
-            self._engine.export_parquet(write.query, write.columns, new, old if carries_on else None)
+            self._engine.export_parquet(write, new, old if carries_on else None)
             return
         fresh = self._publisher.scratch / name if carries_on else new
-        self._engine.export_text(write.query, write.columns, fresh, self._options.separator)
+        self._engine.export_text(write, fresh, self._options.separator)
         if carries_on:
             _concatenate(old, fresh, new)
 
@@ -96,9 +96,7 @@ class OutputFolder:
         separator, suffix = (
             (self._options.separator, self._text_suffix) if report.name == "person_ids" else ("\t", ".tsv")
         )
-        self._engine.export_text(
-            report.query, report.columns, self._publisher.new / f"{report.name}{suffix}", separator
-        )
+        self._engine.export_text(report, self._publisher.new / f"{report.name}{suffix}", separator)
 
     def unpublished(self, name: str) -> Path:
         return self._publisher.new / name

@@ -37,11 +37,11 @@ class Engine(ABC):
     def batches(self, query: str) -> Iterator[pa.RecordBatch]: ...
 
     @abstractmethod
-    def export_text(self, query: str, columns: Sequence[Column], path: Path, separator: str) -> None:
+    def export_text(self, rows: Write | Report, path: Path, separator: str) -> None:
         """Writes delimited text with a header, quoting a cell only where it must."""
 
     @abstractmethod
-    def export_parquet(self, query: str, columns: Sequence[Column], path: Path, after: Path | None = None) -> None:
+    def export_parquet(self, write: Write, path: Path, after: Path | None = None) -> None:
         """Writes a typed Parquet file, starting with the rows of the file `after`."""
 
     @abstractmethod

@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from suture.engines.base import Engine
 from suture.errors import EngineError, OutputError, Problem, SutureError
-from suture.plan import Row, Scan, Write
+from suture.plan import Report, Row, Scan, Write
 from suture.schema import Column, source_schema
-from suture.sql import Dialect, case
+from suture.sql import Dialect, any_of, case
 
 Connection = duckdb.DuckDBPyConnection
 Config = dict[str, str | bool | int | float | list[str]]
@@ -96,30 +96,26 @@ class DuckDB(Engine):
         with self._connection() as connection:
             yield from connection.sql(query).to_arrow_reader(BATCH_ROWS)
 
-    def export_text(self, query: str, columns: Sequence[Column], path: Path, separator: str) -> None:
-        sql = self.dialect
+    def export_text(self, rows: Write | Report, path: Path, separator: str) -> None:
         # Joining each line in SQL takes half the time of DuckDB's CSV writer, which inspects every cell for quoting.
-        special = sql.literal(f'[{separator}"\r\n]')
+        sql, special = self.dialect, (separator, '"', "\n", "\r")
+        pieces, gap = [], ""
+        for column in rows.columns:
+            if isinstance(rows, Report) or column.name not in rows.empty:
+                cell = sql.cast(sql.quote(column.name), "text")
+                if column.type == "text" or (column.type == "datetime" and separator in ": "):
+                    needs_quotes = any_of(f"contains({cell}, {sql.literal(character)})" for character in special)
+                    cell = case((needs_quotes, f"""concat('"', replace({cell}, '"', '""'), '"')"""), otherwise=cell)
+                pieces += [sql.literal(gap), cell]
+                gap = ""
+            gap += separator
+        line = ", ".join([*pieces, sql.literal(gap[:-1])])
+        header = separator.join(sql.quote(c.name) if set(c.name) & set(special) else c.name for c in rows.columns)
+        query = f"SELECT concat({line}) AS {sql.quote(header)} FROM ({rows.query}) q"
+        self._copy(query, path, "FORMAT csv, HEADER true, QUOTE '', ESCAPE '', NEW_LINE '\\n', COMPRESSION none")
 
-        def cell(column: Column) -> str:
-            name = sql.quote(column.name)
-            if column.type != "text" and not (column.type == "datetime" and separator in ": "):
-                return name
-            text = sql.cast(name, "text")
-            quoted = f"""concat('"', replace({text}, '"', '""'), '"')"""
-            return case((f"regexp_matches({text}, {special})", quoted), otherwise=text)
-
-        line = f", {sql.literal(separator)}, ".join(map(cell, columns))
-        names = [column.name for column in columns]
-        header = separator.join(sql.quote(name) if set(name) & {separator, *'"\r\n'} else name for name in names)
-        self._copy(
-            f"SELECT concat({line}) AS {sql.quote(header)} FROM ({query}) q",
-            path,
-            "FORMAT csv, HEADER true, QUOTE '', ESCAPE '', NEW_LINE '\\n', COMPRESSION none",
-        )
-
-    def export_parquet(self, query: str, columns: Sequence[Column], path: Path, after: Path | None = None) -> None:
-        query = self.typed(query, columns)
+    def export_parquet(self, write: Write, path: Path, after: Path | None = None) -> None:
+        query = self.typed(write.query, write.columns)
         if after:
             query = f"SELECT * FROM read_parquet({self.dialect.literal(str(after))}) UNION ALL BY NAME {query}"
         self._copy(query, path, "FORMAT parquet")

@@ -49,14 +49,14 @@ class Execution:
         for position, earlier in enumerate(needs):
             for other in earlier:
                 followers[other].append(position)
-        ready = [position for position, earlier in enumerate(needs) if not earlier]
+        ready = sorted(_rank(plan, position) for position, earlier in enumerate(needs) if not earlier)
         running: dict[Future[None], int] = {}
         self.progress.planned += len(plan)
         with ThreadPoolExecutor(self._engine.parallelism) as pool:
             try:
                 while ready or running:
                     while ready and len(running) < self._engine.parallelism:
-                        position = heappop(ready)
+                        _, position = heappop(ready)
                         running[pool.submit(self._timed, plan[position])] = position
                     self.progress.running = [plan[position] for position in running.values()]
                     self._watch(self.progress)
@@ -67,7 +67,7 @@ class Execution:
                         for follower in followers[position]:
                             needs[follower].remove(position)
                             if not needs[follower]:
-                                heappush(ready, follower)
+                                heappush(ready, _rank(plan, follower))
             except BaseException:
                 # An operation may be between two statements, where one interrupt would miss it.
                 while not all(future.done() for future in running):
@@ -99,6 +99,11 @@ class Execution:
                 self._target.write(operation)
             case Report():
                 self._target.report(operation)
+
+
+def _rank(plan: Plan, position: int) -> tuple[bool, int]:
+    """Operations start in the plan's order, but memory is freed as soon as it can be."""
+    return not isinstance(plan[position], Drop), position
 
 
 def _needs(plan: Plan) -> list[set[int]]:

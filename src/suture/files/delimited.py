@@ -24,6 +24,7 @@ DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe"}
 BLOCK_BYTES = 2 * limits.MEBIBYTE
 _HEAD_BYTES = 64 * 1024
 _HEAD_ROWS = 2 * limits.TITLE_ROWS
+_SPACES = b" \t\v\f\x1c\x1d\x1e\x1f"
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)')
 
 
@@ -133,8 +134,11 @@ class DelimitedFile(FileTable):
                 strings_can_be_null=True,
             ),
         )
-        accented = not block.text.isascii()
-        return [self._cleaned(column.combine_chunks(), maybe_accented=accented) for column in table.columns], ragged
+        cells = [column.combine_chunks() for column in table.columns]
+        spaces = _SPACES.replace(self.delimiter.encode(), b"") if b'"' not in block.text else _SPACES
+        if block.text.isascii() and not block.continuations and not any(space in block.text for space in spaces):
+            return cells, ragged
+        return list(map(self._cleaned, cells)), ragged
 
 
 def _row_starts(block: Block, rows: int) -> pa.Array:

@@ -38,9 +38,9 @@ class FileTable(ABC):
                 break
         self.position = self.size
 
-    def _cleaned(self, cells: pa.Array, *, maybe_accented: bool = True) -> pa.Array:
+    def _cleaned(self, cells: pa.Array) -> pa.Array:
         """Cells without their padding, null where blank, and with each accented letter in its one composed form."""
-        if maybe_accented and not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        if not (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes().isascii():
             cells = pc.utf8_normalize(cells, "NFC")
         trimmed = pc.utf8_trim_whitespace(cells)
         lengths = pc.binary_length(trimmed)

@@ -69,7 +69,7 @@ def sheet_names(path: Path) -> list[str]:
 def _workbook(path: Path) -> Iterator[CalamineWorkbook]:
     try:
         _check_archive(path)
-        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:
+        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:  # type: ignore[call-arg]
             yield book
     except (CalamineError, zipfile.BadZipFile):
         raise _damaged(path) from None

@@ -58,7 +58,7 @@ class Ledger:
         return {"sources": {name: n.as_json() for name, n in self.sources.items()}, "targets": dict(self.targets)}
 
     def enforce(self, max_rejected: float | None = None, *, formatted: bool = False) -> None:
-        """Fails if a source was rejected wholly or beyond `max_rejected` percent, or had to be `formatted` and is not."""
+        """Fails if a source is rejected wholly or beyond `max_rejected`%, or must be `formatted` and is not."""
         problems = [*self._over_limit(max_rejected), *(self._unformatted() if formatted else ())]
         if problems:
             raise RejectedRowsError(*problems)

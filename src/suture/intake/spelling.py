@@ -49,7 +49,8 @@ class Spelling:
         plan: list[Operation] = []
         if odd := self._odd_dates():
             distinct = [
-                f"SELECT {n} AS col, o{n} AS odd, count(*) AS cells FROM {cells.table} WHERE o{n} IS NOT NULL GROUP BY o{n}"
+                f"SELECT {n} AS col, o{n} AS odd, count(*) AS cells FROM {cells.table} "
+                f"WHERE o{n} IS NOT NULL GROUP BY o{n}"
                 for n in odd
             ]
             plan.append(Stage(self._parts, dates.take_apart(sql, union_all(distinct))))

@@ -50,14 +50,11 @@ def _add_witnesses(cells: Cells) -> set[int]:
 def _stage(cells: Cells, scan: str) -> Stage:
     sql = cells.sql
     columns = ["line", "fault", *(f"c{n}" for n in cells.uses if cells.has_text(n))]
-    tests = ["*"]
+    moments = ["*"]
     for n in cells.used_as("date"):
-        tests.append(f"{dates.is_iso(sql, f'c{n}')} AS iso{n}")
-        columns += [
-            f"{case((f'iso{n}', sql.cast(f'c{n}', 'datetime')))} AS d{n}",
-            f"{case((f'NOT iso{n}', f'c{n}'))} AS o{n}",
-        ]
-    query = f"SELECT {', '.join(columns)} FROM (SELECT {', '.join(tests)} FROM {scan}) s"
+        moments.append(f"{dates.iso(sql, f'c{n}')} AS d{n}")
+        columns += [f"d{n}", f"{case((f'd{n} IS NULL', f'c{n}'))} AS o{n}"]
+    query = f"SELECT {', '.join(columns)} FROM (SELECT {', '.join(moments)} FROM {scan}) s"
     return Stage(cells.table, query, Scan(scan, cells.source, list(cells.uses)))
 
 

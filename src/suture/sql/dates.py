@@ -44,8 +44,9 @@ _TIMES = (
 )
 
 
-def is_iso(sql: Dialect, text: str) -> str:
-    return sql.matches(text, _ISO)
+def iso(sql: Dialect, text: str) -> str:
+    """The moment that ISO text names, or null for an odd date."""
+    return sql.iso_moment(text, _ISO)
 
 
 def take_apart(sql: Dialect, odd: str) -> str:
