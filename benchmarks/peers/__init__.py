@@ -1,0 +1,1 @@
+"""Programs that do Suture's jobs another way, to be timed beside it."""
