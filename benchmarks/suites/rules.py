@@ -85,7 +85,7 @@ def _carrot(bench: Bench, folder: Path) -> Contender:
         f"carrot-transform {CARROT_VERSION}",
         lambda output: (program, "run", "mapstream", *flags, "--output", output),
         lambda output: check_counts(folder, output),
-        repeats=2,
+        repeats=1,
     )
 
 
