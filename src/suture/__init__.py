@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         source_fields,
     )
     from suture.schema import ReadOptions
+    from suture.vocabulary.athena import is_athena, load_vocabulary
 
 __all__ = [
     "MapOptions",
@@ -35,6 +36,8 @@ __all__ = [
     "compare_tables",
     "describe_cdm_table",
     "flat_rules",
+    "is_athena",
+    "load_vocabulary",
     "new_rules",
     "read_first_ids",
     "read_json",
@@ -61,6 +64,7 @@ _MODULES = {
         "source_fields",
     ),
     "schema": ("ReadOptions",),
+    "vocabulary.athena": ("is_athena", "load_vocabulary"),
 }
 
 if not TYPE_CHECKING:

@@ -14,6 +14,8 @@ UNPACKED_RATIO = 250
 # A workbook is held in memory whole, as a rectangle of cells.
 WORKBOOK_BYTES = 2048 * MEBIBYTE
 WORKBOOK_CELLS = 100_000_000
+# Every vocabulary of ATHENA together unpacks to about a tenth of this.
+VOCABULARY_BYTES = 64 * 1024 * MEBIBYTE
 
 
 def is_bomb(packed: int, unpacked: int) -> bool:

@@ -1,0 +1,1 @@
+"""The OMOP vocabularies: loading an ATHENA download, searching it, and suggesting concepts for local codes."""

@@ -1,0 +1,205 @@
+"""Loads an ATHENA download into a DuckDB file, and proves that no line was lost."""
+
+import os
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from itertools import takewhile
+from os import PathLike
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from suture.cdm import load_cdm
+from suture.engines.athena import VocabularyWriter, changes_since_load, writing_vocabulary
+from suture.errors import InputError, OutputError, Problem, listed
+from suture.vocabulary import lines
+from suture.vocabulary.bundle import CPT4, TABLES, Member, find_members, has_concepts
+from suture.vocabulary.workspace import workspace
+
+Progress = Callable[[str, float], None]
+
+
+@dataclass(frozen=True)
+class LoadedFile:
+    file: str
+    table: str
+    lines: int
+    """Counted apart from the engine, without the header and empty lines."""
+    rows: int
+    already_loaded: int = 0
+    """CPT4 concepts that CONCEPT.csv has too."""
+
+
+@dataclass(frozen=True)
+class LoadedVocabulary:
+    file: Path
+    release: str | None
+    files: Sequence[LoadedFile]
+    tables: Mapping[str, int]
+    notes: Sequence[str]
+    seconds: float
+
+    def as_json(self) -> dict[str, Any]:
+        return {**asdict(self), "file": str(self.file)}
+
+
+def is_athena(path: str | PathLike[str]) -> bool:
+    """Whether the path is a zip or folder with a CONCEPT file in ATHENA's form, which is tab-separated."""
+    try:
+        if not has_concepts(Path(path)):
+            return False
+    except InputError:
+        return False
+    try:
+        head = next(find_members(Path(path))["concept"].text(), b"")
+    except InputError:
+        # It is a bundle with a fault, which loading will name.
+        return True
+    header = head.lstrip().partition(b"\n")[0]
+    return b"\t" in header and b'"' not in header
+
+
+def load_vocabulary(
+    athena: str | PathLike[str],
+    file: str | PathLike[str],
+    *,
+    progress: Progress | None = None,
+    only: Collection[str] = TABLES,
+) -> LoadedVocabulary:
+    """Makes `file` from an ATHENA zip or folder, whole or not at all. Tables that `only` leaves out stay empty."""
+    started, target = time.monotonic(), Path(file).resolve()
+    members = {name: member for name, member in find_members(Path(athena)).items() if member.table in only}
+    layouts = {name: lines.read_layout(member) for name, member in members.items()}
+    _check_replaceable(target)
+    with workspace(target) as work:
+        with writing_vocabulary(work / "new.duckdb") as database:
+            load = _Load(database, members, layouts, work, progress)
+            files = load.all_files()
+            tables = {table: sum(f.rows for f in files if f.table == table) for table in TABLES}
+            release = database.value("SELECT vocabulary_version FROM vocabulary WHERE vocabulary_id = 'None'")
+            notes = _notes(database, members, only)
+            database.sign(tables)
+        _check_replaceable(target)
+        os.replace(work / "new.duckdb", target)
+    return LoadedVocabulary(Path(file), release, files, tables, notes, time.monotonic() - started)
+
+
+def _check_replaceable(file: Path) -> None:
+    what = None
+    if file.with_name(f"{file.name}.wal").exists():
+        what = f"{file.name}.wal lies beside it, so another program has changes there that are not saved"
+    elif file.exists():
+        try:
+            changed = changes_since_load(file) if file.is_file() and file.suffix.lower() not in _DATA_FILES else None
+        except InputError as error:
+            changed = None
+            what = "another program has it open" if "lock" in str(error).replace(str(file), "") else None
+        if changed is None:
+            what = what or "it exists, and is not a vocabulary that Suture loaded"
+        elif changed:
+            what = f"since it was loaded, {listed(changed)} changed there, which a new load would destroy"
+    if what:
+        raise OutputError(Problem(what, str(file), advice="Choose another name, or move the file away."))
+
+
+# DuckDB would open these as a view.
+_DATA_FILES = (".csv", ".tsv", ".json", ".parquet")
+
+
+def _notes(database: VocabularyWriter, members: Mapping[str, Member], only: Collection[str]) -> list[str]:
+    notes = []
+    if absent := [table for table in TABLES if table in only and table not in members]:
+        notes.append(f"The download has no file for {listed(absent)}; each is left empty.")
+    if unnamed := database.number("SELECT count(*) FROM concept WHERE vocabulary_id = 'CPT4' AND concept_name IS NULL"):
+        notes.append(
+            f"{unnamed:,} CPT4 concepts have no name. To name them, run the download's cpt script and load again."
+        )
+    return notes
+
+
+@dataclass
+class _Load:
+    database: VocabularyWriter
+    members: Mapping[str, Member]
+    layouts: Mapping[str, lines.Layout]
+    work: Path
+    progress: Progress | None
+
+    def all_files(self) -> list[LoadedFile]:
+        for table in TABLES:
+            self._create(table)
+        files = []
+        with self._counting() as counted:
+            for name, member in self.members.items():
+                rows = self._load(name, counted[name])
+                added = self._merge_cpt4() if name == CPT4 else rows
+                files.append(LoadedFile(member.name, member.table, rows, added, rows - added))
+        return files
+
+    @contextmanager
+    def _counting(self) -> Iterator[dict[str, Callable[[], int]]]:
+        """Counts each file's lines, unpacking it if need be, while the engine loads the ones before."""
+        stopped = Event()
+
+        def count(name: str) -> int:
+            chunks = takewhile(lambda _: not stopped.is_set(), self.members[name].chunks())
+            return lines.count_lines(chunks if self.members[name].is_plain else lines.copied(chunks, self.work / name))
+
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                yield {name: pool.submit(count, name).result for name in self.members}
+            finally:
+                stopped.set()
+
+    def _create(self, name: str) -> None:
+        table = load_cdm("5.4").tables["concept" if name == CPT4 else name]
+        self.database.create(replace(table, name=name), lines.is_identifier)
+
+    def _insert(self, name: str, file: Path) -> int | None:
+        sizes = [member.size + 1 for member in self.members.values()]
+        position = list(self.members).index(name)
+
+        def show(share: float) -> None:
+            if self.progress:
+                self.progress(self.members[name].name, (sum(sizes[:position]) + share * sizes[position]) / sum(sizes))
+
+        show(0)
+        self._create(name)
+        layout = self.layouts[name]
+        return self.database.insert(name, file, layout.columns, layout.date_format, show if self.progress else None)
+
+    def _load(self, name: str, counted: Callable[[], int]) -> int:
+        member, layout, copy = self.members[name], self.layouts[name], self.work / name
+        if not member.is_plain:
+            counted()
+        rows, expected = self._insert(name, member.path if member.is_plain else copy), counted() - 1
+        if rows != expected or layout.header_line > 1:
+            expected = lines.write_tidied(member, copy) - 1
+            rows = self._insert(name, copy)
+        copy.unlink(missing_ok=True)
+        if rows != expected:
+            what = f"only {rows or 0:,} of its {expected:,} lines could be read"
+            fault = lines.first_fault(member, layout) or Problem(what, member.name, advice="Download it again.")
+            raise InputError(fault, epilogue="Nothing was loaded.")
+        if member.table == "concept":
+            self._check_ids(name)
+        return expected
+
+    def _check_ids(self, name: str) -> None:
+        """A repeated concept would double the rows of every join."""
+        if twice := self.database.value(
+            f"SELECT concept_id FROM {name} GROUP BY 1 HAVING count(*) > 1 ORDER BY 1 LIMIT 1"
+        ):
+            member = self.members[name]
+            line = lines.second_line_of(int(twice), member, self.layouts[name])
+            fault = Problem(f"concept {twice} is here a second time", member.name, line, advice="Keep one of them.")
+            raise InputError(fault, epilogue="Nothing was loaded.")
+
+    def _merge_cpt4(self) -> int:
+        """ATHENA's cpt script copies these concepts into CONCEPT.csv, and leaves their own file in place."""
+        added = self.database.number(f"INSERT INTO concept SELECT * FROM {CPT4} ANTI JOIN concept USING (concept_id)")
+        self.database.drop(CPT4)
+        return added
