@@ -46,6 +46,17 @@ class RulesError(SutureError):
     """A rules file is malformed, or does not fit the inputs or the CDM."""
 
 
+class PipelineError(SutureError):
+    """A pipeline is malformed, or cannot run as it is bound."""
+
+
+class ScriptError(SutureError):
+    """A user's SQL is refused, or failed."""
+
+    private: str | None = None
+    """The engine's whole message, which may quote a cell. It is for a terminal, never for a log."""
+
+
 class OutputError(SutureError):
     """The result cannot be written where it was asked for."""
 

@@ -7,6 +7,10 @@ RULES_NESTING = 32
 ROW_BYTES = 16 * MEBIBYTE
 COLUMNS = 20_000
 TITLE_ROWS = 100
+PIPELINE_BYTES = 4 * MEBIBYTE
+PIPELINE_NODES = 200_000
+SCRIPT_BYTES = 16 * MEBIBYTE
+SQL_NESTING = 100
 
 # Tables compress about tenfold. A file that is both large and this dense is an archive bomb.
 UNPACKED_FREELY = 64 * MEBIBYTE

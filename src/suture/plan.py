@@ -14,7 +14,7 @@ from suture.schema import Column, Source
 
 Row: TypeAlias = tuple[Any, ...]
 Results: TypeAlias = Mapping[str, Any]
-Style: TypeAlias = Literal["replace", "append"]
+Style: TypeAlias = Literal["replace", "append", "upsert"]
 
 WORK_TABLE = re.compile(r"\bsuture_work_\w+")
 LEDGER = "ledger"
@@ -93,6 +93,17 @@ class Write(NamedTuple):
     """Names this share of the table, for a target that keeps shares apart."""
     empty: Collection[str] = ()
     """Columns known to be null in every row, which a writer need not look at."""
+    key: Sequence[str] = ()
+    """The columns that an upsert matches rows by. The query gives each key once."""
+
+
+class Statement(NamedTuple):
+    """Run a user's statement, with its role names as written."""
+
+    text: str
+    file: str
+    line: int
+    parameters: Mapping[str, object]
 
 
 class Report(NamedTuple):
@@ -109,7 +120,7 @@ class Decide(NamedTuple):
     then: Callable[[Results], "Plan"]
 
 
-Operation: TypeAlias = Load | Stage | Drop | Fetch | Note | Check | Write | Report | Decide
+Operation: TypeAlias = Load | Stage | Drop | Fetch | Note | Check | Write | Statement | Report | Decide
 Plan: TypeAlias = Sequence[Operation]
 
 

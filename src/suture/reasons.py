@@ -36,3 +36,8 @@ class Reason(IntEnum):
     NO_MAPPING = 20, "value has no mapping"
     TOO_LONG = 21, "longer than the column allows (kept whole)"
     CUT = 22, "longer than the column allows (cut)"
+    DOES_NOT_FIT = 23, "longer than the declared length"
+    TOO_MANY_DIGITS = 24, "more digits than the declared type holds"
+    HAS_A_TIME = 25, "has a time of day, which a date cannot hold"
+    NOT_YES_OR_NO = 26, "not a declared spelling of yes, no or unknown"
+    BLANK = 27, "blank, but required"

@@ -11,18 +11,37 @@ from unicodedata import normalize
 if TYPE_CHECKING:
     import pyarrow as pa
 
-Type = Literal["text", "integer", "float", "date", "datetime"]
+Type = Literal["text", "integer", "float", "decimal", "date", "datetime", "boolean"]
+Role = Literal["source", "target", "vocab"]
+ROLES: tuple[Role, ...] = ("source", "target", "vocab")
+Effect = Literal["define", "ensure", "add", "change", "keep"]
+"""What a step does to a table of the target: makes, replaces or drops it; makes it if it is missing; adds rows;
+changes or deletes rows; or keeps it up to date from run to run."""
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal["point", "comma"]
 
-TABLE_EXTENSION = re.compile(r"\.(?:(?:csv|tsv|txt|psv|tab|dat)(?:\.gz)?|gz|parquet|pq|xlsx|xlsm)$", re.IGNORECASE)
+TABLE_EXTENSION = re.compile(
+    r"\.(?:(?:csv|tsv|txt|psv|tab|dat)(?:\.gz)?|gz|parquet|pq|xlsx|xlsm|sas7bdat|xpt)$", re.IGNORECASE
+)
 
 
 class Column(NamedTuple):
     name: str
     type: Type = "text"
     length: int | None = None
+    """The most characters of text, or the most digits of a decimal."""
     required: bool = False
+    scale: int = 0
+    """A decimal's digits after the point."""
+
+
+class TableName(NamedTuple):
+    role: Role
+    name: str
+    """In lower case."""
+
+    def __str__(self) -> str:
+        return f"{self.role}.{self.name}"
 
 
 @dataclass(frozen=True)
@@ -41,10 +60,16 @@ class ReadOptions:
     """By `table.column`; holds whatever the data says."""
     two_digit_years_from: int | None = None
     decimal_mark: DecimalMark | None = None
+    declared_in: str | None = None
+    """Where a pipeline holds these options, such as `sources.patients`. None for command-line flags."""
 
     def spell(self, option: str, value: str) -> str:
         """An option as the user would write it, for advice in a message."""
-        return f"--{option.replace('_', '-')} {value}"
+        if self.declared_in is None:
+            return f"--{option.replace('_', '-')} {value}"
+        if "=" in value:
+            return f"`format: DD/MM/YYYY` for the column under {self.declared_in}"
+        return f"`{option}: {value}` under {self.declared_in}"
 
 
 class Source(Protocol):

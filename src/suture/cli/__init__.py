@@ -7,12 +7,22 @@ import sys
 def main() -> None:
     # Nearly all that a command allocates lives until it ends, so the collector's early passes find nothing.
     gc.set_threshold(100_000)
-    if sys.argv[1:2] == ["run"]:
-        # Arrow and DuckDB import these whenever they are installed, which takes longer than a small run.
-        for unused in ("numpy", "pandas"):
-            sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
+    if sys.argv[1:2] in (["run"], ["pipeline"]):
+        _load_arrow_alone()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     from suture.cli.root import suture
 
     suture(prog_name="suture")
+
+
+def _load_arrow_alone() -> None:
+    """Arrow imports NumPy and pandas whenever they are installed, which takes longer than a small run."""
+    hidden = {"numpy", "pandas"} - sys.modules.keys()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    import pyarrow
+
+    # It looks for pandas when it first makes an array, and remembers.
+    pyarrow.array([])
+    for name in hidden:
+        del sys.modules[name]

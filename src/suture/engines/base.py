@@ -56,9 +56,11 @@ class Engine(ABC):
     def close(self) -> None: ...
 
     def typed(self, query: str, columns: Sequence[Column]) -> str:
-        """The query with each column in the type that it is stored as."""
+        """The query with each column in the type that it is stored as; with no columns given, as it is."""
+        if not columns:
+            return query
         sql = self.dialect
-        values = ", ".join(f"{sql.cast(sql.quote(c.name), c.type)} AS {sql.quote(c.name)}" for c in columns)
+        values = ", ".join(f"CAST({sql.quote(c.name)} AS {sql.column_type(c)}) AS {sql.quote(c.name)}" for c in columns)
         return f"SELECT {values} FROM ({query}) q"
 
     def __enter__(self) -> Self:

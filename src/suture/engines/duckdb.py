@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from threading import Lock
 
@@ -11,6 +11,7 @@ import duckdb
 import pyarrow as pa
 
 from suture.engines.base import Engine
+from suture.engines.messages import without_values
 from suture.errors import EngineError, OutputError, Problem, SutureError
 from suture.plan import Report, Row, Scan, Write
 from suture.schema import Column, source_schema
@@ -81,7 +82,10 @@ class DuckDB(Engine):
             connection.execute(f"CREATE TABLE {table} AS {self.typed('SELECT * FROM given', columns)}")
 
     def stage(self, table: str, query: str, scan: Scan | None = None) -> None:
-        with self._connection() as connection, scanning(connection, scan):
+        with self._connection() as connection, ExitStack() as stack:
+            if scan:
+                batches = scan.source.read(scan.columns)
+                stack.enter_context(streaming(connection, scan.name, source_schema(scan.columns), batches))
             connection.execute(f"CREATE TABLE {table} AS {query}")
 
     def drop(self, table: str) -> None:
@@ -148,19 +152,21 @@ class DuckDB(Engine):
 
 
 @contextmanager
-def scanning(connection: Connection, scan: Scan | None) -> Iterator[None]:
-    """Lets the connection read the scan, and raises the reader's own error where DuckDB would wrap it."""
+def streaming(
+    connection: Connection, name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+) -> Iterator[None]:
+    """Lets the connection read the batches once, and raises their reader's own error where DuckDB would wrap it."""
     failures: list[Exception] = []
 
-    def batches(scan: Scan) -> Iterator[pa.RecordBatch]:
+    def guarded() -> Iterator[pa.RecordBatch]:
         try:
-            yield from scan.source.read(scan.columns)
+            yield from batches
         except Exception as error:
             failures.append(error)
 
-    if scan:
-        connection.register(scan.name, pa.RecordBatchReader.from_batches(source_schema(scan.columns), batches(scan)))
+    connection.register(name, pa.RecordBatchReader.from_batches(schema, guarded()))
     yield
+    connection.unregister(name)
     if failures:
         raise failures[0]
 
@@ -173,4 +179,6 @@ def translated(error: duckdb.Error) -> SutureError:
     if isinstance(error, duckdb.IOException):
         advice = "Check the free disk space and your permissions. Any earlier result is still there."
         return OutputError(Problem(first_line.removeprefix("IO Error: "), advice=advice))
-    return EngineError(first_line)
+    about_data = isinstance(error, duckdb.DataError | duckdb.IntegrityError | duckdb.InvalidInputException)
+    kind, _, message = first_line.partition(": ")
+    return EngineError(f"{kind}: {without_values(message)}" if about_data else first_line)

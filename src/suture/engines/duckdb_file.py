@@ -1,21 +1,38 @@
 """A table in a DuckDB file, as a source of rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 
+from suture import limits
 from suture.engines.duckdb import BATCH_ROWS, OFFLINE, Connection, DuckDB
 from suture.errors import InputError, Problem
+from suture.files.text import opened
+from suture.files.typed import TypedTable
 from suture.schema import ReadOptions
+
+STATE_TABLE = "suture.state"
+
+
+def is_duckdb(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with opened(path) as file:
+        return file.read(12)[8:] == b"DUCK"
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[Connection]:
     try:
-        with duckdb.connect(path, read_only=True, config={**OFFLINE}) as connection:
+        with duckdb.connect(config={**OFFLINE}) as connection:
+            # Attaching, unlike connecting, never shares a handle that this process has on a file since replaced.
+            file = DuckDB.dialect.literal(str(path.absolute()))
+            connection.execute(
+                f"ATTACH {file} AS published (TYPE duckdb, READ_ONLY); USE published; SET TimeZone = 'UTC'"
+            )
             yield connection
     except duckdb.Error as error:
         raise InputError(Problem(f"cannot be read: {str(error).splitlines()[0]}", str(path))) from None
@@ -26,26 +43,52 @@ def table_names(path: Path) -> list[str]:
         return [name for (name,) in connection.execute("SHOW TABLES").fetchall()]
 
 
+def read_state(connection: Connection, database: str | None = None) -> str | None:
+    """What pipelines have recorded about a target, in the target itself."""
+    try:
+        row = connection.execute(f"SELECT state FROM {f'{database}.' if database else ''}{STATE_TABLE}").fetchone()
+    except duckdb.CatalogException:
+        return None
+    return str(row[0]) if row else None
+
+
+def inventory(path: Path) -> tuple[list[str], str | None]:
+    """The names of a file's tables, views and sequences, and the state that pipelines keep in it."""
+    things = """
+        SELECT if(schema_name = 'main', name, schema_name || '.' || name) FROM (
+            SELECT database_name, schema_name, table_name AS name FROM duckdb_tables()
+            UNION ALL SELECT database_name, schema_name, view_name FROM duckdb_views() WHERE NOT internal
+            UNION ALL SELECT database_name, schema_name, sequence_name FROM duckdb_sequences()
+        ) WHERE database_name = 'published' AND schema_name <> 'suture'"""
+    with reading(path) as connection:
+        return [name.lower() for (name,) in connection.execute(things).fetchall()], read_state(connection)
+
+
+def has_own_definitions(path: Path, besides: Collection[str]) -> bool:
+    """Whether a file has macros, types or schemas other than these."""
+    things = """
+        SELECT function_name FROM duckdb_functions() WHERE database_name = 'published'
+        UNION ALL SELECT type_name FROM duckdb_types() WHERE database_name = 'published' AND NOT internal
+        UNION ALL SELECT schema_name FROM duckdb_schemas() WHERE database_name = 'published'"""
+    with reading(path) as connection:
+        return bool({name.lower() for (name,) in connection.execute(things).fetchall()} - {"main", "suture", *besides})
+
+
 def drop_tables(path: Path, tables: Sequence[str]) -> None:
     with duckdb.connect(path, config={**OFFLINE}) as connection:
         for table in tables:
             connection.execute(f"DROP TABLE IF EXISTS {DuckDB.dialect.quote(table)}")
 
 
-class DuckDBTable:
-    """A row's line is its position in the table, from 1."""
-
-    sample: Sequence[Sequence[str]] = ()
-    size = position = 0
-
-    def __init__(self, path: Path, table: str) -> None:
+class DuckDBTable(TypedTable):
+    def __init__(self, path: Path, table: str, options: ReadOptions | None = None) -> None:
         self._path, self._table = path, DuckDB.dialect.quote(table)
-        self.origin, self.options = f"{path.name}, table {table}", ReadOptions()
+        self.origin, self.options = f"{path.name}, table {table}", options or ReadOptions()
         with reading(path) as connection:
-            self.columns = connection.sql(f"SELECT * FROM {self._table}").columns
+            first = connection.sql(f"SELECT * FROM {self._table} LIMIT {limits.TITLE_ROWS}").to_arrow_table()
+        self._describe(first.schema, first)
 
-    def read(self, columns: Sequence[int]) -> Iterator[pa.RecordBatch]:
-        cells = "".join(f", CAST({DuckDB.dialect.quote(self.columns[n])} AS VARCHAR) AS c{n}" for n in columns)
-        query = f"SELECT row_number() OVER () AS line, CAST(NULL AS SMALLINT) AS fault{cells} FROM {self._table}"
+    def typed_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         with reading(self._path) as connection:
+            query = f"SELECT {', '.join(map(DuckDB.dialect.quote, names))} FROM {self._table}"
             yield from connection.sql(query).to_arrow_reader(BATCH_ROWS)

@@ -9,7 +9,21 @@ from time import perf_counter
 from typing import Any
 
 from suture.engines.base import Engine, Target
-from suture.plan import WORK_TABLE, Check, Decide, Drop, Fetch, Load, Note, Operation, Plan, Report, Stage, Write
+from suture.plan import (
+    WORK_TABLE,
+    Check,
+    Decide,
+    Drop,
+    Fetch,
+    Load,
+    Note,
+    Operation,
+    Plan,
+    Report,
+    Stage,
+    Statement,
+    Write,
+)
 
 _TICK_SECONDS = 0.1
 
@@ -25,9 +39,19 @@ class Progress:
 
 
 class Execution:
-    def __init__(self, engine: Engine, target: Target, watch: Callable[[Progress], None] = lambda _: None) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        target: Target,
+        watch: Callable[[Progress], None] = lambda _: None,
+        *,
+        hold_changes: bool = False,
+    ) -> None:
         self._engine, self._target, self._watch = engine, target, watch
         self.results: dict[str, Any] = {}
+        self.held: list[Write | Statement] = []
+        """With `hold_changes`, what the plan changes in the target, in order, for the caller's transaction."""
+        self._hold_changes = hold_changes
         self.progress = Progress()
 
     def run(self, plan: Plan) -> dict[str, Any]:
@@ -38,6 +62,8 @@ class Execution:
                 self._run_together(waiting)
                 waiting = []
                 self.run(operation.then(self.results))
+            elif self._hold_changes and isinstance(operation, Write | Statement):
+                self.held.append(operation)
             else:
                 waiting.append(operation)
         self._run_together(waiting)
@@ -97,6 +123,8 @@ class Execution:
                     raise explain(offending)
             case Write():
                 self._target.write(operation)
+            case Statement():
+                raise TypeError("a user's statement runs only in a pipeline's transaction")
             case Report():
                 self._target.report(operation)
 

@@ -31,6 +31,10 @@ def open_table(location: Location | Path, options: ReadOptions, wanted: Collecti
         from suture.files.parquet import ParquetFile
 
         return ParquetFile(path, options)
+    if suffix in (".sas7bdat", ".xpt"):
+        from suture.files.sas import SasFile
+
+        return SasFile(path, options)
     from suture.files.delimited import DelimitedFile
 
     return DelimitedFile(path, options, wanted)
@@ -53,23 +57,39 @@ class Inputs:
     def names(self) -> list[str]:
         return [file.name for file in self.files]
 
-    def open(self, name: str, wanted: Collection[str] = ()) -> FileTable | None:
-        """The table of that name, or None if there is none."""
+    def tables(self) -> list[str]:
+        """Every table's name. A workbook of several sheets stands for its sheets."""
+        names: list[str] = []
+        for name, files in self._files.items():
+            sheets = _sheet_names(files[0])
+            names += map(table_name, sheets) if len(sheets) > 1 else [name]
+        return list(dict.fromkeys(names))
+
+    def locate(self, name: str) -> Location | None:
         found = [Location(path) for path in self._files.get(table_name(name), ())] or self._sheets(name)
         if len(found) > 1:
             found = [location for location in found if location.path.name == name] or found
         if len(found) > 1:
             what = f"the table '{name}' may be any of {listed([str(location.path) for location in found])}"
             raise InputError(Problem(what, advice="Keep one of them among the inputs."))
-        return open_table(found[0], self.options, wanted) if found else None
+        return found[0] if found else None
+
+    def open(self, name: str, wanted: Collection[str] = ()) -> FileTable | None:
+        """The table of that name, or None if there is none."""
+        location = self.locate(name)
+        return location and open_table(location, self.options, wanted)
 
     def _sheets(self, name: str) -> list[Location]:
-        books = [file for file in self.files if file.suffix.lower() in _WORKBOOKS]
-        if not books:
-            return []
-        from suture.files.workbook import sheet_names
+        sheets = (Location(file, sheet) for file in self.files for sheet in _sheet_names(file))
+        return [location for location in sheets if table_name(str(location.sheet)) == table_name(name)]
 
-        return [Location(book, s) for book in books for s in sheet_names(book) if table_name(s) == table_name(name)]
+
+def _sheet_names(path: Path) -> list[str]:
+    if path.suffix.lower() not in _WORKBOOKS:
+        return []
+    from suture.files.workbook import sheet_names
+
+    return sheet_names(path)
 
 
 def _files_in(path: Path) -> list[Path]:

@@ -11,18 +11,14 @@ import pyarrow.compute as pc
 from suture.schema import ReadOptions, source_schema
 
 
-class FileTable(ABC):
-    """A `Source` in a file."""
+class TextTable(ABC):
+    """A `Source`."""
 
     columns: Sequence[str]
-    sample: Sequence[Sequence[str]]
-
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        self.path = path
-        self.origin = path.name
-        self.options = options
-        self.size = path.stat().st_size
-        self.position = 0
+    sample: Sequence[Sequence[str]] = ()
+    origin: str
+    options: ReadOptions
+    size = position = 0
 
     @abstractmethod
     def _batches(self, columns: Sequence[int]) -> Iterator[pa.RecordBatch]: ...
@@ -47,6 +43,14 @@ class FileTable(ABC):
         if not self.options.keep_spaces:
             cells = trimmed
         return pc.if_else(pc.equal(lengths, 0), None, cells) if pc.min(lengths).as_py() == 0 else cells
+
+
+class FileTable(TextTable):
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.path = path
+        self.origin = path.name
+        self.options = options
+        self.size = path.stat().st_size
 
 
 def has_text(cells: Sequence[pa.Array]) -> pa.Array:

@@ -6,7 +6,7 @@ Patterns keep to what RE2, PostgreSQL and Java read alike: no backslashes, no la
 from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
-from suture.schema import Type
+from suture.schema import Column, Type
 
 
 class Dialect:
@@ -19,6 +19,8 @@ class Dialect:
         "float": "DOUBLE",
         "date": "DATE",
         "datetime": "TIMESTAMP",
+        "decimal": "DECIMAL(38, 10)",
+        "boolean": "BOOLEAN",
     }
 
     def quote(self, name: str) -> str:
@@ -29,6 +31,12 @@ class Dialect:
 
     def cast(self, value: str, to: Type) -> str:
         return f"CAST({value} AS {self.types[to]})"
+
+    def column_type(self, column: Column) -> str:
+        """Text gets no length, so that storing it can never cut it."""
+        if column.type == "decimal" and column.length:
+            return f"DECIMAL({column.length}, {column.scale})"
+        return self.types[column.type]
 
     def null(self, of: Type) -> str:
         return self.cast("NULL", of)

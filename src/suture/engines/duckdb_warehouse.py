@@ -1,0 +1,271 @@
+"""Pipelines on DuckDB. Each role is an attached database of that name, so scripts run exactly as written."""
+
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from threading import get_ident
+
+import duckdb
+import pyarrow as pa
+
+from suture.engines.duckdb import BATCH_ROWS, Connection, DuckDB, streaming, translated
+from suture.engines.duckdb_file import STATE_TABLE, is_duckdb, read_state
+from suture.engines.messages import without_values
+from suture.engines.warehouse import Warehouse
+from suture.errors import InputError, Problem, ScriptError, SutureError
+from suture.files.typed import TypedTable
+from suture.plan import Statement, Write
+from suture.schema import Column, ReadOptions, Role, Source, Type
+
+# EXPLAIN and PREPARE can wrap a COPY, and DETACH then ATTACH would undo READ_ONLY, so all else is refused.
+_ALLOWED = {"SELECT", "INSERT", "UPDATE", "DELETE", "MERGE_INTO", "CREATE", "DROP", "ALTER"}
+_MOVES_ROWS = {"SELECT", "INSERT", "UPDATE", "DELETE", "MERGE_INTO"}
+_NOT_ABOUT_DATA = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.PermissionException)
+_CREATES_AS = re.compile(r"create\s+(or\s+replace\s+)?(temp\w*\s+)?table\b", re.IGNORECASE)
+_TYPES: dict[str, Type] = {
+    **dict.fromkeys(
+        (f"{u}{size}" for u in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")), "integer"
+    ),
+    "FLOAT": "float",
+    "DOUBLE": "float",
+    "DATE": "date",
+    "BOOLEAN": "boolean",
+}
+_OBJECTS = """
+    SELECT table_name, 'table' FROM duckdb_tables() WHERE database_name = $role AND schema_name = 'main'
+    UNION ALL SELECT view_name, 'view' FROM duckdb_views() WHERE database_name = $role AND schema_name = 'main'
+    UNION ALL SELECT sequence_name, 'sequence' FROM duckdb_sequences() WHERE database_name = $role"""
+
+
+class DuckDBWarehouse(DuckDB, Warehouse):
+    def __init__(
+        self, work: Path, draft: Path | None, memory_limit: str | None = None, threads: int | None = None
+    ) -> None:
+        """`draft` is the target's file, and `work` takes the rest. With no draft, all is in memory."""
+        super().__init__(work, memory_limit, threads)
+        self._work, self._in_memory = work.absolute(), draft is None
+        self._copied: set[Role] = set()
+        self._attached: set[Role] = set()
+        self._readable: list[str] = []
+        self._transaction: tuple[int, Connection] | None = None
+        # The host's time zone would make a moment's date differ from site to site.
+        self._database.execute("SET GLOBAL TimeZone = 'UTC'")
+        self._attach("target", draft)
+
+    def _attach(self, role: Role, path: Path | None, options: str = "") -> None:
+        location = self.dialect.literal(":memory:" if path is None else str(path.absolute()))
+        try:
+            self._database.execute(f"ATTACH {location} AS {role} (TYPE duckdb{options})")
+        except duckdb.Error as error:
+            advice = "Close the program that is writing it." if "lock" in str(error) else None
+            raise InputError(
+                Problem(f"cannot be opened: {str(error).splitlines()[0]}", str(path), advice=advice)
+            ) from None
+        self._attached.add(role)
+
+    def _writable(self, role: Role) -> None:
+        if role not in self._attached:
+            file = self._work / f"{role}.duckdb"
+            for stale in self._work.glob(f"{file.name}*"):
+                stale.unlink()
+            self._attach(role, None if self._in_memory else file)
+            self._copied.add(role)
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        if self._transaction and self._transaction[0] == get_ident():
+            try:
+                yield self._transaction[1]
+            except duckdb.Error as error:
+                raise translated(error) from None
+        else:
+            with super()._connection() as connection:
+                yield connection
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with super()._connection() as connection:
+            connection.execute("SET search_path = 'target.main,memory.main'; BEGIN")
+            self._transaction = get_ident(), connection
+            try:
+                yield
+                connection.execute("COMMIT")
+            finally:
+                # Closing the connection rolls back whatever was not committed.
+                self._transaction = None
+
+    def table(self, role: Role, name: str) -> str:
+        return f"{role}.main.{self.dialect.quote(name)}"
+
+    def objects(self, role: Role) -> Mapping[str, str]:
+        with self._connection() as connection:
+            return {name.lower(): kind for name, kind in connection.execute(_OBJECTS, {"role": role}).fetchall()}
+
+    def columns(self, role: Role, name: str) -> Sequence[Column] | None:
+        if role not in self._attached:
+            return None
+        with super()._connection() as connection:
+            try:
+                described = connection.execute(f"DESCRIBE {self.table(role, name)}").fetchall()
+            except duckdb.CatalogException:
+                return None
+        return [_column(name, kind, null == "NO") for name, kind, null, *_ in described]
+
+    def source(self, role: Role, name: str) -> Source:
+        return _RoleTable(self, role, name)
+
+    def read_in_place(self, role: Role, location: str) -> bool:
+        if not is_duckdb(Path(location)):
+            return False
+        self._attach(role, Path(location), ", READ_ONLY")
+        return True
+
+    def copy_in(self, role: Role, name: str, table: TypedTable, *, rows: bool = True) -> None:
+        self._writable(role)
+        path = getattr(table, "path", None)
+        with self._connection() as connection:
+            if rows and role != "target" and path and path.suffix == ".parquet" and not set(str(path)) & set("*?["):
+                self._readable.append(str(path.absolute()))
+                scan = f"read_parquet({self.dialect.literal(self._readable[-1])}, hive_partitioning = false)"
+                connection.execute(f"CREATE VIEW {self.table(role, name)} AS SELECT * FROM {scan}")
+                return
+            with streaming(connection, "given", table.schema, table.typed_batches(table.schema.names) if rows else ()):
+                connection.execute(f"CREATE TABLE {self.table(role, name)} AS SELECT * FROM given")
+
+    def create(self, role: Role, tables: Mapping[str, Sequence[Column]]) -> None:
+        self._writable(role)
+        sql = self.dialect
+        with self._connection() as connection:
+            for name, columns in tables.items():
+                definitions = ", ".join(f"{sql.quote(column.name)} {sql.column_type(column)}" for column in columns)
+                connection.execute(f"CREATE TABLE IF NOT EXISTS {self.table(role, name)} ({definitions})")
+
+    def write(self, write: Write, role: Role = "target") -> int:
+        self.create(role, {write.table: write.columns})
+        sql, table, rows = self.dialect, self.table(role, write.table), self.typed(write.query, write.columns)
+        change = f"INSERT INTO {table} BY NAME {rows}"
+        if write.style == "upsert":
+            same = " AND ".join(f"t.{sql.quote(name)} = n.{sql.quote(name)}" for name in write.key)
+            others = [sql.quote(column.name) for column in write.columns if column.name not in write.key]
+            update = (
+                f"WHEN MATCHED THEN UPDATE SET {', '.join(f'{name} = n.{name}' for name in others)}" if others else ""
+            )
+            change = f"MERGE INTO {table} t USING ({rows}) n ON {same} {update} WHEN NOT MATCHED THEN INSERT BY NAME"
+        with self._connection() as connection:
+            if write.style == "replace":
+                connection.execute(f"DELETE FROM {table}")
+            return int(connection.execute(change).fetchall()[0][0])
+
+    def discard(self, dropped: Collection[str], emptied: Collection[str]) -> None:
+        kinds = self.objects("target")
+        with self._connection() as connection:
+            # Later tables may refer to earlier ones.
+            made = (
+                "SELECT lower(table_name) FROM duckdb_tables() WHERE database_name = 'target' AND schema_name = 'main'"
+            )
+            tables = [name for (name,) in connection.execute(f"{made} ORDER BY table_oid DESC").fetchall()]
+            for name in (name for name in tables if name in emptied):
+                connection.execute(f"DELETE FROM {self.table('target', name)}")
+            for name in (
+                *(name for name in tables if name in dropped),
+                *(name for name in dropped if name not in tables),
+            ):
+                for kind in [kinds[name]] if name in kinds else ["macro", "macro table", "type"]:
+                    connection.execute(f"DROP {kind} IF EXISTS {self.table('target', name)}")
+
+    def seal(self) -> None:
+        for role in () if self._in_memory else self._copied:
+            self._database.execute(f"DETACH {role}")
+            self._attach(role, self._work / f"{role}.duckdb", ", READ_ONLY")
+        self._database.execute("SET allowed_directories = ?", [[str(self._work / "out")]])
+        self._database.execute("SET allowed_paths = ?", [self._readable])
+        self._database.execute("SET allowed_configs = ['search_path', 'errors_as_json']")
+        self._database.execute("SET enable_external_access = false; SET lock_configuration = true")
+
+    def execute(self, statement: Statement, *, rehearse: bool = False) -> int | None:
+        with self._connection() as connection:
+            connection.execute("SET errors_as_json = true")
+            text, skipped = statement.text, 0
+            try:
+                kind = _allowed_kind(connection, statement)
+                if rehearse and kind in _MOVES_ROWS:
+                    text, skipped = f"EXPLAIN {text}", len("EXPLAIN ")
+                elif rehearse and _CREATES_AS.match(text):
+                    with suppress(duckdb.ParserException):
+                        text = connection.extract_statements(f"{text}\nWITH NO DATA")[0].query
+                result = connection.execute(text, dict(statement.parameters) or None)
+                if kind == "SELECT" and not rehearse:
+                    return sum(len(batch) for batch in result.to_arrow_reader(BATCH_ROWS) or ())
+                row = result.fetchone()
+            except duckdb.Error as error:
+                raise _script_error(error, statement, skipped) from None
+            connection.execute("SET errors_as_json = false")
+        return row[0] if row and type(row[0]) is int and len(row) == 1 and "returning" not in text.lower() else None
+
+    def load_state(self) -> str | None:
+        with super()._connection() as connection:
+            return read_state(connection, "target")
+
+    def save_state(self, state: str) -> None:
+        with self._connection() as connection:
+            connection.execute("CREATE SCHEMA IF NOT EXISTS target.suture")
+            connection.execute(f"CREATE TABLE IF NOT EXISTS target.{STATE_TABLE} (state VARCHAR)")
+            connection.execute(f"DELETE FROM target.{STATE_TABLE}")
+            connection.execute(f"INSERT INTO target.{STATE_TABLE} VALUES ({self.dialect.literal(state)})")
+
+    def finish(self) -> None:
+        """Leaves the draft whole in its one file. Unlike closing, it says so if the disk is full."""
+        with self._connection() as connection:
+            connection.execute("CHECKPOINT target")
+        self.close()
+
+
+class _RoleTable(TypedTable):
+    def __init__(self, warehouse: DuckDBWarehouse, role: Role, name: str) -> None:
+        self._warehouse, self._table = warehouse, warehouse.table(role, name)
+        self.origin, self.options = f"{role}.{name}", ReadOptions()
+        with warehouse._connection() as connection:
+            first = connection.sql(f"SELECT * FROM {self._table} LIMIT 100").to_arrow_table()
+        self._describe(first.schema, first)
+
+    def typed_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return self._warehouse.batches(f"SELECT {', '.join(map(DuckDB.dialect.quote, names))} FROM {self._table}")
+
+
+def _column(name: str, kind: str, required: bool) -> Column:
+    if digits := re.fullmatch(r"DECIMAL\(([0-9]+), ?([0-9]+)\)", kind):
+        return Column(name, "decimal", int(digits[1]), required, int(digits[2]))
+    return Column(name, "datetime" if kind.startswith("TIMESTAMP") else _TYPES.get(kind, "text"), None, required)
+
+
+def _allowed_kind(connection: Connection, statement: Statement) -> str:
+    """DuckDB's own reading of the statement, which holds whatever our parser made of it."""
+    kinds = [parsed.type.name for parsed in connection.extract_statements(statement.text)]
+    # A PIVOT that finds its own columns is several statements inside.
+    is_pivot = kinds == ["MULTI"] and re.search(r"\bpivot", statement.text, re.IGNORECASE)
+    opens_plainly = re.match(r"(?i)(create|insert|select|with|from|pivot\w*)\b", statement.text)
+    if len(kinds) != 1 or (kinds[0] not in _ALLOWED and not (is_pivot and opens_plainly)):
+        what = f"{' and '.join(kinds)} is not allowed in a pipeline's script"
+        raise ScriptError(
+            Problem(what, statement.file, statement.line, advice="Use source., target. and vocab. alone.")
+        )
+    return kinds[0]
+
+
+def _script_error(error: duckdb.Error, statement: Statement, skipped: int) -> SutureError:
+    if isinstance(error, duckdb.OutOfMemoryException | duckdb.IOException | duckdb.InterruptException):
+        return ScriptError(translated(error).problems[0]._replace(file=statement.file, line=statement.line))
+    kind, _, rest = str(error).partition(": ")
+    try:
+        details = json.loads(rest)
+    except ValueError:
+        details = {"exception_message": rest}
+    position = max(0, int(details.get("position", 0)) - skipped)
+    line = statement.line + statement.text.encode()[:position].count(b"\n")
+    whole = " ".join(str(details.get("exception_message", rest)).split())
+    shown = whole if isinstance(error, _NOT_ABOUT_DATA) else without_values(whole)
+    failure = ScriptError(Problem(f"{kind}: {shown}".rstrip("."), statement.file, line))
+    failure.private = whole if shown != whole else None
+    return failure

@@ -1,0 +1,1 @@
+"""Pipelines: pipeline.yaml, its bindings, and running it."""

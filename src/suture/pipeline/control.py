@@ -1,0 +1,137 @@
+"""Pausing and stopping a run from outside it, and seeing how runs went."""
+
+import json
+import shutil
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from os import PathLike
+from pathlib import Path
+from threading import Event, Thread, current_thread, main_thread
+from typing import Literal
+
+from suture.errors import PipelineError, Problem
+from suture.files.publish import exclusive
+from suture.pipeline.folder import pipeline_folder
+from suture.pipeline.record import RESUMABLE, RunRecord, Runs, now
+
+Request = Literal["pause", "stop"]
+
+_TICK_SECONDS = 0.1
+_PATIENCE_SECONDS = 60
+REQUEST_FILE, LEFTOVERS_FILE = "request", "leftovers.json"
+
+
+class Halted(BaseException):
+    """Unwinds a run that was asked to pause or stop."""
+
+
+class Switch:
+    """A running run's end of `pause`, `stop` and Ctrl-C."""
+
+    def __init__(self, work: Path, tick: Callable[[], None]) -> None:
+        self._file, self._tick = work / REQUEST_FILE, tick
+        self.request: Request | None = None
+        self.interrupt: Callable[[], None] = lambda: None
+
+    def check(self) -> None:
+        if self.request:
+            raise Halted
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        self._file.unlink(missing_ok=True)
+        finished = Event()
+        listener = Thread(target=self._listen, args=(finished,), daemon=True)
+        listener.start()
+        signals = (signal.SIGINT, signal.SIGTERM) if current_thread() is main_thread() else ()
+        before = {number: signal.signal(number, self._on_signal) for number in signals}
+        try:
+            yield
+        finally:
+            finished.set()
+            listener.join()
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def _on_signal(self, *_: object) -> None:
+        self.request = self.request or "pause"
+
+    def _listen(self, finished: Event) -> None:
+        while not finished.wait(_TICK_SECONDS):
+            with suppress(OSError):
+                asked = self._file.read_text()
+                self.request = "stop" if asked == "stop" else "pause" if asked == "pause" else self.request
+            # Again and again, since one interrupt can fall between two statements.
+            if self.request:
+                self.interrupt()
+            self._tick()
+
+
+def pipeline_lock(runs: Runs) -> AbstractContextManager[None]:
+    runs.private.mkdir(exist_ok=True)
+    busy = Problem(
+        "another run of this pipeline is under way", advice="Wait for it, or end it with `suture pipeline stop`."
+    )
+    return exclusive(runs.private / "lock", busy)
+
+
+def note_leftover(work: Path, file: Path) -> None:
+    """Remembers a run's file outside its work folder, so that whoever ends the run can remove it."""
+    (work / LEFTOVERS_FILE).write_text(json.dumps([str(file), f"{file}.wal"]), "utf-8")
+
+
+def clear_draft(work: Path) -> None:
+    with suppress(OSError, ValueError):
+        for file in map(Path, json.loads((work / LEFTOVERS_FILE).read_text("utf-8"))):
+            if file.name.startswith((work.name, "draft.")):
+                file.unlink(missing_ok=True)
+
+
+def end_run(runs: Runs, run: RunRecord, status: Literal["done", "stopped"]) -> None:
+    run.status, run.finished, run.doing = status, now(), None
+    runs.save(run)
+    clear_draft(runs.work_folder(run))
+    shutil.rmtree(runs.work_folder(run), ignore_errors=True)
+
+
+def pipeline_status(folder: str | PathLike[str] = ".", most: int | None = 10) -> list[RunRecord]:
+    """The pipeline's runs, newest first."""
+    runs = Runs(pipeline_folder(Path(folder)))
+    return [runs.load(run_id) for run_id in runs.ids()[:most]]
+
+
+def pause_pipeline(folder: str | PathLike[str] = ".") -> RunRecord:
+    """Interrupts the run under way and holds it, so that `resume_pipeline` can go on from the interrupted step."""
+    runs = Runs(pipeline_folder(Path(folder)))
+    run = runs.latest()
+    if run is None or run.status not in ("running", "paused"):
+        raise PipelineError(Problem("no run is under way", advice="See `suture pipeline status`."))
+    return _ask(runs, run, "pause")
+
+
+def stop_pipeline(folder: str | PathLike[str] = ".") -> RunRecord:
+    """Ends the unfinished run for good. The target stays as the last complete run left it."""
+    runs = Runs(pipeline_folder(Path(folder)))
+    run = runs.latest()
+    if run is None or run.status not in ("running", *RESUMABLE):
+        raise PipelineError(Problem("there is no unfinished run", advice="See `suture pipeline status`."))
+    run = _ask(runs, run, "stop")
+    if run.status in RESUMABLE:
+        with pipeline_lock(runs):
+            end_run(runs, run, "stopped")
+    return run
+
+
+def _ask(runs: Runs, run: RunRecord, request: Request) -> RunRecord:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while run.status == "running":
+        if time.monotonic() > deadline:
+            what = f"the run (process {run.process.get('pid')} on {run.process.get('host')}) has not answered yet"
+            raise PipelineError(Problem(what, advice=f"It will {request} when it can; see `suture pipeline status`."))
+        with suppress(FileNotFoundError):
+            (runs.work_folder(run) / REQUEST_FILE).write_text(request)
+        time.sleep(_TICK_SECONDS / 2)
+        run = runs.load(run.id)
+    return run

@@ -1,0 +1,19 @@
+"""Where things are in a pipeline's folder."""
+
+from pathlib import Path
+
+from suture.errors import PipelineError, Problem
+
+PIPELINE_FILE = "pipeline.yaml"
+BINDINGS_FILE = "suture.local.yaml"
+PRIVATE = ".suture"
+LEDGER_FOLDER = "ledger"
+"""Each step's lists of rejected rows and unmapped values. They are not in the run records, which hold no values."""
+
+
+def pipeline_folder(path: Path) -> Path:
+    folder = (path.parent if path.name == PIPELINE_FILE else path).absolute()
+    if not (folder / PIPELINE_FILE).is_file():
+        advice = "Give the pipeline's folder with --pipeline, or start one with `suture pipeline init DIR`."
+        raise PipelineError(Problem(f"there is no {PIPELINE_FILE} here", str(folder), advice=advice))
+    return folder

@@ -1,0 +1,144 @@
+"""A pipeline's folder, read and checked as far as it can be without any data."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from datetime import date, datetime
+from functools import cached_property
+from hashlib import sha256
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import TypeAdapter, ValidationError
+
+from suture.cdm import VERSIONS, Cdm, load_cdm
+from suture.errors import PipelineError, Problem, SutureError, did_you_mean
+from suture.pipeline.engines import dialect_of
+from suture.pipeline.folder import PIPELINE_FILE, pipeline_folder
+from suture.pipeline.model import FORMAT, PipelineFile
+from suture.pipeline.yaml_file import YamlFile
+from suture.schema import fold, table_name
+from suture.steps.base import Footprint, Project, Step
+from suture.steps.declared import SourceSettings
+
+_KINDS_OF_VALUE = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    date: "a date",
+    datetime: "a datetime",
+}
+
+
+class PlannedStep(NamedTuple):
+    step: Step
+    footprint: Footprint
+
+    @property
+    def name(self) -> str:
+        return self.step.name
+
+
+class Pipeline:
+    def __init__(self, folder: str | PathLike[str] = ".", parameters: Mapping[str, object] | None = None) -> None:
+        self.folder = pipeline_folder(Path(folder))
+        self.yaml = YamlFile(self.folder / PIPELINE_FILE)
+        written = self.yaml.data.get("format") if isinstance(self.yaml.data, dict) else None
+        if isinstance(written, int) and written > FORMAT:
+            what = f"it is in format {written}, and this Suture reads format {FORMAT}"
+            raise PipelineError(Problem(what, PIPELINE_FILE, self.yaml.line("format"), advice="Upgrade Suture."))
+        self.file = self.yaml.checked(PipelineFile)
+        self.sources = {table_name(name): settings for name, settings in self.file.sources.items()}
+        bare = Project(self.folder, dialect_of(self.file.engine), None, self._parameters(parameters or {}))
+        with self.blaming("cdm"):
+            self.project = Project(bare.folder, bare.sql, self._cdm(bare), bare.parameters)
+
+    @contextmanager
+    def blaming(self, *place: str | int) -> Iterator[None]:
+        """Gives problems that name no file the line of pipeline.yaml that led to them."""
+        try:
+            yield
+        except SutureError as error:
+            line = self.yaml.line(*place)
+            error.problems = tuple(p if p.file else p._replace(file=PIPELINE_FILE, line=line) for p in error.problems)
+            raise
+
+    def blaming_step(self, step: Step) -> AbstractContextManager[None]:
+        return self.blaming("steps", next(n for n, other in enumerate(self.file.steps) if other is step))
+
+    def _cdm(self, project: Project) -> Cdm | None:
+        written = self.file.cdm
+        if written is None or written in VERSIONS or written.replace(".", "").isdigit():
+            return load_cdm(written) if written else None
+        from suture.cdm.ddl import parse_ddl
+
+        return parse_ddl(project.text(written), written)
+
+    def _parameters(self, given: Mapping[str, object]) -> dict[str, object]:
+        values: dict[str, object] = dict(self.file.parameters)
+        for name, value in given.items():
+            if name not in values:
+                advice = did_you_mean(name, values) or f"Declare it under `parameters:` in {PIPELINE_FILE}."
+                raise PipelineError(Problem(f"there is no parameter '{name}'", advice=advice))
+            kind = type(values[name])
+            try:
+                values[name] = TypeAdapter(kind).validate_python(value) if kind in _KINDS_OF_VALUE else value
+            except ValidationError:
+                raise PipelineError(Problem(f"the parameter '{name}' takes {_KINDS_OF_VALUE[kind]}")) from None
+        return values
+
+    def source_settings(self, table: str) -> SourceSettings:
+        return self.sources.get(table_name(table)) or SourceSettings()
+
+    def examine(self) -> tuple[list[PlannedStep], list[Problem]]:
+        """The enabled steps that are sound on their own, and all that is wrong with the others."""
+        planned, problems, names = [], [], set()
+        for position, step in enumerate(self.file.steps):
+            if fold(step.name) in names:
+                line = self.yaml.line("steps", position)
+                problems.append(
+                    Problem(f"two steps are called '{step.name}'", PIPELINE_FILE, line, advice="Rename one.")
+                )
+            names.add(fold(step.name))
+            try:
+                with self.blaming("steps", position):
+                    planned += [PlannedStep(step, step.footprint(self.project))] if step.enabled else []
+            except SutureError as error:
+                problems += error.problems
+        return planned, [*problems, *self._doubling(planned)]
+
+    def _doubling(self, planned: list[PlannedStep]) -> Iterator[Problem]:
+        """A table that lasts from run to run is never rebuilt, so no other step may add to it or replace it."""
+        keepers = {t: p.name for p in planned for t, effect in p.footprint.writes.items() if effect == "keep"}
+        for step, footprint in planned:
+            for table, effect in footprint.writes.items():
+                if table in keepers and effect in ("add", "define"):
+                    harm = "add its rows again" if effect == "add" else "throw them away"
+                    what = f"step '{keepers[table]}' keeps earlier runs' rows in target.{table}"
+                    what += f", and '{step.name}' would {harm}"
+                    line = self.yaml.line("steps", self.file.steps.index(step))
+                    yield Problem(what, PIPELINE_FILE, line, advice="Write to another table.")
+
+    @cached_property
+    def steps(self) -> list[PlannedStep]:
+        planned, problems = self.examine()
+        if problems:
+            raise PipelineError(*problems)
+        return planned
+
+    def definition(self, planned: PlannedStep) -> str:
+        """A digest of all in the pipeline that decides a step's result."""
+        step, footprint = planned
+        tables = sorted(name for role, name in footprint.reads | footprint.scans if role == "source")
+        facts = [
+            step.model_dump(exclude={"description"}),
+            [self.source_settings(table).model_dump() for table in tables],
+            {name: self.project.parameters[name] for name in sorted(footprint.parameters)},
+            [self.file.engine, self.file.cdm, self.file.max_rejected],
+        ]
+        digest = sha256(json.dumps(facts, default=str).encode())
+        own_cdm = [self.file.cdm] if self.file.cdm and self.file.cdm not in VERSIONS else []
+        for file in (*footprint.files, *own_cdm):
+            digest.update(self.project.path(file).read_bytes())
+        return digest.hexdigest()[:16]

@@ -1,0 +1,136 @@
+"""The durable record of a run, under .suture/runs. It holds counts, times and places, and never a value or password."""
+
+import json
+import os
+import socket
+from dataclasses import asdict, dataclass, field, fields
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from suture.errors import PipelineError, Problem
+from suture.pipeline.folder import PRIVATE
+
+RECORD_FORMAT = 1
+
+RunStatus = Literal["running", "paused", "failed", "interrupted", "stopped", "done"]
+StepStatus = Literal["waiting", "running", "done", "failed", "interrupted", "skipped"]
+RESUMABLE = ("paused", "failed", "interrupted")
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+@dataclass
+class StepRecord:
+    name: str
+    kind: str
+    status: StepStatus = "waiting"
+    started: str | None = None
+    seconds: float | None = None
+    statement: int = 0
+    """The statement being run, from 1."""
+    statements: int = 0
+    rows: int | None = None
+    """The rows that its statements made, changed or deleted."""
+    tables: dict[str, int] = field(default_factory=dict)
+    """The rows in each table that it wrote, once it was done."""
+    ledger: dict[str, Any] | None = None
+    figures: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class RunRecord:
+    id: str
+    pipeline: str
+    format: int = RECORD_FORMAT
+    status: RunStatus = "running"
+    started: str = field(default_factory=now)
+    finished: str | None = None
+    seconds: float = 0
+    """Spent running, so not the time that it was paused."""
+    doing: str | None = None
+    bindings: dict[str, str] = field(default_factory=dict)
+    process: dict[str, Any] = field(default_factory=dict)
+    sources: dict[str, Any] | None = None
+    """The ledger of the source tables that were read for scripts."""
+    steps: list[StepRecord] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[dict[str, Any]] = field(default_factory=list)
+
+    def step(self, name: str) -> StepRecord:
+        return next(step for step in self.steps if step.name == name)
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+class Runs:
+    """The runs of one pipeline folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.private = folder / PRIVATE
+        self._records = self.private / "runs"
+
+    def new(self, pipeline: str) -> RunRecord:
+        return RunRecord(datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f"), pipeline)
+
+    def ids(self) -> list[str]:
+        """Newest first."""
+        return sorted((path.stem for path in self._records.glob("*.json")), reverse=True)
+
+    def work_folder(self, run: RunRecord) -> Path:
+        """What only an unfinished run needs. It can hold patient data, and goes when the run ends."""
+        return self.private / "work" / run.id
+
+    def latest(self) -> RunRecord | None:
+        return next(map(self.load, self.ids()), None)
+
+    def load(self, run_id: str) -> RunRecord:
+        path = self._records / f"{run_id}.json"
+        try:
+            stored = json.loads(path.read_text("utf-8"))
+            if stored["format"] > RECORD_FORMAT:
+                raise PipelineError(
+                    Problem("a newer Suture wrote this run record", str(path), advice="Upgrade Suture.")
+                )
+            run = RunRecord(**_known(RunRecord, stored))
+            run.steps = [StepRecord(**_known(StepRecord, step)) for step in stored["steps"]]
+        except (ValueError, KeyError, TypeError):
+            raise PipelineError(Problem("this run record is damaged", str(path), advice="Delete it.")) from None
+        if run.status == "running" and not _is_alive(run.process):
+            run.status, run.doing = "interrupted", None
+            for step in run.steps:
+                step.status = "interrupted" if step.status == "running" else step.status
+        return run
+
+    def save(self, run: RunRecord) -> None:
+        self._records.mkdir(parents=True, exist_ok=True)
+        draft = self._records / f"{run.id}.draft"
+        draft.write_text(json.dumps(run, default=vars, ensure_ascii=False) + "\n", "utf-8")
+        draft.replace(self._records / f"{run.id}.json")
+
+
+def _known(record: type, stored: dict[str, Any]) -> dict[str, Any]:
+    return {own.name: stored[own.name] for own in fields(record) if own.name in stored}
+
+
+def this_process() -> dict[str, Any]:
+    import psutil
+
+    return {"host": socket.gethostname(), "pid": os.getpid(), "since": psutil.Process().create_time()}
+
+
+def _is_alive(process: dict[str, Any]) -> bool:
+    """A process on another host cannot be asked; starting a run finds out from the lock."""
+    import psutil
+
+    if process.get("host") != socket.gethostname():
+        return bool(process)
+    try:
+        found = psutil.Process(process["pid"])
+        return bool(abs(found.create_time() - process["since"]) < 2 and found.status() != psutil.STATUS_ZOMBIE)
+    except psutil.Error:
+        return False

@@ -1,0 +1,126 @@
+"""Gives the engine the tables that steps read, and answers steps' questions about them."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from suture.engines.warehouse import Warehouse
+from suture.files.typed import TypedTable
+from suture.intake.accounting import Accounting
+from suture.intake.cells import Cells
+from suture.intake.ledger import Ledger
+from suture.intake.staging import take_in
+from suture.intake.typed import Declared, TypedRows, WithUnknowns, header_of, place_columns
+from suture.pipeline.bindings import Bindings
+from suture.pipeline.pipeline import Pipeline
+from suture.plan import LEDGER, Decide, Names, Note, Operation, Plan, Row, Write
+from suture.schema import Column, ReadOptions, Role, Source, TableName
+from suture.steps.base import Footprint
+
+
+class TextImport(NamedTuple):
+    """A table that goes through the reader, so that its rows are typed and accounted for."""
+
+    table: TableName
+    source: Source
+    columns: dict[int, Declared]
+
+
+class BoundRoles:
+    def __init__(self, pipeline: Pipeline, bindings: Bindings, warehouse: Warehouse) -> None:
+        self._pipeline, self._bindings, self._warehouse = pipeline, bindings, warehouse
+
+    def table(self, role: Role, name: str) -> str:
+        return self._warehouse.table(role, name)
+
+    def tables(self, role: Role) -> Sequence[str]:
+        if role == "target":
+            return [name for name, kind in self._warehouse.objects(role).items() if kind in ("table", "view")]
+        return self._bindings.store(role).tables() if role in self._bindings.locations else []
+
+    def columns(self, role: Role, name: str) -> Sequence[Column] | None:
+        return self._warehouse.columns(role, name)
+
+    def fetch(self, query: str) -> list[Row]:
+        return self._warehouse.fetch(query)
+
+    def source(self, role: Role, name: str, wanted: Collection[str] = ()) -> Source | None:
+        if role == "target":
+            return self._warehouse.source(role, name) if self.columns(role, name) else None
+        if role == "vocab":
+            return self._bindings.store(role).open(name, ReadOptions(), wanted)
+        settings = self._pipeline.source_settings(name)
+        source = self._bindings.store(role).open(name, settings.read_options(name), {*wanted, *settings.columns})
+        if source is None:
+            return None
+        own = {position: d.unknown_values for position, d in place_columns(source, settings.declared()).items()}
+        unknowns = {n: (*settings.unknown_values, *own.get(n, ())) for n in range(len(source.columns))}
+        return WithUnknowns(source, unknowns) if any(unknowns.values()) else source
+
+    def require(self, footprint: Footprint) -> None:
+        """Refuses a step that needs a role which is not bound."""
+        for role in {name.role for name in (footprint.reads | footprint.scans) - footprint.optional} - {"target"}:
+            self._bindings.store(role)
+
+    def provide(self, role: Role, names: Collection[str], *, rows: bool = True) -> list[TextImport]:
+        """Gives the engine a role's typed tables, and returns those that must first be read as text."""
+        if not names or role not in self._bindings.locations:
+            return []
+        store = self._bindings.store(role)
+        settings = {name: self._pipeline.source_settings(name) for name in names if role == "source"}
+        retyped = {name for name, own in settings.items() if own.columns or own.unknown_values}
+        if not retyped and self._warehouse.read_in_place(role, store.location):
+            return []
+        self._warehouse.create(role, {})
+        imports = []
+        for name in sorted(names):
+            source = self.source(role, name)
+            if isinstance(source, TypedTable) and name not in retyped:
+                self._warehouse.copy_in(role, name, source, rows=rows)
+            elif source:
+                declared = place_columns(source, settings[name].declared()) if name in settings else {}
+                own = _own_types(store.open(name, source.options)) if name in retyped else {}
+                columns = {
+                    n: declared.get(n) or Declared(own.get(n, Column(""))._replace(name=label))
+                    for n, label in enumerate(header_of(source))
+                    if n in declared
+                    or source.columns[n]
+                    or any(row[n : n + 1] not in ([""], []) for row in source.sample)
+                }
+                imports.append(TextImport(TableName(role, name), source, columns))
+        return imports
+
+
+def _own_types(source: Source | None) -> dict[int, Column]:
+    """The types of a typed table's columns, which they keep when others beside them are declared."""
+    return dict(enumerate(source.column_types())) if isinstance(source, TypedTable) else {}
+
+
+def plan_imports(imports: Iterable[TextImport], warehouse: Warehouse, names: Names) -> Plan:
+    """Writes each table under its full name, `role.name`, without the rows that do not fit."""
+    sql = warehouse.dialect
+    typed = {
+        table: TypedRows(Cells(sql, number, table.name, source), columns)
+        for number, (table, source, columns) in enumerate(imports)
+    }
+    sources = [rows.cells for rows in typed.values()]
+
+    def write() -> Plan:
+        accounting = Accounting(sql, names, sources)
+        plan: list[Operation] = [accounting.label_table()]
+        for table, rows in typed.items():
+            cells, problem = rows.cells, rows.problem
+            sound = f"FROM {cells.relation} r WHERE fault IS NULL" + (f" AND {problem} IS NULL" if problem else "")
+            accounting.loaded(cells, f"SELECT line {sound}", distinct=True)
+            if problem:
+                accounting.problems(
+                    f"(SELECT * FROM {cells.relation} r WHERE fault IS NULL)", str(cells.number), "line", problem, ""
+                )
+            values = ", ".join(
+                f"{rows.reading(n).value} AS {sql.quote(d.column.name)}" for n, d in rows.columns.items()
+            )
+            # Joining the odd dates back may shuffle the rows, and scripts may number them in file order.
+            order = "" if cells.relation == cells.table else " ORDER BY line"
+            plan.append(Write(str(table), f"SELECT {values} {sound}{order}", [d.column for d in rows.columns.values()]))
+        return [*plan, *accounting.plan(), Decide(lambda results: [Note(LEDGER, Ledger(accounting.accounts(results)))])]
+
+    return take_in(sources, names, write)

@@ -1,0 +1,287 @@
+"""Runs a pipeline's steps in order on a draft of the target, and publishes the draft."""
+
+import json
+import logging
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from time import perf_counter
+from typing import Any, TypeAlias, cast
+
+from suture.errors import PipelineError, Problem, RejectedRowsError, SutureError
+from suture.intake.ledger import Ledger
+from suture.pipeline.bindings import Binding, Bindings
+from suture.pipeline.control import Switch, end_run, pipeline_lock
+from suture.pipeline.draft import Draft
+from suture.pipeline.engines import Resources
+from suture.pipeline.folder import LEDGER_FOLDER, pipeline_folder
+from suture.pipeline.pipeline import Pipeline, PlannedStep
+from suture.pipeline.record import RESUMABLE, RunRecord, Runs, StepRecord, now, this_process
+from suture.pipeline.roles import BoundRoles, plan_imports
+from suture.pipeline.scope import chosen_steps
+from suture.pipeline.stepping import Stepping
+from suture.plan import LEDGER, Names, Write
+from suture.schema import ROLES, Role
+from suture.steps.base import FIGURES, MEMORY, NOTES, Context
+from suture.stores.binding import is_url
+
+Watcher: TypeAlias = Callable[[RunRecord], None]
+"""Is shown the run's record whenever it changes and several times a second, not always from the same thread."""
+
+logger = logging.getLogger("suture")
+_OPTIONS_FILE = "options.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    source: Binding = None
+    target: Binding = None
+    vocab: Binding = None
+    parameters: Mapping[str, object] = field(default_factory=dict)
+    steps: Collection[str] = ()
+    """Run only these."""
+    from_step: str | None = None
+    take_over: Collection[str] = ()
+    """Tables in the target that the pipeline may empty or replace though it did not make them."""
+    memory_limit: str | None = None
+    threads: int | None = None
+
+    @property
+    def bindings(self) -> dict[Role, Binding]:
+        return {role: getattr(self, role) for role in ROLES}
+
+
+def run_pipeline(
+    folder: str | PathLike[str] = ".", options: RunOptions | None = None, watch: Watcher | None = None
+) -> RunRecord:
+    """Runs a pipeline and publishes its target. The record says if it was paused or stopped instead."""
+    options = options or RunOptions()
+    runs = Runs(pipeline_folder(Path(folder)))
+    with pipeline_lock(runs):
+        runner = _Runner(runs, Pipeline(folder, options.parameters), options, watch)
+        last = _unfinished(runs)
+        if last and runner.can_go_on(last):
+            return runner.run(last, rewind=True)
+        if last and last.status == "paused":
+            advice = "Go on with `suture pipeline resume`, or end it with `suture pipeline stop`."
+            raise PipelineError(Problem("another run of this pipeline is paused", advice=advice))
+        return runner.run(runs.new(runner.name), supersedes=last)
+
+
+def resume_pipeline(
+    folder: str | PathLike[str] = ".", options: RunOptions | None = None, watch: Watcher | None = None
+) -> RunRecord:
+    """Goes on with the last run, which was paused, failed or was killed. `options` add to those that it began with."""
+    runs = Runs(pipeline_folder(Path(folder)))
+    with pipeline_lock(runs):
+        if (last := _unfinished(runs)) is None:
+            raise PipelineError(
+                Problem("there is no unfinished run to resume", advice="Start one with `suture pipeline run`.")
+            )
+        began, given = _saved_options(runs.work_folder(last)), options or RunOptions()
+        merged = replace(began, **{name: value for name, value in vars(given).items() if value})
+        merged = replace(
+            merged, parameters={**began.parameters, **given.parameters}, take_over=[*began.take_over, *given.take_over]
+        )
+        return _Runner(runs, Pipeline(folder, merged.parameters), merged, watch).run(last)
+
+
+def _unfinished(runs: Runs) -> RunRecord | None:
+    """With the lock held, a run that is recorded as running has died."""
+    last = runs.latest()
+    return last if last and last.status in ("running", *RESUMABLE) else None
+
+
+def _saved_options(work: Path) -> RunOptions:
+    file = work / _OPTIONS_FILE
+    return RunOptions(**json.loads(file.read_text("utf-8"))) if file.exists() else RunOptions()
+
+
+class _Runner:
+    _run: RunRecord
+    _switch: Switch
+
+    def __init__(self, runs: Runs, pipeline: Pipeline, options: RunOptions, watch: Watcher | None) -> None:
+        self._runs, self._pipeline, self._options, self._watch = runs, pipeline, options, watch or (lambda _: None)
+        self.name = pipeline.file.name
+        self._chosen = chosen_steps(pipeline, options.steps, options.from_step)
+        self._bindings = Bindings(pipeline.folder, options.bindings)
+        self._names = Names()
+
+    def can_go_on(self, last: RunRecord) -> bool:
+        """`--from` after a failure builds on what the failed run did, if that is all the steps before."""
+        done = {step.name for step in last.steps if step.status == "done"}
+        others = {planned.name for planned in self._pipeline.steps} - (self._chosen or set())
+        is_rest = self._options.from_step and not self._options.steps and last.bindings == self._bindings.labels
+        return bool(is_rest and others and others <= done)
+
+    def run(self, run: RunRecord, *, rewind: bool = False, supersedes: RunRecord | None = None) -> RunRecord:
+        self._run, self._work = run, self._runs.work_folder(run)
+        again, self._chosen = (self._chosen or set(), None) if rewind else (set(), self._chosen)
+        self._switch = Switch(self._work, lambda: self._watch(run))
+        with self._bindings.target.lock():
+            if supersedes:
+                end_run(self._runs, supersedes, "stopped")
+            with self._recording(rewind), ExitStack() as closing:
+                self._carry_out(self._draft(again, closing))
+        return run
+
+    @contextmanager
+    def _recording(self, rewind: bool) -> Iterator[None]:
+        run, start = self._run, perf_counter()
+        (self._work / "out").mkdir(parents=True, exist_ok=True)
+        self._work.chmod(0o700)
+        self._save_options(replace(self._options, from_step=None) if rewind else self._options)
+        run.status, run.problems, run.notes = "running", [], []
+        run.process, run.bindings = this_process(), self._bindings.labels
+        try:
+            with self._switch.listening():
+                self._show("Preparing the target")
+                yield
+        except BaseException as error:
+            run.seconds = round(run.seconds + perf_counter() - start, 3)
+            self._halt(error)
+        else:
+            run.seconds = round(run.seconds + perf_counter() - start, 3)
+            end_run(self._runs, run, "done")
+        self._watch(run)
+
+    def _save_options(self, options: RunOptions) -> None:
+        """For `resume`. A URL with a password is left out, to be given again."""
+        labels = self._bindings.labels
+        places = {
+            role: None if is_url(place) and place != labels[role] else place
+            for role, place in self._bindings.locations.items()
+        }
+        given = {
+            role: places.get(role) if getattr(options, role) or self._bindings.is_from_environment(role) else None
+            for role in ROLES
+        }
+        saved = asdict(options) | given | {"steps": list(options.steps), "take_over": list(options.take_over)}
+        (self._work / _OPTIONS_FILE).write_text(json.dumps(saved, default=str), "utf-8")
+
+    def _halt(self, error: BaseException) -> None:
+        run, request = self._run, self._switch.request
+        failing = next((step for step in run.steps if step.status == "running"), None)
+        if failing:
+            failing.status = "interrupted" if request else "failed"
+        if request == "stop":
+            end_run(self._runs, run, "stopped")
+            return
+        run.status, run.doing = "paused" if request else "failed", None
+        if not request:
+            problems = error.problems if isinstance(error, SutureError) else [Problem(type(error).__name__)]
+            run.problems = [problem._asdict() for problem in problems]
+        with suppress(OSError):
+            self._runs.save(run)
+        if request:
+            return
+        if isinstance(error, SutureError):
+            place = f"Step '{failing.name}' failed" if failing else "The run failed"
+            folder = "" if self._pipeline.folder == Path.cwd() else f" --pipeline {_quoted(self._pipeline.folder)}"
+            ending = f"{place}, and the target is as it was. Mend it, then: suture pipeline resume{folder}"
+            error.epilogue = "\n".join(filter(None, [error.epilogue, ending]))
+        raise error
+
+    def _show(self, doing: str | None) -> None:
+        self._switch.check()
+        self._run.doing = doing
+        self._runs.save(self._run)
+        self._watch(self._run)
+
+    def _draft(self, again: Collection[str], closing: ExitStack) -> Draft:
+        run, options = self._run, self._options
+        draft = Draft(
+            self._pipeline, self._bindings, self._work, Resources(options.memory_limit, options.threads), closing
+        )
+        take_over = {name.lower().removeprefix("target.") for name in options.take_over}
+        cut_short = [step.name for step in run.steps if step.status in ("running", "interrupted", "failed")]
+        if not draft.pick_up(self._chosen, take_over, again, cut_short):
+            draft.start(self._chosen, take_over)
+        self._switch.interrupt = draft.warehouse.interrupt
+        run.notes += draft.notes
+        earlier, to_do = {step.name: step for step in run.steps}, {planned.name for planned in draft.steps}
+        run.steps = [
+            replace(earlier[step.name], status="done")
+            if step.name in draft.state.fresh and step.name in earlier
+            else StepRecord(step.name, step.kind, "waiting" if step.name in to_do else "skipped")
+            for step in self._pipeline.file.steps
+        ]
+        return draft
+
+    def _carry_out(self, draft: Draft) -> None:
+        roles = BoundRoles(self._pipeline, self._bindings, draft.warehouse)
+        for planned in draft.steps:
+            with self._pipeline.blaming_step(planned.step):
+                roles.require(planned.footprint)
+        self._read_sources(draft, roles)
+        draft.warehouse.seal()
+        for planned in draft.steps:
+            with self._pipeline.blaming_step(planned.step):
+                self._step(draft, roles, planned)
+        self._show("Publishing")
+        # Once publishing has begun, it is quicker and safer to finish.
+        self._switch.interrupt = lambda: None
+        draft.publish()
+
+    def _read_sources(self, draft: Draft, roles: BoundRoles) -> None:
+        self._show("Reading the sources")
+        read = {name for planned in draft.steps for name in planned.footprint.reads}
+        imports = [
+            text
+            for role in ROLES
+            if role != "target"
+            for text in roles.provide(role, {n.name for n in read if n.role == role})
+        ]
+        if not imports:
+            return
+        stepping = Stepping(draft.warehouse, self._work, self._switch.check)
+        with stepping.prepared(plan_imports(imports, draft.warehouse, self._names)) as results:
+            earlier = self._run.sources or {}
+            self._run.sources = earlier | results[LEDGER].as_json()["sources"]
+            self._account(stepping, results, "_sources")
+            for write in cast(list[Write], stepping.changes):
+                self._switch.check()
+                role, _, name = write.table.partition(".")
+                draft.warehouse.write(write._replace(table=name), cast(Role, role))
+
+    def _account(self, stepping: Stepping, results: Mapping[str, Any], name: str) -> None:
+        lists = self._pipeline.folder / LEDGER_FOLDER / name
+        stepping.keep_lists(lists)
+        try:
+            results.get(LEDGER, Ledger()).enforce(self._pipeline.file.max_rejected)
+        except RejectedRowsError as error:
+            error.epilogue = f"The rejected rows are listed in {lists / 'rejects.tsv'}."
+            raise
+
+    def _step(self, draft: Draft, roles: BoundRoles, planned: PlannedStep) -> None:
+        record, start, warehouse = self._run.step(planned.name), perf_counter(), draft.warehouse
+        record.status, record.started = "running", now()
+        self._show(None)
+        stepping = Stepping(warehouse, self._work, self._switch.check)
+        context = Context(self._pipeline.project, roles, self._names, draft.state.memory.get(planned.name))
+        try:
+            with stepping.prepared(planned.step.plan(context)) as results:
+                record.ledger = results[LEDGER].as_json() if LEDGER in results else None
+                record.notes, record.figures = list(results.get(NOTES, ())), dict(results.get(FIGURES, {}))
+                self._account(stepping, results, planned.name)
+                record.statements, record.rows = len(stepping.changes), 0
+                with warehouse.transaction():
+                    for record.statement, change in enumerate(stepping.changes, 1):
+                        self._show(None)
+                        record.rows += stepping.apply(change) or 0
+                    draft.mark_done(planned, results.get(MEMORY))
+            kinds = warehouse.objects("target")
+            record.tables = {
+                name: warehouse.count(name) for name in planned.footprint.writes if kinds.get(name) == "table"
+            }
+            record.status = "done"
+        finally:
+            record.seconds = round(perf_counter() - start, 3)
+        logger.info("Step %s done in %.1f s", planned.name, record.seconds)
+
+
+def _quoted(path: Path) -> str:
+    return f'"{path}"' if " " in str(path) else str(path)

@@ -1,0 +1,103 @@
+"""Which steps a run does, and which tables must first be reset so that none gets a row twice."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from suture.errors import PipelineError, Problem, did_you_mean
+from suture.pipeline.pipeline import Pipeline, PlannedStep
+from suture.pipeline.state import TargetState
+
+
+class Scope(NamedTuple):
+    steps: list[PlannedStep]
+    reset: set[str]
+
+
+def chosen_steps(pipeline: Pipeline, only: Collection[str], start: str | None) -> set[str] | None:
+    """The steps that `--step` and `--from` name; None for all."""
+    names = [step.name for step in pipeline.file.steps]
+    enabled = {planned.name for planned in pipeline.steps}
+    for name in (*only, *filter(None, [start])):
+        if name not in names:
+            raise PipelineError(Problem(f"there is no step '{name}'", advice=did_you_mean(name, names)))
+        if name in only and name not in enabled:
+            raise PipelineError(Problem(f"the step '{name}' is disabled", advice="Enable it to run it."))
+    if not only and start is None:
+        return None
+    return {*only, *(names[names.index(start) :] if start else ())} & enabled
+
+
+def scope_of(steps: Sequence[PlannedStep], chosen: Collection[str], state: TargetState) -> Scope:
+    """The chosen steps, and those that must be done again with them.
+
+    A step that was done is undone by resetting the tables that it wrote, which undoes every other step that wrote
+    them. A step must also find its tables as they were at its turn, before any later step changed them.
+    """
+    order = {planned.name: position for position, planned in enumerate(steps)}
+    kept = state.held("kept") | {t for p in steps for t, effect in p.footprint.writes.items() if effect == "keep"}
+    wrote = {name: set(done.writes) - kept for name, done in state.done.items()}
+    again, reset = set(chosen), set[str]()
+    while True:
+        before = len(again), len(reset)
+        for name in again:
+            reset |= wrote.get(name, set())
+            if name in order:
+                footprint = steps[order[name]].footprint
+                used = {t for role, t in footprint.reads | footprint.scans if role == "target"}.union(footprint.writes)
+                reset.update(*(used & tables for other, tables in wrote.items() if order.get(other, -1) > order[name]))
+        again |= {name for name, tables in wrote.items() if tables & reset}
+        if (len(again), len(reset)) == before:
+            return Scope([planned for planned in steps if planned.name in again], reset)
+
+
+def outdated_by(steps: Sequence[PlannedStep], scope: Scope, state: TargetState) -> list[str]:
+    """The steps outside a run whose results rest on tables that it writes."""
+    changed, outdated = set[str](), []
+    for planned in steps:
+        footprint = planned.footprint
+        is_stale = planned.name in state.done and any(
+            n.role == "target" and n.name in changed for n in footprint.reads | footprint.scans
+        )
+        if planned in scope.steps or is_stale:
+            changed.update(footprint.writes)
+            outdated += [planned.name] * (planned not in scope.steps)
+    return outdated
+
+
+def claim_tables(
+    steps: Sequence[PlannedStep],
+    state: TargetState,
+    present: Collection[str],
+    take_over: Collection[str],
+    is_empty: Callable[[str], bool],
+) -> None:
+    """Records the pipeline's hold on each table that the steps write. Refuses to harm one that it did not make."""
+    problems = []
+    for table, effects in _effects(steps):
+        hold = state.holds.get(table)
+        is_foreign = table in present and hold is None
+        if "keep" in effects:
+            state.holds[table] = "kept"
+        elif hold == "kept" and not effects & {"add", "define"}:
+            continue
+        elif (is_foreign or hold == "kept" or (hold == "filled" and "define" in effects)) and table not in take_over:
+            if is_foreign and "define" not in effects and is_empty(table):
+                state.holds[table] = "filled"
+                continue
+            whose = "holds rows kept from earlier runs" if hold == "kept" else "was not made by this pipeline"
+            advice = f"Write to another table, or give it up to the pipeline, rows and all, with --take-over {table}."
+            problems.append(Problem(f"target.{table} {whose}, and a step would overwrite it", advice=advice))
+        elif "define" in effects or not (is_foreign or hold == "filled"):
+            state.holds[table] = "made"
+        else:
+            state.holds[table] = "filled"
+    if problems:
+        raise PipelineError(*problems)
+
+
+def _effects(steps: Sequence[PlannedStep]) -> Iterator[tuple[str, set[str]]]:
+    effects: dict[str, set[str]] = {}
+    for planned in steps:
+        for table, effect in planned.footprint.writes.items():
+            effects.setdefault(table, set()).add(effect)
+    yield from effects.items()

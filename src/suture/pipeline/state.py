@@ -1,0 +1,60 @@
+"""What a target knows of the pipelines that write it. It is kept in the target, and changes with it in one commit."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from suture.errors import OutputError, Problem
+
+STATE_FORMAT = 1
+
+Hold = Literal["made", "filled", "kept"]
+"""On a rerun, a table that the pipeline made is dropped, one that it filled is emptied, and one that it keeps stays."""
+
+
+@dataclass
+class DoneStep:
+    definition: str
+    inputs: str
+    writes: list[str]
+
+
+@dataclass
+class TargetState:
+    """One pipeline's share of the state."""
+
+    holds: dict[str, Hold] = field(default_factory=dict)
+    done: dict[str, DoneStep] = field(default_factory=dict)
+    """The steps whose results are in the tables, in the order that they ran."""
+    memory: dict[str, Any] = field(default_factory=dict)
+    """What steps keep from run to run, by step name."""
+    fresh: list[str] = field(default_factory=list)
+    """In a draft, the steps that its own run has done."""
+
+    @classmethod
+    def read(cls, text: str | None, pipeline: str) -> "TargetState":
+        own = _pipelines(text).get(pipeline, {})
+        done = {name: DoneStep(**step) for name, step in own.get("done", {}).items()}
+        return cls(own.get("holds", {}), done, own.get("memory", {}), own.get("fresh", []))
+
+    def written_into(self, text: str | None, pipeline: str) -> str:
+        """The whole state with this share in it. A table has one holder, so others lose what this one took over."""
+        pipelines = _pipelines(text)
+        for other in pipelines.values():
+            other["holds"] = {name: hold for name, hold in other["holds"].items() if name not in self.holds}
+        return json.dumps({"format": STATE_FORMAT, "pipelines": pipelines | {pipeline: asdict(self)}})
+
+    def held(self, hold: Hold) -> set[str]:
+        return {name for name, own in self.holds.items() if own == hold}
+
+
+def _pipelines(text: str | None) -> dict[str, Any]:
+    try:
+        state: dict[str, Any] = json.loads(text) if text else {"format": STATE_FORMAT, "pipelines": {}}
+        if state["format"] == STATE_FORMAT:
+            return dict(state["pipelines"])
+    except (ValueError, KeyError, TypeError):
+        raise OutputError(
+            Problem("the target's record of its pipelines is damaged", advice="Restore the target.")
+        ) from None
+    raise OutputError(Problem("a newer Suture wrote this target", advice="Upgrade Suture."))

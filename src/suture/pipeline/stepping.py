@@ -1,0 +1,71 @@
+"""Carries one plan out on a warehouse: work tables first, then every change to the target in one transaction."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from suture.engines.execute import Execution
+from suture.engines.warehouse import Warehouse
+from suture.errors import ScriptError
+from suture.plan import Drop, Load, Plan, Report, Stage, Statement, Write
+
+_SHOWN_LINES = 12
+
+
+class Stepping:
+    """The `Target` of one plan. It holds the writes back for the transaction."""
+
+    def __init__(self, warehouse: Warehouse, work: Path | None, watch: Callable[[], None]) -> None:
+        """With no work folder it rehearses: statements are only checked, and no lists are written."""
+        self._warehouse = warehouse
+        self._lists = work and work / "out"
+        self._reports: list[Path] = []
+        self._execution = Execution(warehouse, self, lambda _: watch(), hold_changes=True)
+        self.changes = self._execution.held
+
+    def write(self, write: Write) -> None:
+        self._warehouse.write(write)
+
+    def report(self, report: Report) -> None:
+        if self._lists:
+            file = self._lists / f"{report.name}.tsv"
+            self._warehouse.export_text(report, file, "\t")
+            self._reports.append(file)
+
+    @contextmanager
+    def prepared(self, plan: Plan) -> Iterator[dict[str, Any]]:
+        """Gives the plan's results once its work tables stand, and drops them afterwards."""
+        results = self._execution.run(plan)
+        yield results
+        done = [operation for operation, _ in self._execution.progress.seconds]
+        made = {operation.table for operation in done if isinstance(operation, Load | Stage)}
+        for table in made - {operation.table for operation in done if isinstance(operation, Drop)}:
+            self._warehouse.drop(table)
+
+    def keep_lists(self, folder: Path) -> None:
+        """Puts the plan's lists in place of those that the step left last time."""
+        for file in self._reports:
+            folder.mkdir(parents=True, exist_ok=True)
+            shutil.move(file, folder / file.name)
+
+    def apply(self, change: Write | Statement) -> int | None:
+        """The rows affected, where the engine says."""
+        if isinstance(change, Write):
+            return self._warehouse.write(change)
+        try:
+            return self._warehouse.execute(change, rehearse=self._lists is None)
+        except ScriptError as error:
+            error.epilogue = _excerpt(change, error.problems[0].line or change.line)
+            raise
+
+
+def _excerpt(statement: Statement, failing: int) -> str:
+    """The statement's lines around the one that failed."""
+    lines = list(enumerate(statement.text.split("\n"), statement.line))
+    start = max(0, min(failing - statement.line - _SHOWN_LINES // 2, len(lines) - _SHOWN_LINES))
+    shown = lines[start : start + _SHOWN_LINES]
+    return "\n".join(
+        f"{'>' if number == failing else ' '} {number:4} | {text[:160].expandtabs(4)}" for number, text in shown
+    )

@@ -1,0 +1,200 @@
+"""Finds what would make a run fail, by rehearsing every step on empty tables."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from suture.engines.warehouse import Warehouse
+from suture.errors import Problem, SutureError, did_you_mean
+from suture.pipeline.bindings import Bindings
+from suture.pipeline.engines import Resources, open_warehouse
+from suture.pipeline.pipeline import Pipeline, PlannedStep
+from suture.pipeline.roles import BoundRoles
+from suture.pipeline.runner import RunOptions
+from suture.pipeline.scope import claim_tables
+from suture.pipeline.state import TargetState
+from suture.pipeline.stepping import Stepping
+from suture.plan import Load, Names, Note, Operation, Plan, Stage, Statement, Write, preview
+from suture.schema import ROLES, Column, Role
+from suture.steps.base import NOTES, Context
+from suture.stores.base import Seed, TargetStore
+
+
+@dataclass
+class Validation:
+    steps: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def as_json(self) -> dict[str, Any]:
+        problems = [problem._asdict() for problem in self.problems]
+        return {"valid": not self.problems, "steps": self.steps, "problems": problems, "warnings": self.warnings}
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        try:
+            yield
+        except SutureError as error:
+            self.problems += [problem for problem in error.problems if problem not in self.problems]
+
+
+def validate_pipeline(folder: str | PathLike[str] = ".", options: RunOptions | None = None) -> Validation:
+    """Every problem that can be found without reading the data's rows. It writes nothing to any binding."""
+    options, found = options or RunOptions(), Validation()
+    with found.collecting():
+        pipeline = Pipeline(folder, options.parameters)
+        steps, found.problems = pipeline.examine()
+        found.steps = [planned.name for planned in steps]
+        bindings = Bindings(pipeline.folder, options.bindings)
+        with (
+            TemporaryDirectory() as work,
+            open_warehouse(pipeline.file.engine, Path(work), None, Resources()) as warehouse,
+        ):
+            Rehearsal(pipeline, bindings, warehouse, found).run(steps, options)
+    return found
+
+
+class Rehearsal:
+    def __init__(self, pipeline: Pipeline, bindings: Bindings, warehouse: Warehouse, found: Validation) -> None:
+        self._pipeline, self._bindings, self._warehouse, self._found = pipeline, bindings, warehouse, found
+        self._roles, self._names = BoundRoles(pipeline, bindings, warehouse), Names()
+        self._unknowable: set[str] = set()
+        """Tables whose columns cannot be known here, so that errors about them would be false alarms."""
+        self._unbound: set[Role] = set()
+
+    def run(self, steps: list[PlannedStep], options: RunOptions) -> None:
+        self._give_sources(steps)
+        with self._found.collecting():
+            self._give_target(steps, options)
+        self._warehouse.seal()
+        sound = {planned.name: planned for planned in steps}
+        is_whole = True
+        for step in (step for step in self._pipeline.file.steps if step.enabled):
+            # What a refused step would have made is unknown, so later steps cannot be judged.
+            is_whole = is_whole and step.name in sound
+            if is_whole:
+                self._rehearse(sound[step.name])
+
+    def _give_sources(self, steps: list[PlannedStep]) -> None:
+        for role in (role for role in ROLES if role != "target"):
+            read = {n.name for planned in steps for n in planned.footprint.reads if n.role == role}
+            needed = any(n.role == role for _, f in steps for n in (f.reads | f.scans) - f.optional)
+            if role not in self._bindings.locations:
+                self._unbound.add(role)
+                if needed:
+                    self._found.warnings.append(
+                        f"The {role} is not bound, so what reads it was not checked. Give --{role}."
+                    )
+                continue
+            problems = len(self._found.problems)
+            with self._found.collecting():
+                tables = self._roles.provide(role, read, rows=False)
+                for table, _, columns in tables:
+                    self._warehouse.create(role, {table.name: [declared.column for declared in columns.values()]})
+                self._check_declared(role)
+            if len(self._found.problems) > problems:
+                self._unbound.add(role)
+
+    def _check_declared(self, role: Role) -> None:
+        for name in self._pipeline.file.sources if role == "source" else ():
+            with self._found.collecting(), self._pipeline.blaming("sources", name):
+                if self._roles.source(role, name) is None:
+                    advice = did_you_mean(name, self._roles.tables(role))
+                    raise SutureError(Problem(f"the source has no table '{name}'", advice=advice))
+
+    def _give_target(self, steps: list[PlannedStep], options: RunOptions) -> None:
+        cdm = self._pipeline.project.cdm
+        try:
+            if "target" in self._bindings.locations:
+                self._give_published(self._bindings.target, steps, options)
+        finally:
+            self._warehouse.create(
+                "target", {name: list(t.columns.values()) for name, t in (cdm.tables if cdm else {}).items()}
+            )
+
+    def _give_published(self, target: TargetStore, steps: list[PlannedStep], options: RunOptions) -> None:
+        published = target.published()
+        state = TargetState.read(published.state, self._pipeline.file.name)
+        used = {n.name for _, f in steps for n in f.reads | f.scans if n.role == "target"}.union(
+            *(f.writes for _, f in steps)
+        )
+        defined = {table for _, f in steps for table, effect in f.writes.items() if effect == "define"}
+        lasting = used.intersection(published.names) - state.held("made") - defined
+        TargetStore.seed(target, self._warehouse, Seed((), lasting, ()))
+        claim_tables(steps, state, published.names, {name.lower() for name in options.take_over}, target.is_empty)
+
+    def _rehearse(self, planned: PlannedStep) -> None:
+        step, footprint = planned
+        is_blind = any(n.role in self._unbound for n in (footprint.reads | footprint.scans) - footprint.optional)
+        is_blind = is_blind or any(
+            n.role == "target" and n.name in self._unknowable for n in footprint.reads | footprint.scans
+        )
+        stepping, problems = Stepping(self._warehouse, None, lambda: None), len(self._found.problems)
+        context = Context(self._pipeline.project, self._roles, self._names, rehearsal=True)
+        try:
+            with self._pipeline.blaming_step(step), stepping.prepared(_on_no_rows(step.plan(context))) as results:
+                self._found.warnings += [f"{step.name}: {note}" for note in results.get(NOTES, ())]
+                self._apply(stepping, is_blind)
+        except SutureError as error:
+            self._found.problems += [] if is_blind else error.problems
+            self._unknowable.update(footprint.writes)
+        if is_blind or len(self._found.problems) > problems:
+            self._unknowable.update(footprint.writes.keys() - self._warehouse.objects("target").keys())
+
+    def _apply(self, stepping: Stepping, is_blind: bool) -> None:
+        """Each try goes on past the statements that failed before, so that one script's errors all show at once."""
+        changes = list(stepping.changes)
+        while True:
+            current: Write | Statement | None = None
+            try:
+                with self._warehouse.transaction():
+                    for current in changes:
+                        stepping.apply(current)
+                        self._note_pivot(current)
+                return
+            except SutureError as error:
+                if not isinstance(current, Statement):
+                    raise
+                changes.remove(current)
+                if not self._is_knock_on(current, error, is_blind):
+                    self._found.problems += error.problems
+                self._unknowable |= _defined_by(current)
+
+    def _note_pivot(self, change: Write | Statement) -> None:
+        if isinstance(change, Statement) and re.search(r"(?i)\bpivot\b", change.text):
+            self._unknowable |= _defined_by(change)
+
+    def _is_knock_on(self, statement: Statement, error: SutureError, is_blind: bool) -> bool:
+        if error.problems[0].what.startswith("Parser"):
+            return False
+        words = set(re.findall(r"\w+", statement.text.lower()))
+        return bool(words & self._unknowable or (is_blind and words & self._unbound))
+
+
+def _defined_by(statement: Statement) -> set[str]:
+    match = re.match(
+        r'(?is)(?:create|alter)\b.*?\b(?:table|view|macro)\s+(?:if\s+not\s+exists\s+)?(?:"?target"?\.)?"?(\w+)',
+        statement.text,
+    )
+    return {match[1].lower()} if match else set()
+
+
+def _on_no_rows(plan: Plan) -> Plan:
+    """The plan for clean data, with no source read and no rows moved."""
+    rehearsed: list[Operation] = []
+    for operation in preview(plan):
+        if isinstance(operation, Stage | Write):
+            operation = operation._replace(query=f"SELECT * FROM ({operation.query}) q LIMIT 0")
+        if isinstance(operation, Stage) and operation.scan:
+            name, _, positions = operation.scan
+            cells = (Column(f"c{n}") for n in positions)
+            rehearsed.append(Load(name, [Column("line", "integer"), Column("fault", "integer"), *cells], []))
+            operation = operation._replace(scan=None)
+        if isinstance(operation, Load | Stage | Write | Statement | Note):
+            rehearsed.append(operation)
+    return rehearsed

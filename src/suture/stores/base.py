@@ -1,0 +1,117 @@
+"""What every binding can do, and what a target can."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from suture.errors import OutputError, Problem
+from suture.schema import ReadOptions, Source
+
+if TYPE_CHECKING:
+    from suture.engines.warehouse import Warehouse
+
+
+class Store(ABC):
+    location: str
+    """As it was bound, with any password."""
+
+    @property
+    def label(self) -> str:
+        """For messages and records: never with a password."""
+        return self.location
+
+    @abstractmethod
+    def tables(self) -> Sequence[str]:
+        """In lower case."""
+
+    @abstractmethod
+    def open(self, table: str, options: ReadOptions, wanted: Collection[str] = ()) -> Source | None:
+        """None if there is no such table. One whose columns have types of their own is also a `TypedTable`."""
+
+    @abstractmethod
+    def stamp(self, table: str) -> str:
+        """Text that changes when the table does."""
+
+
+class Published(NamedTuple):
+    """What a target holds between runs."""
+
+    names: Collection[str] = ()
+    state: str | None = None
+
+
+class Seed(NamedTuple):
+    """What a draft starts with, by lower-case name."""
+
+    whole: Collection[str]
+    """Tables that the run needs as they are."""
+    emptied: Collection[str]
+    dropped: Collection[str]
+
+
+class Publication(NamedTuple):
+    tables: Collection[str]
+    """What the run wrote, as it stands in the draft."""
+    dropped: Collection[str]
+    state: str
+
+
+class TargetStore(Store):
+    """A run builds a draft beside the target, and readers see nothing of it until `publish`."""
+
+    @abstractmethod
+    def lock(self) -> AbstractContextManager[None]:
+        """Refuses at once if another run holds the target."""
+
+    @abstractmethod
+    def published(self) -> Published: ...
+
+    @abstractmethod
+    def version(self) -> str:
+        """Text that changes when something is written to the target that publishing could undo."""
+
+    @abstractmethod
+    def publish(self, warehouse: Warehouse, work: Path, publication: Publication) -> None:
+        """All or nothing."""
+
+    def draft_file(self, work: Path) -> Path:
+        """Where the DuckDB engine keeps the draft of the run whose work folder this is."""
+        return work / "draft.duckdb"
+
+    def begin_draft(self, work: Path, seed: Seed) -> None:
+        """Called before the engine opens a new draft."""
+
+    def seed(self, warehouse: Warehouse, seed: Seed) -> None:
+        """Called once the engine has opened a new draft."""
+        from suture.files.typed import TypedTable
+
+        for name in (*seed.whole, *seed.emptied):
+            table = self.open(name, ReadOptions())
+            if table and not isinstance(table, TypedTable):
+                what = f"the target's table '{name}' is a text file, whose columns have no types"
+                raise OutputError(Problem(what, self.label, advice="Move it to the source, or save it as Parquet."))
+            if isinstance(table, TypedTable):
+                warehouse.copy_in("target", name, table, rows=name in seed.whole)
+
+    def is_empty(self, table: str) -> bool:
+        source = self.open(table, ReadOptions(max_rows=1))
+        return source is not None and not any(map(len, source.read([0])))
+
+    def _busy(self) -> Problem:
+        return Problem("another run is writing this target", self.label, advice="Wait for it, or stop it.")
+
+
+def file_stamp(*paths: Path) -> str:
+    facts = [path.stat() for path in paths if path.exists()]
+    return " ".join(f"{fact.st_size}:{fact.st_mtime_ns}" for fact in facts)
+
+
+def private_folder(file: Path) -> Path:
+    """Suture's own folder beside a database file, on the same disk."""
+    folder = file.with_name(f".{file.name}.suture")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder

@@ -1,0 +1,170 @@
+"""A SQLite file. As a target, it is written in one transaction."""
+
+import sqlite3
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+
+from suture.engines.warehouse import Warehouse
+from suture.errors import InputError, Problem
+from suture.files.publish import exclusive
+from suture.files.typed import BATCH_ROWS, TypedTable
+from suture.schema import Column, ReadOptions, Source, table_name
+from suture.sql import Dialect
+from suture.stores.base import Publication, Published, TargetStore, file_stamp, private_folder
+
+_STATE = "suture_state"
+_quote = Dialect().quote
+# Decimals are text, since SQLite would round them to floats.
+_DECLARED = {"integer": "INTEGER", "float": "REAL", "boolean": "BOOLEAN", "date": "DATE", "datetime": "DATETIME"}
+_EXACT_IN_A_FLOAT = 2**53
+
+
+@contextmanager
+def _connected(path: Path, mode: str = "ro") -> Iterator[sqlite3.Connection]:
+    try:
+        address = f"{path.as_uri()}?mode={mode}"
+        with closing(sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)) as connection:
+            yield connection
+    except sqlite3.Error as error:
+        reason = str(error).partition(" with text")[0]
+        raise InputError(Problem(f"SQLite cannot use it: {reason}", str(path))) from None
+
+
+class SQLiteTable(TypedTable):
+    """Any SQLite column can hold anything, so each gets the narrowest type that all of its values fit."""
+
+    def __init__(self, path: Path, table: str, options: ReadOptions) -> None:
+        self._path, self._table = path, _quote(table)
+        self.origin, self.options = f"{path.name}, table {table}", options
+        with _connected(path) as connection:
+            declared = {
+                name: kind.upper() for _, name, kind, *_ in connection.execute(f"PRAGMA table_info({self._table})")
+            }
+            schema = pa.schema({name: self._type(connection, _quote(name), kind) for name, kind in declared.items()})
+        self.schema = schema
+        self._describe(schema, next(self.typed_batches(schema.names), None))
+
+    def _describe(self, schema: pa.Schema, first_rows: pa.RecordBatch | None = None) -> None:
+        super()._describe(schema, first_rows and first_rows.slice(0, 100))
+
+    def _type(self, connection: sqlite3.Connection, column: str, declared: str) -> pa.DataType:
+        tests = {
+            "DATE": f"date({column}, '+0 days') = {column}",
+            "DATETIME": f"datetime({column}, '+0 days') = substr({column}, 1, 19) AND ({column} || '.') GLOB '*:??.*' "
+            f"AND substr({column}, 21) NOT GLOB '*[^0-9]*' AND length({column}) <= 26",
+            "BOOLEAN": f"{column} IN (0, 1)",
+        }
+        kind = (
+            f"CASE WHEN {tests.get(declared.replace('TIMESTAMP', 'DATETIME'), 'FALSE')} THEN 'declared' "
+            f"WHEN typeof({column}) = 'integer' AND {column} NOT BETWEEN -{_EXACT_IN_A_FLOAT} AND {_EXACT_IN_A_FLOAT} "
+            f"THEN 'large' ELSE typeof({column}) END"
+        )
+        found = {kind for (kind,) in connection.execute(f"SELECT DISTINCT {kind} FROM {self._table}")} - {"null"}
+        own = {
+            "DATE": pa.date32(),
+            "DATETIME": pa.timestamp("us"),
+            "TIMESTAMP": pa.timestamp("us"),
+            "BOOLEAN": pa.bool_(),
+        }
+        if found <= {"declared"} and declared in own:
+            return own[declared]
+        if not found:
+            return (
+                pa.int64()
+                if "INT" in declared
+                else pa.float64()
+                if declared in ("REAL", "FLOAT", "DOUBLE")
+                else pa.string()
+            )
+        if found <= {"integer", "large"}:
+            return pa.int64()
+        return pa.float64() if found <= {"integer", "real"} else pa.binary() if found == {"blob"} else pa.string()
+
+    def typed_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        fields = [self.schema.field(name) for name in names]
+        stored = [
+            pa.int64() if f.type == pa.bool_() else pa.string() if pa.types.is_temporal(f.type) else f.type
+            for f in fields
+        ]
+        values = [
+            f"CAST({_quote(n)} AS TEXT)" if kind == pa.string() else _quote(n)
+            for n, kind in zip(names, stored, strict=True)
+        ]
+        with _connected(self._path) as connection:
+            # Without NOT INDEXED, the order would depend on which index covers the columns asked for.
+            rows = connection.execute(f"SELECT {', '.join(values)} FROM {self._table} NOT INDEXED")
+            while chunk := rows.fetchmany(BATCH_ROWS):
+                arrays = [pa.array(cells, kind) for cells, kind in zip(zip(*chunk, strict=True), stored, strict=True)]
+                yield pa.record_batch(arrays, names=names).cast(pa.schema(fields))
+
+
+class SQLiteFile(TargetStore):
+    def __init__(self, path: Path) -> None:
+        self._path = path.resolve()
+        self.location = str(self._path)
+
+    def _names(self) -> list[str]:
+        if not self._path.exists():
+            return []
+        with _connected(self._path) as connection:
+            found = connection.execute("SELECT name FROM sqlite_schema WHERE type IN ('table', 'view') ORDER BY name")
+            return [name.lower() for (name,) in found if not name.startswith("sqlite_")]
+
+    def tables(self) -> Sequence[str]:
+        return [name for name in self._names() if name != _STATE]
+
+    def open(self, table: str, options: ReadOptions, wanted: Collection[str] = ()) -> Source | None:
+        name = next((name for name in self.tables() if name in (table.lower(), table_name(table))), None)
+        return SQLiteTable(self._path, name, options) if name else None
+
+    def stamp(self, table: str) -> str:
+        return self.version()
+
+    def version(self) -> str:
+        log = self._path.with_name(f"{self._path.name}-wal")
+        return file_stamp(self._path, *([log] if log.exists() and log.stat().st_size else []))
+
+    def lock(self) -> AbstractContextManager[None]:
+        return exclusive(private_folder(self._path) / "lock", self._busy())
+
+    def published(self) -> Published:
+        if self._path.exists():
+            # Only a connection that may write can roll back what a killed run left half done.
+            with _connected(self._path, "rw") as connection:
+                if connection.execute("SELECT 1 FROM sqlite_schema WHERE name = ?", [_STATE]).fetchone():
+                    return Published(
+                        self.tables(), connection.execute(f"SELECT max(state) FROM {_STATE}").fetchone()[0]
+                    )
+        return Published(self.tables())
+
+    def publish(self, warehouse: Warehouse, work: Path, publication: Publication) -> None:
+        with _connected(self._path, "rwc") as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            for name in publication.dropped:
+                connection.execute(f"DROP TABLE IF EXISTS {_quote(name)}")
+            for name in publication.tables:
+                if columns := warehouse.columns("target", name):
+                    _fill(connection, warehouse, name, columns)
+            connection.execute(f"DROP TABLE IF EXISTS {_STATE}")
+            connection.execute(f"CREATE TABLE {_STATE} AS SELECT ? AS state", [publication.state])
+            connection.execute("COMMIT")
+
+
+def _fill(connection: sqlite3.Connection, warehouse: Warehouse, name: str, columns: Sequence[Column]) -> None:
+    table, names, sql = _quote(name), [_quote(column.name) for column in columns], warehouse.dialect
+    present = [_quote(row[1]).lower() for row in connection.execute(f"PRAGMA table_info({table})")]
+    # A table of the same shape stays, with the indexes that users gave it.
+    if present == [name.lower() for name in names]:
+        connection.execute(f"DELETE FROM {table}")
+    else:
+        connection.execute(f"DROP TABLE IF EXISTS {table}")
+        definitions = (f"{_quote(column.name)} {_DECLARED.get(column.type, 'TEXT')}" for column in columns)
+        connection.execute(f"CREATE TABLE {table} ({', '.join(definitions)})")
+    plain = {"integer": "integer", "boolean": "integer", "float": "float"}
+    values = ", ".join(sql.cast(sql.quote(c.name), plain.get(c.type, "text")) for c in columns)  # type: ignore[arg-type]
+    for batch in warehouse.batches(f"SELECT {values} FROM {warehouse.table('target', name)}"):
+        rows = zip(*(column.to_pylist() for column in batch.columns), strict=True)
+        connection.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(names))})", rows)
