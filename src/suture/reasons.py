@@ -41,3 +41,7 @@ class Reason(IntEnum):
     HAS_A_TIME = 25, "has a time of day, which a date cannot hold"
     NOT_YES_OR_NO = 26, "not a declared spelling of yes, no or unknown"
     BLANK = 27, "blank, but required"
+    BLANK_KEY = 28, "blank key"
+    KEY_CONFLICT = 29, "another row has this key and other values"
+    KEY_TAKEN = 30, "the table has this key with other values"
+    OUT_OF_RANGE = 31, "too large for the table's column"

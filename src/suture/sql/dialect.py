@@ -79,6 +79,18 @@ class Dialect:
         """A plain selection from a table that `numbered` filled, in that table's order."""
         return query
 
+    def checksum(self, values: Sequence[str]) -> str:
+        """An aggregate of the rows' values that their order does not affect, and no version of the engine."""
+        texts = (self.cast(value, "text") for value in values)
+        row = ", ".join(f"length({text}), ':', {text}, ';'" for text in texts)
+        return f"sum(md5_number_lower(concat({row})))"
+
+    def add_column(self, table: str, column: Column) -> str:
+        return f"ALTER TABLE {table} ADD COLUMN {self.quote(column.name)} {self.column_type(column)}"
+
+    def retype_column(self, table: str, column: Column) -> str:
+        return f"ALTER TABLE {table} ALTER COLUMN {self.quote(column.name)} TYPE {self.column_type(column)}"
+
     def spread(self, relation: str, shared: Mapping[str, str], varying: Mapping[str, Sequence[str]]) -> str:
         """One row for each position of the `varying` lists, which are equally long, beside the `shared` values."""
         columns = [f"{value} AS {name}" for name, value in shared.items()]
