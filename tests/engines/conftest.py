@@ -1,0 +1,70 @@
+import pytest
+
+from engines.sites import Site
+from servers import Postgres
+
+
+def running(server, *modules):
+    for module in modules:
+        pytest.importorskip(module)
+    if not server.find():
+        pytest.skip(f"{server.program} is absent; install {server.package}")
+    with server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    yield from running(Postgres(), "psycopg")
+
+
+@pytest.fixture
+def database(postgres_server):
+    database = postgres_server.new_database()
+    yield database
+    database.drop()
+
+
+@pytest.fixture
+def duckdb_site(tmp_path):
+    """What every other site is compared with."""
+    return Site(tmp_path / "duckdb", "duckdb", tmp_path / "target.duckdb")
+
+
+@pytest.fixture
+def duckdb_into_postgres_site(tmp_path, database):
+    return Site(tmp_path / "into-postgres", "duckdb", database.url("cdm"))
+
+
+@pytest.fixture
+def postgres_site(tmp_path, database):
+    return Site(tmp_path / "postgres", "postgres", database.url("cdm"))
+
+
+# An engine joins with a fixture called <name>_site and a line here. One that is slow to start takes
+# `marks=pytest.mark.xdist_group(name)`, so that all its tests share one worker's session.
+ENGINES = [
+    pytest.param("duckdb_into_postgres"),
+    pytest.param("postgres"),
+]
+
+
+@pytest.fixture(params=ENGINES)
+def engine(request):
+    return request.getfixturevalue(f"{request.param}_site")
+
+
+@pytest.fixture
+def on_both(engine, duckdb_site):
+    """Runs a pipeline on the engine and on DuckDB, and gives the outcome once it is known to be the same."""
+
+    def run(pipeline, files=None, **options):
+        wanted, found = (site.outcome(pipeline, files, **options) for site in (duckdb_site, engine))
+        assert found.refusal == wanted.refusal
+        assert found.tables.keys() == wanted.tables.keys()
+        for name, rows in wanted.tables.items():
+            assert found.tables[name] == rows, name
+        assert (found.ledgers, found.lists) == (wanted.ledgers, wanted.lists)
+        return found
+
+    return run
