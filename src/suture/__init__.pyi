@@ -27,5 +27,14 @@ from .pipeline.validation import validate_pipeline as validate_pipeline
 from .schema import ReadOptions as ReadOptions
 from .vocabulary.athena import is_athena as is_athena
 from .vocabulary.athena import load_vocabulary as load_vocabulary
+from .vocabulary.codes import read_codes as read_codes
+from .vocabulary.codes import read_mapped_codes as read_mapped_codes
+from .vocabulary.embeddings import fetch_model as fetch_model
+from .vocabulary.search import Vocabulary as Vocabulary
+from .vocabulary.search import open_vocabulary as open_vocabulary
+from .vocabulary.search import search_vocabulary as search_vocabulary
+from .vocabulary.suggestions import evaluate_suggestions as evaluate_suggestions
+from .vocabulary.suggestions import suggest_concepts as suggest_concepts
+from .vocabulary.suggestions import write_suggestions as write_suggestions
 
 __version__: str

@@ -9,7 +9,7 @@ import click
 from suture import SutureError, __version__
 from suture.cli.printing import printable
 
-_COMMANDS = ("demo", "run", "pipeline", "vocab", "display", "info")
+_COMMANDS = ("demo", "run", "pipeline", "vocab", "concepts", "display", "info")
 _LEVELS = (logging.ERROR, logging.WARNING, logging.INFO, logging.DEBUG)
 
 

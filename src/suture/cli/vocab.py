@@ -1,13 +1,31 @@
 """`suture vocab`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 import suture
 from suture.cli.printing import echo_json, echo_table, json_option, printable, progress_bar
+from suture.vocabulary.model import Match
 
 PATH = click.Path(path_type=Path)
+TOP = click.IntRange(1, 1000)
+
+vocab_option = click.option(
+    "--vocab",
+    type=PATH,
+    envvar="SUTURE_VOCAB",
+    show_envvar=True,
+    help="A file that `suture vocab load` made, or an ATHENA zip or folder.",
+)
+vocabularies_option = click.option(
+    "--vocabulary",
+    "vocabularies",
+    metavar="ID",
+    multiple=True,
+    help="Only this vocabulary's concepts; can be repeated.",
+)
 
 
 @click.group()
@@ -38,3 +56,49 @@ def load(athena: Path, file: Path, as_json: bool) -> None:
     click.echo(f"\n{printable(what)} is in {printable(str(file))}, loaded in {loaded.seconds:.1f} s. No line was lost.")
     for note in loaded.notes:
         click.secho(f"Note: {note}", fg="yellow", err=True)
+
+
+@vocab.command()
+@click.argument("text", nargs=-1, required=True)
+@vocab_option
+@click.option("--domain", "domains", metavar="ID", multiple=True, help="Only this domain; can be repeated.")
+@vocabularies_option
+@click.option("--standard", is_flag=True, help="Only valid standard concepts, also through those that map to them.")
+@click.option("--top", type=TOP, default=20, show_default=True, help="How many concepts to list.")
+@json_option
+def search(*, text: tuple[str, ...], vocab: Path, as_json: bool, **filters: Any) -> None:
+    """Find concepts by name, synonym, code or id. Typing errors and common abbreviations are understood.
+
+    \b
+    suture vocab search "atrial fibrilation" --vocab vocab.duckdb --domain Condition --standard
+    """
+    with progress_bar() as progress:
+        matches = suture.search_vocabulary(" ".join(text), vocab, progress=progress, **filters)
+    if as_json:
+        echo_json([match.as_json() for match in matches])
+    elif matches:
+        echo_table(("id", "name", "domain", "vocabulary", "code", "standing", "why"), list(map(_row, matches)))
+    else:
+        click.echo("No concept matches. Try fewer words or fewer filters.")
+
+
+def _row(match: Match) -> tuple[str, ...]:
+    concept = match.concept
+    standing = {"S": "standard", "C": "classification"}.get(concept.standard_concept or "", "non-standard")
+    standing = "invalid" if concept.invalid_reason else standing
+    if concept.maps_to:
+        standing += f", maps to {' '.join(map(str, concept.maps_to))}"
+    about = concept.domain_id, concept.vocabulary_id, concept.concept_code
+    return str(concept.concept_id), concept.concept_name, *about, standing, match.why
+
+
+@vocab.command("fetch-model")
+@click.argument("name", default="all-MiniLM-L6-v2")
+def fetch_model(name: str) -> None:
+    """Download an ONNX embedding model from Hugging Face, for `suture concepts suggest --model`.
+
+    \b
+    suture vocab fetch-model all-MiniLM-L6-v2
+    """
+    click.echo(f"The model is in {printable(str(suture.fetch_model(name)))}")
+    click.echo(f"Use it with --model {printable(name)}, or copy that folder to an offline machine and give its path.")

@@ -17,9 +17,11 @@ from suture.engines.athena import VocabularyWriter, changes_since_load, writing_
 from suture.errors import InputError, OutputError, Problem, listed
 from suture.vocabulary import lines
 from suture.vocabulary.bundle import CPT4, TABLES, Member, find_members, has_concepts
+from suture.vocabulary.model import Progress
 from suture.vocabulary.workspace import workspace
 
-Progress = Callable[[str, float], None]
+# DuckDB would open these as a view.
+_DATA_FILES = (".csv", ".tsv", ".json", ".parquet")
 
 
 @dataclass(frozen=True)
@@ -103,10 +105,6 @@ def _check_replaceable(file: Path) -> None:
             what = f"since it was loaded, {listed(changed)} changed there, which a new load would destroy"
     if what:
         raise OutputError(Problem(what, str(file), advice="Choose another name, or move the file away."))
-
-
-# DuckDB would open these as a view.
-_DATA_FILES = (".csv", ".tsv", ".json", ".parquet")
 
 
 def _notes(database: VocabularyWriter, members: Mapping[str, Member], only: Collection[str]) -> list[str]:

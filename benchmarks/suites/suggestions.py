@@ -1,0 +1,66 @@
+"""Speed and accuracy of concept suggestions on public mappings, beside character TF-IDF. Needs SUTURE_CORPUS."""
+
+import csv
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from unittest.mock import patch
+
+import suture
+from benchmarks.harness import SUTURE, Bench, Contender, expect
+from benchmarks.peers import tfidf
+from benchmarks.report import Table, comparison
+from suture.vocabulary.codes import MappedCode
+
+PARTS = ("default", "model")
+MODEL = "all-MiniLM-L6-v2"
+
+
+def is_held_out(label: str) -> bool:
+    """Whether a label is in the half that tuning never sees."""
+    return hashlib.sha256(label.casefold().encode()).digest()[0] % 2 == 1
+
+
+def run(bench: Bench) -> Iterator[Table]:
+    if bench.quick or not os.environ.get("SUTURE_CORPUS"):
+        yield Table("Not run", ("Why",), [("This suite has no quick form, and needs SUTURE_CORPUS.",)])
+        return
+    data = Path(os.environ["SUTURE_CORPUS"], "concept-mapping").resolve()
+    mapped = suture.read_mapped_codes(data / "dev.csv")
+    ranks: dict[str, Sequence[int | None]] = {}
+
+    def contender(name: str, command) -> Contender:
+        return Contender(name, command, lambda output: ranks.update({name: _ranks(mapped, output / "out.csv")}))
+
+    if bench.wants("default"):
+        peer = (bench.environment("scikit-learn") / "python", tfidf.__file__, data / "dev.csv")
+        ours = (*SUTURE, "concepts", "suggest", data / "dev.csv", "--vocab", data / "pool", "--output")
+        timings = bench.race(
+            contender("Character TF-IDF", lambda out: (*peer, data / "pool" / "CONCEPT.csv.gz", out / "out.csv")),
+            contender("Suture", lambda out: ("env", f"SUTURE_CACHE={out / 'cache'}", *ours, out / "out.csv")),
+        )
+        yield comparison(f"Loading, indexing and suggesting for {len(mapped):,} codes", *timings)
+    if bench.wants("model"):
+        with patch.dict(os.environ, SUTURE_CACHE=str(bench.folder / "suture-cache")):
+            suture.fetch_model(MODEL)
+            ranks[f"Suture with {MODEL}"] = suture.evaluate_suggestions(mapped, data / "pool", model=MODEL).ranks
+    rows = []
+    for held_out in (True, False):
+        for method, all_ranks in ranks.items():
+            half = [rank for code, rank in zip(mapped, all_ranks, strict=True) if is_held_out(code.name) == held_out]
+            shares = (f"{sum(bool(rank and rank <= most) for rank in half) / len(half):.1%}" for most in (1, 5, 10))
+            rows.append(("Held out" if held_out else "Tuned on", method, f"{len(half):,}", *shares))
+    yield Table("Codes with a right concept", ("Half", "Method", "Codes", "Top 1", "Top 5", "Top 10"), rows)
+
+
+def _ranks(mapped: Sequence[MappedCode], file: Path) -> list[int | None]:
+    found: dict[tuple[str, str | None], list[int]] = {}
+    with file.open(encoding="utf-8") as text:
+        for row in csv.DictReader(text):
+            found.setdefault((row["source_code"], row["domain_id"]), []).append(int(row["concept_id"]))
+    expect("codes with an answer", len(found), len(mapped))
+    return [
+        next((rank for rank, concept in enumerate(found[code.code, code.domain], 1) if concept in code.targets), None)
+        for code in mapped
+    ]

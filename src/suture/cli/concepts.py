@@ -1,0 +1,80 @@
+"""`suture concepts`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import suture
+from suture.cli.printing import echo_json, echo_table, json_option, printable, progress_bar
+from suture.cli.reading import options, reading_options
+from suture.cli.vocab import PATH, TOP, vocab_option, vocabularies_option
+from suture.schema import ReadOptions
+
+method_options = options(
+    vocab_option,
+    vocabularies_option,
+    click.option("--model", metavar="NAME_OR_FOLDER", help="Also compare meanings; see `suture vocab fetch-model`."),
+)
+
+
+@click.group()
+def concepts() -> None:
+    """Map local codes to standard concepts."""
+
+
+@concepts.command()
+@click.argument("codes", metavar="CODES.csv", type=PATH)
+@method_options
+@click.option("--top", type=TOP, default=10, show_default=True, help="How many concepts to suggest for each code.")
+@click.option("-o", "--output", metavar="OUT.csv", type=PATH, help="Write the suggestions here.")
+@reading_options(cells=False)
+@json_option
+def suggest(*, codes: Path, output: Path | None, reading: ReadOptions, as_json: bool, **method: Any) -> None:
+    """Suggest standard concepts for a table of source_code, source_name and, if known, domain_id.
+
+    \b
+    suture concepts suggest labs.csv --vocab vocab.duckdb --top 10 --output suggestions.csv
+    """
+    from suture.vocabulary.suggestions import COLUMNS, check_replaceable, suggestion_rows
+
+    if output:
+        check_replaceable(output)
+    with progress_bar() as progress:
+        found = suture.suggest_concepts(suture.read_codes(codes, reading), progress=progress, **method)
+    if output:
+        suture.write_suggestions(found, output)
+    if as_json:
+        echo_json([each.as_json() for each in found])
+    elif output:
+        matched = sum(bool(each.matches) for each in found)
+        click.echo(f"{matched:,} of {len(found):,} codes have suggestions, in {printable(str(output))}.")
+    else:
+        echo_table(COLUMNS[:6], [(*row[:2], str(row[2]), *row[3:6]) for row in suggestion_rows(found)])
+
+
+@concepts.command()
+@click.argument("mappings", metavar="MAPPINGS.csv", type=PATH)
+@method_options
+@reading_options(cells=False)
+@json_option
+def evaluate(*, mappings: Path, reading: ReadOptions, as_json: bool, **method: Any) -> None:
+    """Score the suggestions against approved mappings: a table of codes that also has target_concept_id.
+
+    \b
+    suture concepts evaluate approved.csv --vocab vocab.duckdb
+    """
+    with progress_bar() as progress:
+        result = suture.evaluate_suggestions(suture.read_mapped_codes(mappings, reading), progress=progress, **method)
+    if as_json:
+        echo_json(result.as_json())
+        return
+    rows = [
+        (domain or "(none)", accuracy.codes, *(f"{share:6.1%}" for share in accuracy.within.values()))
+        for domain, accuracy in (*result.by_domain.items(), ("All", result.overall))
+    ]
+    echo_table(("domain", "codes", *(f"top {rank}".rjust(6) for rank in result.overall.within)), rows)
+    if result.out_of_reach:
+        click.echo(
+            f"\n{result.out_of_reach:,} codes count as misses because no target of theirs is valid and standard."
+        )

@@ -1,0 +1,159 @@
+"""The search index: every name of every concept, in Tantivy."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from tantivy import DocAddress, Index, Occur, Query, SchemaBuilder, TextAnalyzerBuilder, Tokenizer
+
+from suture.errors import OutputError, Problem
+from suture.vocabulary.model import Concept, Entry, Progress
+from suture.vocabulary.words import analyzer
+
+FORMAT = 1
+CODE_NOISE = re.compile(r"[\s.\[\]{}'-]")
+_WRITER_BYTES = 1_000_000_000
+# Walking the names that hold a word costs about 20 ms a million, so commoner words only add to a score.
+_COMMON = 150_000
+
+
+class Clause(NamedTuple):
+    """Something to look for, as any one of several groups of words, each group with its worth."""
+
+    choices: Sequence[tuple[Sequence[str], float]]
+    optional: bool = False
+
+
+def _with_analyzers(index: Index) -> Index:
+    index.register_tokenizer("words", analyzer())
+    index.register_tokenizer("tags", TextAnalyzerBuilder(Tokenizer.regex(r"[^\t]+")).build())
+    return index
+
+
+def write_index(folder: Path, batches: Iterable[tuple[list[str], float]], progress: Progress | None) -> None:
+    schema = SchemaBuilder()
+    schema.add_text_field("text", tokenizer_name="words", index_option="freq")
+    schema.add_text_field("tags", tokenizer_name="tags", index_option="basic")
+    schema.add_bytes_field("entry", stored=True)
+    folder.mkdir()
+    try:
+        index = _with_analyzers(Index(schema.build(), str(folder)))
+        # One thread keeps the names in the order given, which settles ties.
+        writer = index.writer(_WRITER_BYTES, num_threads=1)
+        for documents, share in batches:
+            for document in documents:
+                writer.add_json(document)
+            if progress:
+                progress("Indexing the vocabulary, once", share)
+        writer.commit()
+        writer.wait_merging_threads()
+    except ValueError as error:
+        advice = "Check the free disk space, or name another folder in SUTURE_CACHE."
+        raise OutputError(Problem(f"the index cannot be written: {error}", str(folder), advice=advice)) from None
+    index.reload()
+    words = sorted(word for word, _ in index.searcher().terms_with_prefix("text", "") if word.isalpha())
+    (folder / "words.txt").write_text("\n".join(words), "utf-8", newline="\n")
+
+
+class NameIndex:
+    """An index that is open for reading, from any thread.
+
+    Tags select names: `domain:` and `vocabulary:` are the concept's own; `to-domain:` and `to-vocabulary:` are those
+    of the standard concepts that it is or maps to, `to-standard` says that there is one, and `core` marks standard
+    concepts other than RxNorm Extension's products.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        index = Index.open(str(folder))
+        index.config_reader("manual")
+        self._schema, self._searcher = index.schema, index.searcher()
+        self.size = self._searcher.num_docs
+        self.words = (folder / "words.txt").read_text("utf-8")
+        self.frequency = lru_cache(maxsize=200_000)(self._frequency)
+        self.concept = lru_cache(maxsize=50_000)(self._concept)
+        self._entry = lru_cache(maxsize=50_000)(self._read_entry)
+
+    def _frequency(self, word: str) -> int:
+        return self._searcher.doc_freq("text", word)
+
+    def rarity(self, word: str) -> float:
+        return math.log(1 + self.size / (self.frequency(word) + 0.5))
+
+    def completions(self, prefix: str, most: int) -> list[str]:
+        """The commonest words that start so."""
+        return [word for word, _ in self._searcher.terms_with_prefix("text", prefix, limit=most)]
+
+    @cached_property
+    def domains(self) -> list[str]:
+        return self._values("domain:")
+
+    @cached_property
+    def vocabularies(self) -> list[str]:
+        return self._values("vocabulary:")
+
+    def _values(self, prefix: str) -> list[str]:
+        return sorted(tag.removeprefix(prefix) for tag, _ in self._searcher.terms_with_prefix("tags", prefix))
+
+    def _concept(self, concept_id: int) -> Concept | None:
+        return next((entry.concept for entry in self._run(self._tagged([[f"id:{concept_id}"]]), 1)), None)
+
+    def with_code(self, code: str, tags: Sequence[Sequence[str]]) -> list[Entry]:
+        """The concepts with this code, whatever its letter case and punctuation."""
+        key = CODE_NOISE.sub("", code.lower())
+        return self._run(self._tagged([[f"code:{key}"], *tags]), 100) if key else []
+
+    def own_names(self, tags: Sequence[Sequence[str]]) -> Iterator[Concept]:
+        """Every concept with these tags."""
+        query = self._tagged(tags)
+        count = self._searcher.search(query, 1).count  # type: ignore[attr-defined]
+        for _, address in self._searcher.search(query, max(count, 1), count=False).hits:
+            if (entry := self._read_entry(address.segment_ord, address.doc)).synonym is None:
+                yield entry.concept
+
+    def find(self, clauses: Sequence[Clause], tags: Sequence[Sequence[str]], most: int) -> list[Entry]:
+        """The names that best fit the clauses, among those that have one tag of each group."""
+        sizes = [sum(min(map(self.frequency, words)) for words, _ in clause.choices) for clause in clauses]
+        needed = [size for size, clause in zip(sizes, clauses, strict=True) if size and not clause.optional]
+        if not any(sizes):
+            return []
+        leading: list[tuple[Occur, Query]] = []
+        adding: list[tuple[Occur, Query]] = []
+        for size, clause in zip(sizes, clauses, strict=True):
+            leads = not needed or (not clause.optional and size <= max(_COMMON, min(needed)))
+            if size:
+                (leading if leads else adding).append((Occur.Should, self._clause(clause)))
+        parts = [(Occur.Must, Query.boolean_query(leading)), *adding]
+        if tags:
+            parts.append((Occur.Must, self._tagged(tags)))
+        return self._run(Query.boolean_query(parts), most)
+
+    def _clause(self, clause: Clause) -> Query:
+        choices = []
+        for words, worth in clause.choices:
+            # BM25 would favour a rare misspelling over the word itself, so its own rarity is divided out.
+            boost = worth / sum(map(self.rarity, words))
+            terms = [Query.term_query(self._schema, "text", word, "freq") for word in words]
+            every = terms[0] if len(terms) == 1 else Query.boolean_query([(Occur.Must, term) for term in terms])
+            choices.append(Query.boost_query(every, boost))
+        return choices[0] if len(choices) == 1 else Query.disjunction_max_query(choices)
+
+    def _tagged(self, tags: Sequence[Sequence[str]]) -> Query:
+        def any_of(group: Sequence[str]) -> Query:
+            return Query.boolean_query(
+                [(Occur.Should, Query.term_query(self._schema, "tags", t, "basic")) for t in group]
+            )
+
+        return Query.const_score_query(Query.boolean_query([(Occur.Must, any_of(group)) for group in tags]), 0)
+
+    def _run(self, query: Query, most: int) -> list[Entry]:
+        hits = self._searcher.search(query, most, count=False).hits
+        return [self._entry(address.segment_ord, address.doc) for _, address in hits]
+
+    def _read_entry(self, segment: int, number: int) -> Entry:
+        *fields, targets, synonym = json.loads(self._searcher.doc(DocAddress(segment, number))["entry"][0])
+        return Entry(Concept._make([*fields, tuple(sorted(set(map(int, (targets or "").split()))))]), synonym)

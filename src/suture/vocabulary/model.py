@@ -1,0 +1,45 @@
+"""Concepts, and how well one matches a text."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+Progress = Callable[[str, float], None]
+
+
+class Concept(NamedTuple):
+    concept_id: int
+    concept_name: str
+    domain_id: str
+    vocabulary_id: str
+    concept_class_id: str
+    standard_concept: str | None
+    concept_code: str
+    invalid_reason: str | None
+    maps_to: tuple[int, ...] = ()
+    """For a concept that cannot be a target itself, the valid standard concepts that it maps to."""
+
+    @property
+    def is_target(self) -> bool:
+        """Whether a mapping may point at it: it is standard and valid."""
+        return self.standard_concept == "S" and self.invalid_reason is None
+
+
+class Entry(NamedTuple):
+    """One name of a concept: its own, or a synonym."""
+
+    concept: Concept
+    synonym: str | None = None
+
+    @property
+    def text(self) -> str:
+        return self.synonym or self.concept.concept_name
+
+
+class Match(NamedTuple):
+    concept: Concept
+    score: float
+    """From 0 to 1. It orders one text's matches, and is not a probability."""
+    why: str
+
+    def as_json(self) -> dict[str, Any]:
+        return {**self.concept._asdict(), "score": self.score, "why": self.why}

@@ -1,0 +1,208 @@
+"""How well a concept's name fits a label: how much of each the other accounts for, and whether they disagree."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from itertools import pairwise
+from typing import NamedTuple
+
+from rapidfuzz.distance import Indel
+
+from suture.vocabulary import lexicon
+from suture.vocabulary.labels import Label
+from suture.vocabulary.lexicon import Phrase
+from suture.vocabulary.model import Concept, Entry
+from suture.vocabulary.specimens import Specimen, agreement, find_specimens
+from suture.vocabulary.words import WORD, denied_words, stem, stems
+
+# By the position of each term that a name has: how fully, and in which words.
+Readings = Mapping[int, tuple[float, Phrase]]
+
+# What the weight of a name's word is multiplied by for its kind.
+_IN_BRACKETS, _SPECIMEN, _SALT, _DOSE_FORM = 0.3, 0.05, 0.3, 0.5
+# The most that another order of words, and another spelling, take from a score.
+_WORD_ORDER, _SPELLING = 0.06, 0.05
+# What a contradiction multiplies a score by.
+_OTHER_ANALYTE, _OPPOSITE, _DENIED = 0.9, 0.75, 0.8
+_FAINTEST = 0.15
+
+_PROPERTY = re.compile(r"\[[^\]]*\]")
+_UNUSUAL_PROPERTY = re.compile(r"\[(?!(?:Mass|Moles|#|Units|Enzymatic activity)/volume|Partial pressure)")
+_METHOD = re.compile(r" by .*")
+_SYSTEM = re.compile(r" (?:in|of|for) (?!.* in ).*?(?= by | --|$)")
+_DENOMINATOR = re.compile(r"/.*?(?= in | \[|$)| actual/normal")
+_REMARK = re.compile(r"\([^)]*\)")
+_OPPOSITES = [
+    frozenset(stems(words))
+    for words in (
+        "left right",
+        "acute chronic",
+        "upper lower",
+        "benign malignant",
+        "systolic diastolic",
+        "arterial venous",
+        "positive negative",
+        "igg igm iga ige",
+        "ab ag",
+        "male female",
+        "inspiratory expiratory",
+    )
+]
+
+
+class Name(NamedTuple):
+    """A concept's name, read once for all the labels that it is compared with."""
+
+    text: str
+    words: Phrase
+    weights: Mapping[str, float]
+    weight: float
+    denied: frozenset[str]
+    specimens: frozenset[Specimen] | None
+    """None for a concept that is not a measurement."""
+
+
+class Fit(NamedTuple):
+    score: float
+    readings: Readings
+
+
+def read_name(entry: Entry, word_weight: Callable[[str], float]) -> Name:
+    """Gives little weight to the parts of a name that labels leave unsaid, such as LOINC's property and method."""
+    text, concept = entry.text, entry.concept
+    spans = [(*remark.span(), _IN_BRACKETS) for remark in _REMARK.finditer(text)]
+    specimens = None
+    if concept.domain_id == "Measurement":
+        system = _SYSTEM.search(text)
+        found = find_specimens(text)
+        found = [each for each in found if system and each[1] >= system.start()] or found
+        specimens = frozenset(specimen for specimen, _, _ in found)
+        spans += [(start, end, _SPECIMEN) for _, start, end in found]
+        masked = _PROPERTY.sub(lambda unit: unit[0].replace("/", " "), text)
+        for pattern, share in ((_PROPERTY, 0.12), (_METHOD, 0.2), (_DENOMINATOR, 0.11)):
+            part = pattern.search(masked)
+            spans += [(*part.span(), share)] if part else []
+    weights: dict[str, float] = {}
+    words: list[str] = []
+    for match in WORD.finditer(text):
+        word, at = stem(match[0]), match.start()
+        share = min([share for start, end, share in spans if start <= at < end], default=1.0)
+        if concept.domain_id == "Drug" and word in lexicon.DOSE_FORMS:
+            share *= _DOSE_FORM
+        if concept.domain_id == "Drug" and words and word in lexicon.SALTS:
+            share *= _SALT
+        if word not in lexicon.GLUE:
+            words.append(word)
+            weights[word] = max(weights.get(word, 0), word_weight(word) * share)
+    return Name(text.lower(), tuple(words), weights, sum(weights.values()), denied_words(text), specimens)
+
+
+def fit(label: Label, name: Name) -> Fit:
+    readings, explained = _align(label, name)
+    if not readings:
+        return Fit(0.0, readings)
+    parts = dict.fromkeys(label.part_weights, 0.0)
+    for position, (share, _) in readings.items():
+        term = label.terms[position]
+        parts[term.part] += term.weight * share
+    whole = sum(parts.values()) / label.weight
+    # A name may answer one part of a label, such as all but its heading; small parts count for less.
+    best_part = max(found / max(label.part_weights[part], label.weight / 2) for part, found in parts.items())
+    recall = whole + 0.3 * max(best_part - whole, 0)
+    precision = (sum(name.weights[word] * share for word, share in explained.items()) + 0.05) / (name.weight + 0.05)
+    score = math.pow(recall, 0.6) * math.sqrt(precision)
+    score *= 1 - _WORD_ORDER * (1 - _order(label, name, readings))
+    score *= 1 - _SPELLING * (1 - Indel.normalized_similarity(label.text.lower(), name.text))
+    return Fit(score * _consistency(label, name, readings, explained), readings)
+
+
+def _consistency(label: Label, name: Name, readings: Readings, explained: Mapping[str, float]) -> float:
+    """Below 1 for each way in which the name contradicts the label."""
+    score = 1.0
+    if name.specimens is not None:
+        score *= agreement(label.specimens, name.specimens)
+        if name.words[0] not in explained:
+            score *= _OTHER_ANALYTE
+    for group in _OPPOSITES:
+        if not group.isdisjoint(label.by_word) and not group.isdisjoint(name.weights) and group.isdisjoint(explained):
+            score *= _OPPOSITE
+    if (label.denied or name.denied) and any(
+        (label.terms[position].words[-1] in label.denied) != (reading[-1] in name.denied)
+        for position, (_, reading) in readings.items()
+    ):
+        score *= _DENIED
+    return score
+
+
+def _align(label: Label, name: Name) -> tuple[Readings, dict[str, float]]:
+    """Each term's best reading in the name, and how surely each of the name's words is accounted for."""
+    readings: dict[int, tuple[float, Phrase]] = {}
+    explained: dict[str, float] = {}
+    for word in name.weights:
+        for position, reading, share in label.by_word.get(word, ()):
+            if label.terms[position].is_strength:
+                share *= _has_strength(name.words, reading)
+            elif len(reading) > 1:
+                present = sum(each in name.weights for each in reading) / len(reading)
+                share *= present if reading == label.terms[position].words else present**2
+            if share > readings.get(position, (_FAINTEST,))[0]:
+                readings[position] = share, reading
+            if share > _FAINTEST:
+                for each in reading if label.terms[position].is_strength else (word,):
+                    explained[each] = max(explained.get(each, 0), math.sqrt(share))
+    return readings, explained
+
+
+def _has_strength(words: Phrase, strength: Phrase) -> float:
+    """1 if the name has it. An amount is only half borne out by that amount per millilitre."""
+    for start in range(len(words)):
+        if words[start : start + len(strength)] == strength:
+            return 0.5 if words[start + len(strength) :][:1] == ("ml",) else 1.0
+    return 0.0
+
+
+def _order(label: Label, name: Name, readings: Readings) -> float:
+    """The share of neighbouring terms that are neighbours in the name too, which tells "type 1 stage 2" apart."""
+    if len(readings) < 2:
+        return 1.0 if len(label.terms) == 1 else 0.5
+    neighbours = set(pairwise(name.words))
+    found = [readings[position][1] for position in sorted(readings)]
+    kept = sum(
+        1 if (first[-1], second[0]) in neighbours or first == second else 0.6 * ((second[-1], first[0]) in neighbours)
+        for first, second in pairwise(found)
+    )
+    return kept / (len(found) - 1)
+
+
+def preference(concept: Concept) -> float:
+    """How readily a concept is chosen as a target: a drug before one maker's box of it, LOINC for tests, and
+    clinical terms before billing codes."""
+    kind = concept.concept_class_id
+    if concept.domain_id == "Drug":
+        packaged = "Box" in kind or "Marketed" in kind or "Pack" in kind
+        extension = concept.vocabulary_id == "RxNorm Extension" and kind != "Ingredient"
+        return (0.9 if packaged else 0.95 if kind == "Branded Drug Comp" else 1) * (0.93 if extension else 1)
+    if concept.domain_id == "Measurement":
+        unusual = _UNUSUAL_PROPERTY.search(concept.concept_name)
+        return (0.97 if unusual else 1.0) if concept.vocabulary_id == "LOINC" else 0.92
+    return 0.9 if concept.vocabulary_id in ("ICD10PCS", "ICD9Proc", "CPT4", "HCPCS") else 1.0
+
+
+def explain(label: Label, entry: Entry, name: Name, found: Fit) -> list[str]:
+    """What the name has of the label, in the label's own words."""
+    spelled = {stem(word): word for word in reversed(WORD.findall(entry.text))}
+    same, notes, missing = [], [], []
+    for position, term in enumerate(label.terms):
+        share, reading = found.readings.get(position, (0.0, ()))
+        words = " ".join(spelled[word] for word in reading if word in spelled)
+        if share == 1 and set(reading) <= set(term.words):
+            same.append(term.written)
+        elif share:
+            notes.append(f"{term.written} as {words}")
+        elif not (set(term.words) <= label.specimen_words and name.specimens):
+            missing.append(term.written)
+    if label.specimens and name.specimens:
+        shared = label.specimens & name.specimens
+        names = " or ".join(sorted(specimen.name for specimen in shared or name.specimens))
+        notes.append(f"same specimen ({names})" if shared else f"other specimen ({names})")
+    return [f"has {', '.join(same)}"] * bool(same) + notes + [f"lacks {', '.join(missing)}"] * bool(missing)

@@ -1,0 +1,159 @@
+"""Suggests standard concepts for a list of local codes, and scores such suggestions against approved mappings."""
+
+import csv
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from suture.errors import InputError, OutputError, Problem
+from suture.vocabulary.codes import LocalCode, MappedCode
+from suture.vocabulary.model import Match, Progress
+from suture.vocabulary.search import open_vocabulary
+from suture.vocabulary.workspace import workspace
+
+COLUMNS = (
+    "source_code",
+    "rank",
+    "concept_id",
+    "concept_name",
+    "score",
+    "why",
+    "source_name",
+    "domain_id",
+    "vocabulary_id",
+    "concept_class_id",
+    "concept_code",
+)
+RANKS = (1, 5, 10)
+_FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
+_NUMBER = re.compile(r"[+-][0-9]+(?:\.[0-9]+)?")
+
+Place = str | PathLike[str]
+
+
+class Suggestions(NamedTuple):
+    code: LocalCode
+    matches: Sequence[Match]
+    """The best first; none if no concept has anything in common with the label."""
+
+    def as_json(self) -> dict[str, Any]:
+        names = dict(zip(("source_code", "source_name", "domain_id"), self.code, strict=True))
+        return {**names, "matches": [match.as_json() for match in self.matches]}
+
+
+class Accuracy(NamedTuple):
+    codes: int
+    within: Mapping[int, float]
+    """For each of `RANKS`, the share of codes with a right concept among that many suggestions."""
+
+    def as_json(self) -> dict[str, Any]:
+        return {"codes": self.codes, **{f"top_{rank}": round(share, 4) for rank, share in self.within.items()}}
+
+
+class Evaluation(NamedTuple):
+    overall: Accuracy
+    by_domain: Mapping[str, Accuracy]
+    ranks: Sequence[int | None]
+    """For each code, where its first right concept came; None if past the last of `RANKS`."""
+    out_of_reach: int
+    """Codes none of whose targets is a valid standard concept in this vocabulary. They count as misses."""
+
+    def as_json(self) -> dict[str, Any]:
+        domains = {domain: accuracy.as_json() for domain, accuracy in self.by_domain.items()}
+        return {**self.overall.as_json(), "out_of_reach": self.out_of_reach, "by_domain": domains}
+
+
+def suggest_concepts(
+    codes: Iterable[tuple[str, str] | tuple[str, str, str | None]],
+    vocab: Place | None = None,
+    *,
+    top: int = 10,
+    vocabularies: Sequence[str] = (),
+    model: Place | None = None,
+    progress: Progress | None = None,
+) -> list[Suggestions]:
+    """The best valid standard concepts for each (code, name, domain). One code's do not depend on the other codes."""
+    local, vocabulary = [LocalCode(*code) for code in codes], open_vocabulary(vocab, progress=progress)
+    vocabulary.scope((), vocabularies)
+    scopes = {}
+    for position, code in enumerate(local, 1):
+        try:
+            if code.domain not in scopes:
+                scopes[code.domain] = vocabulary.scope([code.domain] if code.domain else (), vocabularies)
+        except InputError as error:
+            raise InputError(error.problems[0]._replace(place=f"domain_id of code {position:,} in the list")) from None
+    vectors = vocabulary.vectors(model, scopes.values(), progress) if model else None
+    suggestions = []
+    for position, code in enumerate(local):
+        if progress:
+            progress("Suggesting concepts", position / len(local))
+        matches = vocabulary.suggest(code.name, scopes[code.domain], code=code.code, top=top, vectors=vectors)
+        suggestions.append(Suggestions(code, matches))
+    return suggestions
+
+
+def evaluate_suggestions(
+    mapped: Iterable[tuple[str, str, str | None, Iterable[int]]],
+    vocab: Place | None = None,
+    *,
+    vocabularies: Sequence[str] = (),
+    model: Place | None = None,
+    progress: Progress | None = None,
+) -> Evaluation:
+    """How often the suggestions for each (code, name, domain, right concept ids) hold a right concept."""
+    known = [MappedCode(code, name, domain, set(right)) for code, name, domain, right in mapped]
+    if not known:
+        raise InputError(Problem("there is no approved mapping to compare with", advice="Approve some first."))
+    codes = [each[:3] for each in known]
+    suggested = suggest_concepts(codes, vocab, top=RANKS[-1], vocabularies=vocabularies, model=model, progress=progress)
+    ranks = [
+        next((rank for rank, match in enumerate(found.matches, 1) if match.concept.concept_id in each.targets), None)
+        for each, found in zip(known, suggested, strict=True)
+    ]
+    by_domain: dict[str, list[int | None]] = {}
+    for each, rank in zip(known, ranks, strict=True):
+        by_domain.setdefault((each.domain or "").title(), []).append(rank)
+    concept = open_vocabulary(vocab).concept
+    lost = sum(not any(c and c.is_target for c in map(concept, each.targets)) for each in known)
+    return Evaluation(_accuracy(ranks), {d: _accuracy(by_domain[d]) for d in sorted(by_domain)}, ranks, lost)
+
+
+def _accuracy(ranks: Sequence[int | None]) -> Accuracy:
+    return Accuracy(len(ranks), {most: sum(bool(r and r <= most) for r in ranks) / len(ranks) for most in RANKS})
+
+
+def suggestion_rows(suggestions: Iterable[Suggestions]) -> list[tuple[str | int | None, ...]]:
+    """Rows of `COLUMNS`. A code with no suggestion keeps a row, with concept 0."""
+    rows: list[tuple[str | int | None, ...]] = []
+    for (code, name, domain), matches in suggestions:
+        for rank, (c, score, why) in enumerate(matches, 1):
+            about = c.domain_id, c.vocabulary_id, c.concept_class_id, c.concept_code
+            rows.append((code, rank, c.concept_id, c.concept_name, f"{score:.3f}", why, name, *about))
+        if not matches:
+            rows.append((code, 1, 0, "No matching concept", "0.000", "nothing matched", name, domain, *[None] * 3))
+    return rows
+
+
+def check_replaceable(file: Place) -> None:
+    """Refuses a file that is not as `write_suggestions` left it in shape, since it may hold someone's work."""
+    if (path := Path(file)).exists():
+        with path.open("rb") as content:
+            header = content.readline(1000).decode("utf-8-sig", "replace").strip()
+        if header and header != ",".join(COLUMNS):
+            what = "it exists, and is not a file of suggestions that Suture wrote"
+            raise OutputError(Problem(what, str(file), advice="Choose another name, or move the file away."))
+
+
+def write_suggestions(suggestions: Iterable[Suggestions], file: Place) -> None:
+    """Writes a CSV file, whole or not at all. Text that a spreadsheet would run as a formula gets a leading '."""
+    check_replaceable(file)
+    with workspace(path := Path(file).resolve()) as work:
+        with (work / "new.csv").open("w", encoding="utf-8", newline="") as output:
+            csv.writer(output).writerows([COLUMNS, *(map(as_text, row) for row in suggestion_rows(suggestions))])
+        (work / "new.csv").replace(path)
+
+
+def as_text(cell: str | int | None) -> str | int | None:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
