@@ -4,7 +4,6 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -88,7 +87,7 @@ class DelimitedFile(FileTable):
             ragged_lines = lines.take([row.number - 1 for row in ragged])
             lines = lines.filter(pc.invert(pc.is_in(lines, ragged_lines)))
             for line, row in zip(ragged_lines.to_pylist(), ragged, strict=True):
-                if row.text.replace(self.delimiter, "").replace('""', "").strip():
+                if not self._is_empty(row.text):
                     too_few = row.actual_columns < row.expected_columns
                     faults[line] = Reason.TOO_FEW_FIELDS if too_few else Reason.TOO_MANY_FIELDS
         batch = sound_rows(columns, lines, cells[: len(columns)])
@@ -103,6 +102,11 @@ class DelimitedFile(FileTable):
             faulty = pa.record_batch([list(faults), list(faults.values()), *empty], schema=source_schema(columns))
             batch = pa.concat_batches([batch, faulty]).sort_by("line")
         return batch
+
+    def _is_empty(self, row: str) -> bool:
+        if row.replace(self.delimiter, "").replace('"', "").strip():
+            return False
+        return not any(cell.strip() for cells in csv.reader([row], delimiter=self.delimiter) for cell in cells)
 
     def _parse(self, block: Block, columns: Sequence[int]) -> tuple[list[pa.Array], list[arrow_csv.InvalidRow]]:
         """The cleaned cells of the rows that have the right width, and the other rows."""
@@ -154,6 +158,8 @@ def _head_rows(head: str, delimiter: str) -> list[HeadRow]:
     reader = csv.reader(io.StringIO(head), delimiter=delimiter, skipinitialspace=delimiter != " ")
     rows, line = [], 1
     for cells in reader:
-        rows.append(HeadRow(line, reader.line_num, cells[: limits.COLUMNS + 1]))
+        rows += [HeadRow(line, reader.line_num, cells[: limits.COLUMNS + 1])] * bool(cells)
         line = reader.line_num + 1
-    return list(islice((row for row in rows if row.cells), 10 * _HEAD_ROWS))
+        if len(rows) == 10 * _HEAD_ROWS:
+            break
+    return rows

@@ -55,19 +55,17 @@ def _likely_header(rows: Sequence[HeadRow]) -> int:
     """With no names to look for: the first row that has a word over each column that the rows use."""
     width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
     used = {n for row in rows if len(row.cells) == width for n, cell in enumerate(row.cells) if cell.strip()}
-    mostly_filled = None
-    for position, row in enumerate(rows):
-        filled = {n for n, cell in enumerate(row.cells) if cell.strip()}
-        if len(filled) * 2 <= len(used):
-            continue
-        if mostly_filled is None:
-            mostly_filled = position
-            if not any(_FIGURE.fullmatch(cell.strip()) or cell.rstrip().endswith(":") for cell in row.cells):
-                break
-        # A row with a figure in it, such as "Exported,2022-02-01", gives way to a full row of words below it.
-        if filled >= used:
-            return mostly_filled if any(_FIGURE.fullmatch(cell.strip()) for cell in row.cells) else position
-    return mostly_filled or 0
+    filled = [{n for n, cell in enumerate(row.cells) if cell.strip()} for row in rows]
+    first = next((n for n, own in enumerate(filled) if len(own) * 2 > len(used)), 0)
+    full = next((n for n, own in enumerate(filled) if own >= used), first)
+    # A caption, such as "Exported,2022-02-01" or "Ward:,North", gives way to a full row of words below it.
+    cells = rows[first].cells
+    is_caption = _has_figure(rows[first]) or len(cells) < len(used) or any(c.rstrip().endswith(":") for c in cells)
+    return full if is_caption and not _has_figure(rows[full]) else first
+
+
+def _has_figure(row: HeadRow) -> bool:
+    return any(_FIGURE.fullmatch(cell.strip()) for cell in row.cells)
 
 
 def _row_width(columns: Sequence[str], body: Sequence[Sequence[str]]) -> int:

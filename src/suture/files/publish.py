@@ -64,6 +64,8 @@ class Publisher:
     def publish(self, replacing: Collection[str]) -> list[Path]:
         """Shows the new files in place of the earlier result's. Returns others' files that had to be moved aside."""
         names = sorted({*os.listdir(self.new), *replacing})
+        if folder := next((self.folder / name for name in names if (self.folder / name).is_dir()), None):
+            raise OutputError(Problem("a folder has the name of a result", str(folder), advice="Move it."))
         for file in self.new.iterdir():
             _flush(file)
         moved = [self._move_aside(name) for name in names if name not in replacing and (self.folder / name).exists()]
@@ -78,8 +80,6 @@ class Publisher:
 
     def _move_aside(self, name: str) -> Path:
         """Keeps a copy of a file that Suture did not make; the swap then replaces it with the rest."""
-        if (self.folder / name).is_dir():
-            raise OutputError(Problem("a folder has the name of a result", str(self.folder / name), advice="Move it."))
         kept, serial = self.folder / "replaced" / name, 1
         while kept.exists():
             serial += 1

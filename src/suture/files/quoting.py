@@ -32,6 +32,7 @@ class Quoting:
         pad = "[\\t]" if delimiter == " " else "[ ]" if delimiter == "\t" else "[ \\t]"
         field = f'(?:"(?:[^"\\n]|"")*"|{pad}*(?:[^"\\n \\t{mark}][^\\n{mark}]*)?)'
         self._one_row_a_line = f"\\A(?:{field}[{mark}\\n])*\\z"
+        self._quotes_pair_up = f'\\A(?:(?:"(?:[^"]|"")*"|[^"\\n{mark}]*)[{mark}\\n])*\\z'
         self._quoted = re.compile(f'(?<![^\\n{mark}]){pad}*+("(?:[^"]++|"")*+"?){pad}*+'.encode())
 
     def blocks(self, chunks: Iterable[bytes], first_line: int) -> Iterator[Block]:
@@ -41,7 +42,7 @@ class Quoting:
             if b'"' not in text or pc.match_substring_regex(pa.scalar(text), self._one_row_a_line).as_py():
                 block, unfinished = Block(text, first_line), b""
             else:
-                block, unfinished = self._mended(text, first_line)
+                block, unfinished = self._paired(text, first_line) or self._mended(text, first_line)
             first_line += block.text.count(b"\n")
             if block.text:
                 yield block
@@ -49,6 +50,20 @@ class Quoting:
                 raise self._unclosed(first_line, f"within the limit of {limits.ROW_BYTES // limits.MEBIBYTE} MiB")
         if unfinished:
             raise self._unclosed(first_line, "before the file ends")
+
+    def _paired(self, text: bytes, first_line: int) -> tuple[Block, bytes] | None:
+        """As `_mended`, but many times faster, for text whose quotes stand only around cells."""
+        lines = pc.split_pattern(pa.array([text]), "\n").flatten()[:-1]
+        left_open = pc.bit_wise_and(pc.cumulative_sum(pc.count_substring(lines, '"')), 1)
+        closed = pc.indices_nonzero(pc.equal(left_open, 0))
+        whole = closed[-1].as_py() + 1 if len(closed) else 0
+        end = whole + pc.sum(pc.binary_length(lines[:whole]), min_count=0).as_py()
+        # The rest must be the start of a row too, and not what follows a quote in the middle of a cell.
+        finished = text + b'"\n' if end < len(text) else text
+        if not pc.match_substring_regex(pa.scalar(finished), self._quotes_pair_up).as_py():
+            return None
+        continuations = frozenset(first_line + n + 1 for n in pc.indices_nonzero(left_open[:whole]).to_pylist())
+        return Block(text[:end], first_line, continuations), text[end:]
 
     def _mended(self, text: bytes, first_line: int) -> tuple[Block, bytes]:
         """The text's whole rows, with no padding outside quotes, and the unfinished row after them."""

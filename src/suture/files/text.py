@@ -33,7 +33,7 @@ def unpacked_chunks(file: BinaryIO, name: str, size: int) -> Iterator[bytes]:
     while chunk := stream.read(size):
         if stream is not file and limits.is_bomb(file.tell(), stream.tell()):
             raise bomb(name)
-        yield chunk + stream.readline(size)
+        yield chunk + stream.readline(limits.ROW_BYTES)
 
 
 def bomb(name: str) -> InputError:
@@ -50,7 +50,8 @@ def utf8_chunks(chunks: Iterable[bytes], name: str, options: ReadOptions) -> Ite
                 yield chunk
                 continue
             decoder = decoder or _decoder(chunk, name, options)
-            yield decoder.decode(chunk).replace("\ufeff", "").encode()
+            # Fixed-width exports pad their cells with NUL, which few databases can store.
+            yield decoder.decode(chunk).replace("\ufeff", "").replace("\0", "").encode()
         if decoder:
             decoder.decode(b"", final=True)
     except UnicodeError as error:
@@ -90,7 +91,8 @@ def whole_lines(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
         rest = text[end:] + held
         if end:
             yield text[:end]
-    if rest:
+    # Old DOS programs end a file with Ctrl-Z.
+    if rest := rest.removesuffix(b"\x1a"):
         yield rest.removesuffix(b"\r") + b"\n"
 
 

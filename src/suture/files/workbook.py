@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -9,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 from suture import limits
 from suture.errors import InputError, Problem, did_you_mean, listed
@@ -34,9 +35,10 @@ class WorkbookSheet(FileTable):
                     advice = did_you_mean(sheet, book.sheet_names) or f"It has {listed(book.sheet_names)}."
                     raise InputError(Problem(f"it has no sheet '{sheet}'", path.name, advice=advice))
             layouts = {name: find_layout(_head_rows(book, name), wanted, options) for name in names}
-        # Evenness says nothing about a sheet, whose rows are all equally wide.
+        # A sheet's rows are all equally wide, so evenness only tells a table from a single column of notes.
         best = best_layout(
-            {name: layout and layout._replace(evenness=0) for name, layout in layouts.items()}, path.name
+            {name: layout and layout._replace(evenness=bool(layout.evenness)) for name, layout in layouts.items()},
+            path.name,
         )
         if len(best) > 1:
             advice = f"Name one, as in {options.spell('sheet', repr(best[0]))}."
@@ -69,9 +71,9 @@ def sheet_names(path: Path) -> list[str]:
 def _workbook(path: Path) -> Iterator[CalamineWorkbook]:
     try:
         _check_archive(path)
-        with CalamineWorkbook.from_path(path, load_merged_cells=False) as book:  # type: ignore[call-arg]
+        with CalamineWorkbook.from_path(path) as book:
             yield book
-    except (CalamineError, zipfile.BadZipFile):
+    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError):
         raise _damaged(path) from None
 
 
@@ -107,8 +109,9 @@ def _check_size(path: Path) -> None:
 
 
 def _rows(book: CalamineWorkbook, sheet: str) -> Iterator[list[str]]:
-    loaded = book.get_sheet_by_name(sheet)
-    return ([_text(cell) for cell in row] for row in (loaded.iter_rows() if loaded.height else ()))
+    loaded = book.get_sheet_by_name(sheet, load_merged_cells=False)
+    rows = loaded.iter_rows(preserve_errors=True) if loaded.height else ()
+    return ([_text(cell) for cell in row] for row in rows)
 
 
 def _head_rows(book: CalamineWorkbook, sheet: str) -> list[HeadRow]:
@@ -117,6 +120,9 @@ def _head_rows(book: CalamineWorkbook, sheet: str) -> list[HeadRow]:
 
 
 def _text(cell: object) -> str:
+    # As a CSV export spells it, so that #DIV/0! is counted as a cell that could not be read.
+    if isinstance(cell, CellError):
+        return cell.value
     if isinstance(cell, bool):
         return str(cell).upper()
     if isinstance(cell, float):
