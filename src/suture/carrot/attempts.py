@@ -5,6 +5,7 @@ However many rules there are, the source is scanned once and joined once. Rules 
 rules give for that value.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,10 +13,10 @@ from suture.carrot.context import Context
 from suture.carrot.conventions import Destination
 from suture.carrot.model import Cell, Constant, Field, Rule, Term
 from suture.carrot.values import ANY, Values, carried_as
-from suture.intake.cells import problem
+from suture.intake.cells import Reading, Use, problem, read_number
 from suture.plan import Load
 from suture.reasons import Reason
-from suture.schema import Column, Type
+from suture.schema import Column, DecimalMark, Type
 from suture.sql import case, coalesce
 
 
@@ -109,15 +110,28 @@ class Attempts:
             if name not in named or name == self._destination.person:
                 continue
             carried = carried_as(column, self._context.settings)
-            readings = [self.values.copy(cells[name], column) if name in cells else None for cells in copies]
+            readings = self._copy(column, carried, [cells.get(name) for cells in copies])
             looked_up, unmatched = self._look_up(column, carried, [cells.get(name) for cells in lookups])
             constant = self._by_term([term.constants.get(name) for term in self._terms], carried)
-            self.columns[name] = coalesce(
-                [self._by_slot([r and r.value for r in readings], carried), constant, looked_up]
-            )
-            unreadable = self._by_slot([r and r.problem for r in readings], "integer")
-            if unreadable or unmatched:
-                self.losses[name] = coalesce([unreadable, unmatched])
+            self.columns[name] = coalesce([*(reading.value for reading in readings), constant, looked_up])
+            if loss := coalesce([*(reading.problem for reading in readings), unmatched], ""):
+                self.losses[name] = loss
+
+    def _copy(self, column: Column, carried: Type, cells: Sequence[Cell | None]) -> list[Reading]:
+        """The copied cells, of which at most one is not null in a row."""
+        own = [cell and self.values.copy(cell, column) for cell in cells]
+        # Unusual numbers are read once they are spread, or the patterns would be planned anew for every slot.
+        unusual: dict[tuple[Use, DecimalMark], list[Cell | None]] = defaultdict(lambda: [None] * len(cells))
+        for slot, (cell, reading) in enumerate(zip(cells, own, strict=True)):
+            if cell and reading and reading.problem and (use := self.values.use(cell, column)) in ("number", "integer"):
+                unusual[use, self.values.cells.marks[cell.position]][slot], own[slot] = cell, None
+        value = self._by_slot([reading and reading.value for reading in own], carried)
+        readings = [Reading(value or "", self._by_slot([reading and reading.problem for reading in own], "integer"))]
+        for (use, mark), group in unusual.items():
+            text = self._by_slot([cell and self.values.key(cell) for cell in group], "text")
+            position = self._by_slot([cell and str(cell.position + 1) for cell in group], "integer")
+            readings.append(read_number(self._sql, str(text), use, mark, str(position)))
+        return readings
 
     def _look_up(
         self, column: Column, carried: Type, cells: Sequence[tuple[Cell, bool] | None]

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple, Protocol
 
 from suture.carrot.conventions import Destination
-from suture.carrot.model import COLUMN_NAME, DATE_PARTS, Cell, Constant, Field, Place, Rule, RuleSet, json_path
+from suture.carrot.model import COLUMN_NAME, DATE_PARTS, Cell, Constant, Field, Place, Rule, RuleSet, Term, json_path
 from suture.carrot.terms import fit_mapping, trim_keys
 from suture.cdm import VERSIONS, load_cdm
 from suture.errors import InputError, Problem, RulesError, did_you_mean, listed
@@ -139,6 +139,9 @@ class _Binder:
             self._check_needs(rule, fields, destination)
         if rule.table != "person" and not trigger:
             trigger = _trigger(fields, destination)
+            # A v2 block that maps no values has no concept to record.
+            if self._rules.version == 2 and not trigger and destination.table.main_concept and fields:
+                trigger = next(iter(fields.values()))._replace(mapping={})
         return Rule(rule.table, rule.name, source, fields, rule.place, trigger)
 
     def _cell(self, source: str, field: Field) -> Cell:
@@ -162,6 +165,11 @@ class _Binder:
             except ValueError:
                 self._complain(field.target_place, f"{column.name} takes {_A_VALUE[column.type]}", "Mend the term.")
                 mapping = {}
+            terms = [mapping.term] if isinstance(mapping, Constant) else mapping.values()
+            if column.length and any(len(str(term)) > column.length for term in terms):
+                self._notes[f"A term for {column.name} is over its {column.length} characters; see --fit-lengths."] = (
+                    None
+                )
         elif cell.operations:
             last = cell.operations[-1]
             fitting = (
@@ -200,6 +208,7 @@ class _Binder:
             if name == "person":
                 if "year_of_birth" not in filled and not self._places:
                     self._complain(place, "no rule gives a birth date", "Map birth_datetime or year_of_birth.")
+                self._note_rival_terms(own)
                 continue
             if destination.key in filled and not all(destination.key in rule.fields for rule in own):
                 self._complain(place, f"only some rules map {destination.key}", "Map it in all of them, or in none.")
@@ -207,6 +216,17 @@ class _Binder:
             for column in destination.table.columns.values():
                 if column.required and column.name not in filled | automatic:
                     self._notes[f"The CDM requires {name}.{column.name}, which no rule fills."] = None
+
+    def _note_rival_terms(self, rules: Sequence[Rule]) -> None:
+        """A person has one row, so a value that stands for several concepts cannot fan out as an event's does."""
+        firsts: dict[tuple[object, ...], Term] = {}
+        for rule in rules:
+            for name, field in rule.fields.items():
+                mapping = field.mapping or {}
+                for key, term in [(None, mapping.term)] if isinstance(mapping, Constant) else mapping.items():
+                    if firsts.setdefault((name, rule.source, field.cell, key), term) != term:
+                        what = f"A value of {field.cell.column} maps to several terms for person.{name}"
+                        self._notes[f"{what}; the first is used."] = None
 
 
 def _trigger(fields: Mapping[str, Field], destination: Destination) -> Field | None:

@@ -28,6 +28,9 @@ class Context(NamedTuple):
         for name, column in table.columns.items():
             carried = carried_as(column, self.settings)
             value = values.get(name)
+            # Cells are cut and counted where they are read; this catches the rules' own terms.
+            if value and column.length and self.settings.fit_lengths:
+                value = f"substring({value}, 1, {column.length})"
             if name in table.required_concepts:
                 zero = "'0'" if carried == "text" else "0"
                 value = f"coalesce({value}, {zero})" if value else zero

@@ -35,7 +35,9 @@ def destinations(cdm: Cdm, config: Path | None = None) -> dict[str, Destination]
 def _by_name(table: Table) -> Destination:
     derived = {name: (f"{name}time", "get_date") for name in table.columns if f"{name}time" in table.columns}
     if table.name == "person":
-        derived = {name: ("birth_datetime", operation) for name, operation in BIRTH_PARTS.items()}
+        derived = {
+            name: ("birth_datetime", operation) for name, operation in BIRTH_PARTS.items() if name in table.columns
+        }
     return Destination(table, "person_id", table.key, derived)
 
 

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Collection
 from typing import Any
+from unicodedata import normalize
 
 from suture import limits
 from suture.carrot.model import Place, Term, json_path
@@ -36,13 +37,19 @@ def _is_too_deep(root: object) -> bool:
     return bool(level)
 
 
+def _composed_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Keys are matched with cells, whose accented letters are in their one composed form."""
+    return _object([(normalize("NFC", key), value) for key, value in pairs])
+
+
 class Document:
     def __init__(self, text: str, file: str) -> None:
         self.file = file
         self.problems: list[Problem] = []
         too_deep = RulesError(Problem(f"it is nested deeper than the limit of {limits.RULES_NESTING} levels", file))
+        is_ascii = text.isascii() and "\\u" not in text
         try:
-            self.root = json.loads(text, object_pairs_hook=_object)
+            self.root = json.loads(text, object_pairs_hook=_object if is_ascii else _composed_object)
             # Escapes can spell what no table can hold: NUL, or half a surrogate pair.
             if "\\u" in text and b"\\u0000" in json.dumps(self.root, ensure_ascii=False).encode():
                 raise UnicodeError

@@ -14,6 +14,9 @@ from suture.reasons import Reason
 from suture.schema import Column
 from suture.sql import any_of, case, coalesce, numbers
 
+# A form with a tick box for each race has many short lookups, and a join for each would be slow to plan.
+_MOST_INLINED = 4
+
 
 class Candidate(NamedTuple):
     """One way to fill a column of a person."""
@@ -68,7 +71,8 @@ class PersonSource:
             options = [self._looked_up(column, self._values.key(cell), lookups[way])] if way in lookups else []
             if constant := constants.get(way):
                 options.append(self._looked_up(column, self._values.matching(cell, constant), {ANY: constant.term}))
-            value = self._expose(coalesce([*options, copied.value]))
+            nothing = self._context.sql.null(carried_as(column, self._context.settings))
+            value = self._expose(coalesce([*options, copied.value], nothing))
             if name == "year_of_birth":
                 self._births.append(cell)
                 self._unreadable_births.append(copied.problem)
@@ -77,8 +81,12 @@ class PersonSource:
             self.candidates[name].append(Candidate(self, cell, reading, copies.get(way, False)))
 
     def _looked_up(self, column: Column, key: str, lookup: dict[str, Term]) -> str:
+        sql, carried = self._context.sql, carried_as(column, self._context.settings)
+        if len(lookup) <= _MOST_INLINED:
+            terms = ((f"{key} = {sql.literal(value)}", sql.literal(str(term))) for value, term in lookup.items())
+            return sql.cast(case(*terms), carried)
         lookups, alias = self._context.lookups, f"l{len(self._joins)}"
-        self._joins.append(lookups.join(alias, lookups.add(lookup), key, carried_as(column, self._context.settings)))
+        self._joins.append(lookups.join(alias, lookups.add(lookup), key, carried))
         return f"{alias}.term"
 
     def _expose(self, value: str) -> str:
@@ -88,9 +96,6 @@ class PersonSource:
         """The line that the person's value of this cell came from."""
         return self._expose(f"line{cell.position}")
 
-    def is_present(self, cell: Cell) -> str:
-        return f"{self.line_of(cell)} IS NOT NULL"
-
     @property
     def _rows(self) -> str:
         """The source's whole rows, with `id` and the `problem` that keeps a row from counting."""
@@ -98,7 +103,7 @@ class PersonSource:
         key = self._values.key(self._id)
         faults = [(f"{key} IS NULL", problem(Reason.NO_PERSON_ID, position))]
         if settings.keep_person_ids:
-            exact = f"({key} = '0' OR {numbers.is_integer(sql, key, '-?[1-9]')})"
+            exact = numbers.is_exact_integer(sql, key)
             faults.append((f"NOT {exact}", problem(Reason.PERSON_ID_NOT_INTEGER, position)))
         verdict = coalesce([case(*faults), *(self._unreadable_births if settings.format_level else ())])
         return f"(SELECT *, {key} AS id, {verdict} AS problem FROM {self.cells.relation} r WHERE fault IS NULL)"

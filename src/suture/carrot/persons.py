@@ -62,14 +62,11 @@ class PersonTable:
         """A column's value. Columns that belong together come from the same cell, never from different ones."""
         candidates = self._candidates[name]
         first = coalesce(candidate.reading.value for candidate in candidates)
-        if len(candidates) == 1:
-            return first
+        years = self._candidates["year_of_birth"]
+        if name in _BIRTH and name != "year_of_birth" and len(years) > 1:
+            return coalesce(self._in_chosen_year(candidate) for candidate in candidates)
         branches = []
-        if name in _BIRTH and name != "year_of_birth":
-            for year in self._candidates["year_of_birth"]:
-                own = coalesce(c.reading.value for c in candidates if c.source is year.source)
-                branches.append((f"{year.reading.value} IS NOT NULL", own))
-        elif name.endswith("_source_value"):
+        if name.endswith("_source_value") and len(candidates) > 1:
             concept = name.removesuffix("_source_value") + "_concept_id"
             for leader in self._candidates.get(concept, ()):
                 cell = leader.source.companions.get((concept, leader.cell))
@@ -77,16 +74,33 @@ class PersonTable:
                 branches.append((f"{leader.reading.value} IS NOT NULL", own))
         return case(*branches, otherwise=first) if branches else first
 
-    def _losses(self) -> Iterator[tuple[str, Candidate, str]]:
-        """Cells that could not be read, or that lost to another cell with a different meaning."""
+    def _in_chosen_year(self, candidate: Candidate) -> str:
+        """A part of a birth date, unless its source gives the person another year of birth."""
+        years = [year for year in self._candidates["year_of_birth"] if year.source is candidate.source]
+        same_cell = [year for year in years if year.cell.position == candidate.cell.position]
+        own = [year.reading.value for year in same_cell or years]
+        agrees = f"coalesce({coalesce(own)} = {self._chosen('year_of_birth')}, TRUE)" if own else "TRUE"
+        return case((agrees, candidate.reading.value))
+
+    def _losses(self) -> Iterator[tuple[str, Candidate, str, str]]:
+        """Cells that could not be read, or that lost to another cell with a different meaning.
+
+        Each is a value to carry beside the chosen ones, and the problem that follows from it, with `{}` for the value.
+        """
         columns = self._destination.table.columns
         for name, candidates in self._candidates.items():
             for position, candidate in enumerate(candidates):
                 if candidate.reading.problem and name not in _BIRTH:
-                    yield name, candidate, candidate.reading.problem
-                if position and columns[name].type != "text" and not candidate.derived:
-                    differs = f"{candidate.reading.value} <> {self._chosen(name)}"
-                    yield name, candidate, case((differs, problem(Reason.CONFLICT, candidate.cell.position)))
+                    yield name, candidate, candidate.reading.problem, "{}"
+                if position and columns[name].type != "text" and (name == "year_of_birth" or not candidate.derived):
+                    differs = f"{{}} <> {self._columns[name]}"
+                    if candidate.derived:
+                        # Where two whole birth dates differ, that is reported, and their years need not be.
+                        differs += f" AND {self._columns['birth_datetime']} IS NULL" * (
+                            "birth_datetime" in self._columns
+                        )
+                    conflict = problem(Reason.CONFLICT, candidate.cell.position)
+                    yield name, candidate, candidate.reading.value, case((differs, conflict))
 
     def _verdict(self) -> str:
         settings = self._context.settings
@@ -110,9 +124,9 @@ class PersonTable:
             *(f"{source.alias}.first_line AS {source.alias}_line" for source in self._sources),
             *(f"{self._chosen(name)} AS {alias}" for name, alias in self._columns.items()),
         ]
-        for n, (name, candidate, code) in enumerate(self._losses()):
-            columns += [f"{code} AS loss{n}", f"{candidate.source.line_of(candidate.cell)} AS loss{n}_line"]
-            lost, number = case(("problem IS NULL", f"loss{n}")), str(candidate.source.cells.number)
+        for n, (name, candidate, value, code) in enumerate(self._losses()):
+            columns += [f"{value} AS loss{n}", f"{candidate.source.line_of(candidate.cell)} AS loss{n}_line"]
+            lost, number = case(("problem IS NULL", code.format(f"loss{n}"))), str(candidate.source.cells.number)
             accounting.problems(self._table, number, f"loss{n}_line", lost, f"person.{name}")
         rows = first.persons
         if others:

@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
-from unicodedata import normalize
 
 from suture.carrot import v1, v2
 from suture.carrot.document import Document
@@ -17,7 +16,7 @@ def read_document(rules: str | Path) -> Document:
     """The JSON of a rules file, given by its path or as the text itself."""
     if isinstance(rules, str) and rules.lstrip().startswith("{"):
         return Document(rules, "the rules")
-    return Document(normalize("NFC", read_text(Path(rules))), Path(rules).name)
+    return Document(read_text(Path(rules)), Path(rules).name)
 
 
 def read_rules(rules: str | Path) -> RuleSet:
@@ -80,6 +79,7 @@ class Selection(NamedTuple):
         narrowed = self.objects or self.max_rules is not None
         with_rules = {rule.table for rule in chosen}
         written = [t for t in rules.tables if (t in with_rules if narrowed else not wanted or t in wanted)]
-        if "person" not in with_rules:
-            chosen += [rule for rule in rules.rules if rule.table == "person"]
+        # The file's order is kept, since it decides the ids.
+        places = {rule.place for rule in chosen}
+        chosen = [rule for rule in rules.rules if rule.table == "person" or rule.place in places]
         return rules._replace(rules=chosen, problems=[*rules.problems, *problems]), written

@@ -35,9 +35,9 @@ class Values:
             for name, field in rule.fields.items():
                 uses[field.cell, columns.get(name, KEY) if field.mapping is None else KEY] = None
         for cell, column in uses:
-            self.cells.use(cell.position, self._use(cell, column), cell.column)
+            self.cells.use(cell.position, self.use(cell, column), cell.column)
 
-    def _use(self, cell: Cell, column: Column) -> Use:
+    def use(self, cell: Cell, column: Column) -> Use:
         if cell.operations:
             return "text" if cell.operations[0] in (FROM_AGE, COLUMN_NAME) else "date"
         if self._settings.format_level == 0 or (column.type == "text" and column.length is None):
@@ -62,7 +62,7 @@ class Values:
         cells, sql, position = self.cells, self._sql, cell.position
         if cell.operations == (COLUMN_NAME,):
             return Reading(case((cells.present(position), sql.literal(cell.column))))
-        use = self._use(cell, column)
+        use = self.use(cell, column)
         if cell.operations or use == "date":
             return self._from_moment(cell, column)
         if use == "length":

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from suture.carrot.settings import PERSON_IDS
 from suture.conversion.folder import LEDGER_FILE, OutputFolder
@@ -14,6 +15,16 @@ from suture.plan import Names, Scan
 from suture.schema import ReadOptions, Source, fold
 from suture.sql import case, numbers, union_all
 from suture.steps.rules import RulesStep
+
+# A file that each tool leaves beside its map of person ids, and whether that tool swaps the columns.
+_NEIGHBOURS = {LEDGER_FILE: False, "summary_mapstream.tsv": False, ".meta.json": True}
+
+
+class _IdColumn(NamedTuple):
+    whole: bool
+    ascends: bool
+    counts_up: bool
+    start: int | None
 
 
 @dataclass
@@ -57,7 +68,7 @@ class EarlierRuns:
         scan = Scan(self._names("scan"), source, [header.index(fold(name)) for name in columns])
         cells = ""
         for n, position in enumerate(scan.columns):
-            is_exact = f"(c{position} = '0' OR {numbers.is_integer(self._sql, f'c{position}', '-?[1-9]')})"
+            is_exact = numbers.is_exact_integer(self._sql, f"c{position}")
             cells += f", c{position} AS t{n}, {case((is_exact, self._sql.cast(f'c{position}', 'integer')))} AS i{n}"
         table = self._names("earlier")
         self._engine.stage(table, f"SELECT line{cells} FROM {scan.name}", scan)
@@ -87,52 +98,50 @@ class EarlierRuns:
         self._go_on_from("person", highest)
 
     def _pairs(self, path: Path) -> str:
-        header = [column.name for column in PERSON_IDS]
-        reading = ReadOptions(keep_spaces=self._options.reading.keep_spaces)
-        if path.name.startswith("person_ids.") and self._options.separator in ": " and not self._options.person_id_map:
-            reading = ReadOptions(keep_spaces=reading.keep_spaces, delimiter=self._options.separator)
+        header, separator = [column.name for column in PERSON_IDS], self._options.separator
+        # The reader finds the usual separators by itself, but not these.
+        delimiter = separator if separator in ": " and path.suffix == ".csv" else None
+        reading = ReadOptions(keep_spaces=self._options.reading.keep_spaces, delimiter=delimiter)
         table = self._stage(open_table(path, reading, header), header)
         source, target = (1, 0) if self._is_swapped(table, path) else (0, 1)
-        if line := self._engine.fetch(f"SELECT min(line) FROM {table} WHERE t{source} IS NULL OR i{target} IS NULL")[0][
-            0
-        ]:
+        if line := self._figure(f"SELECT min(line) FROM {table} WHERE t{source} IS NULL OR i{target} IS NULL"):
             what = "a source id and a whole-number person id are expected"
             raise InputError(Problem(what, path.name, line, advice="Mend or remove the line."))
         return f"SELECT t{source} AS id, i{target} AS person_id FROM {table}"
 
+    def _figure(self, query: str) -> int:
+        return self._engine.fetch(query)[0][0] or 0
+
+    def _describe(self, table: str, column: int) -> _IdColumn:
+        steps = f"SELECT i{column} AS i, lag(i{column}) OVER (ORDER BY line) AS previous FROM {table}"
+        breaks = ", ".join(
+            f"count({case((test, 1))}) = 0" for test in ("i IS NULL", "i < previous", "i - 1 <> previous")
+        )
+        return _IdColumn(*self._engine.fetch(f"SELECT {breaks}, min(i) FROM ({steps}) s")[0])
+
     def _is_swapped(self, table: str, path: Path) -> bool:
         """carrot-cdm writes the two columns under each other's headers. Its new ids count up by one in each line."""
-        counting = ", ".join(f"count(i{n}) = count(*) AND count(DISTINCT i{n} - line) <= 1" for n in (0, 1))
-        figures = f"SELECT count(i0) = count(*), count(i1) = count(*), {counting}, min(i0), min(i1) FROM {table}"
-        first_whole, second_whole, first_counts, second_counts, first_start, second_start = self._engine.fetch(figures)[
-            0
-        ]
-        if not (first_whole and second_whole):
-            return bool(first_whole)
-        source_first = any(path.with_name(name).exists() for name in (LEDGER_FILE, "summary_mapstream.tsv"))
-        if not first_counts or source_first or (second_counts and second_start == 1):
+        first, second = self._describe(table, 0), self._describe(table, 1)
+        if not (first.whole and second.whole):
+            return first.whole
+        if not first.counts_up:
             return False
-        if first_start != 1:
-            return not second_counts and path.with_name(".meta.json").exists()
-        return path.with_name(".meta.json").exists() or self._second_holds_source_ids(table, path)
+        for neighbour, swapped in _NEIGHBOURS.items():
+            if path.with_name(neighbour).exists():
+                return swapped
+        if first.start != 1 or (second.counts_up and second.start == 1):
+            return False
+        in_first, in_second = self._persons_found(table)
+        if in_first == in_second and second.ascends:
+            advice = "Give the file in the folder where its run left it, whose other files show which tool wrote it."
+            raise InputError(Problem("either column could hold the source ids", path.name, advice=advice))
+        # Only carrot-cdm leaves the second column out of order.
+        return in_second >= in_first
 
-    def _second_holds_source_ids(self, table: str, path: Path) -> bool:
-        """Both columns could be the new ids, so see which one this run's persons are in."""
+    def _persons_found(self, table: str) -> list[int]:
+        """How many of this run's source ids each column of a map holds."""
         bound = self._step.bound
         person = bound.destinations["person"].person
         columns = dict.fromkeys((r.source, r.fields[person].cell.column) for r in bound.rules if r.table == "person")
         ids = union_all([f"SELECT t0 FROM {self._stage(bound.sources[name], [column])}" for name, column in columns])
-        first = second = 0
-        if ids:
-            first, second = (
-                self._engine.fetch(f"SELECT count(*) FROM {table} WHERE t{n} IN ({ids})")[0][0] for n in (0, 1)
-            )
-        if first == second and self._engine.fetch(f"SELECT 1 FROM {table} WHERE i0 <> i1 LIMIT 1"):
-            # Only carrot-cdm leaves the second column out of order.
-            if self._engine.fetch(
-                f"SELECT 1 FROM {table} a JOIN {table} b ON b.line = a.line + 1 AND b.i1 < a.i1 LIMIT 1"
-            ):
-                return True
-            advice = "Give the file in the folder where its run left it, whose other files show which tool wrote it."
-            raise InputError(Problem("either column could hold the source ids", path.name, advice=advice))
-        return bool(second > first)
+        return [self._figure(f"SELECT count(*) FROM {table} WHERE t{n} IN ({ids})") if ids else 0 for n in (0, 1)]

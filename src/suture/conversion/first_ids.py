@@ -8,7 +8,7 @@ from suture.errors import InputError, Problem
 from suture.files.text import read_text
 from suture.schema import fold
 
-_LINE = re.compile(r'"?(\w+)"?\s*[,;|\s]\s*"?([0-9]{1,18})"?[,;|\s]*')
+_LINE = re.compile(r'"?(\w+)"?\s*[,;|\s]\s*"?([0-9]{1,18})(?:\.0)?"?[,;|\s]*')
 
 
 def read_first_ids(path: Path, *, last_used: bool = False) -> dict[str, int]:
@@ -19,10 +19,12 @@ def read_first_ids(path: Path, *, last_used: bool = False) -> dict[str, int]:
         entries = [(None, f"{table},{n}") for table, n in root.items()] if isinstance(root, dict) else [(None, "?")]
     else:
         entries = list(enumerate(read_text(path).splitlines(), 1))
-    first_ids = {}
+    first_ids: dict[str, int] = {}
     for line, text in entries:
         if match := _LINE.fullmatch(text.strip()):
-            first_ids[fold(match[1])] = int(match[2]) + last_used
+            first = int(match[2]) + last_used
+            if first_ids.setdefault(fold(match[1]), first) != first:
+                raise InputError(Problem(f"{match[1]} is given two ids", path.name, line, advice="Keep one."))
         elif text.strip(",;| \t"):
             example = 'observation,500 on each line, with no header, or {"observation": 500} in a .json file'
             raise InputError(

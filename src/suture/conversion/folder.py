@@ -15,7 +15,7 @@ from suture.files.inputs import open_table
 from suture.files.publish import Publisher
 from suture.files.text import read_text
 from suture.plan import Report, Write
-from suture.schema import ReadOptions, Source
+from suture.schema import ReadOptions, Source, fold
 
 LEDGER_FILE, LEDGER_FORMAT = "ledger.json", 1
 DATABASE_FILE = "omop.duckdb"
@@ -32,6 +32,7 @@ class OutputFolder:
         self._suffix = self._text_suffix if options.output_format == "tsv" else f".{options.output_format}"
         self._preparing = Lock()
         self._carried_on: set[str] = set()
+        self._users_tables: set[str] = set()
         form = self.earlier.get("output", self._form)
         if options.append and form != self._form:
             what = f"it holds {form['format']} tables of CDM {form['cdm']} with the separator {form['separator']!r}"
@@ -57,7 +58,11 @@ class OutputFolder:
 
     def write(self, write: Write) -> None:
         if self._options.output_format == "duckdb":
-            self._engine.export_database(write, self._database())
+            database = self._database()
+            if write.table in self._users_tables:
+                what = f"its table {write.table} is not Suture's, and a result would replace it"
+                raise OutputError(Problem(what, str(self.path / DATABASE_FILE), advice="Rename or drop the table."))
+            self._engine.export_database(write, database)
             return
         name = ".".join(filter(None, [write.table, write.part])) + self._suffix
         old, new = self.path / name, self._publisher.new / name
@@ -91,6 +96,7 @@ class OutputFolder:
         self._carried_on.add(DATABASE_FILE)
         if not self._options.append:
             drop_tables(new, list(self.earlier.get("targets", ())))
+            self._users_tables = set(map(fold, table_names(new)))
 
     def report(self, report: Report) -> None:
         separator, suffix = (
@@ -105,7 +111,8 @@ class OutputFolder:
         """Shows the new result in place of the old. Returns the copies kept of files that Suture did not make."""
         new = {file.name for file in self._publisher.new.iterdir()} | {LEDGER_FILE}
         kept = self._ours - new if self._options.append else set()
-        if clashes := {(self.path / name).resolve() for name in new} & {path.resolve() for path in inputs}:
+        touched = new | (self._ours - kept)
+        if clashes := {(self.path / name).resolve() for name in touched} & {path.resolve() for path in inputs}:
             raise OutputError(
                 Problem("a result would replace this input", str(min(clashes)), advice="Choose another folder.")
             )

@@ -46,7 +46,10 @@ class RunLog:
             # On a full disk, the run's own outcome matters more than its log.
             with suppress(OSError):
                 text = json.dumps(self.facts | {"seconds": self.seconds}, indent=1, default=str, ensure_ascii=False)
-                self.path.write_text(text + "\n", "utf-8")
+                try:
+                    self.path.write_text(text + "\n", "utf-8")
+                except OSError:
+                    self.path.unlink()
 
     def keep(self, file: Path, run: str | None = None) -> Path:
         """Keeps a list of a run whose lists will not be in the output folder."""

@@ -45,6 +45,8 @@ class Cells:
     uses: dict[int, set[Use]] = field(default_factory=dict)
     labels: dict[int, str] = field(default_factory=dict)
     """Columns as the step spells them."""
+    query: str | None = None
+    """Gives the rows in place of the source, for text that the engine made."""
 
     table: str = ""
     relation: str = ""
@@ -103,16 +105,21 @@ class Cells:
         text, mark = f"c{column}", self.marks.get(column, "point")
         if mark == "point" and not self.unusual.get(("number", column)):
             return Reading(text)
-        value = numbers.number(self.sql, text, mark)
-        reason = case(
-            (numbers.is_comma(self.sql, text), problem(Reason.OTHER_DECIMAL_MARK, column)),
-            otherwise=problem(Reason.NOT_A_NUMBER, column),
-        )
-        return Reading(value, case((f"{text} IS NOT NULL AND {value} IS NULL", reason)))
+        return read_number(self.sql, text, "number", mark, str(column + 1))
 
     def integer(self, column: int) -> Reading:
         text = f"c{column}"
         if not self.unusual.get(("integer", column)):
             return Reading(self.sql.cast(text, "integer"))
-        value = numbers.integer(self.sql, numbers.number(self.sql, text, self.marks.get(column, "point")))
-        return Reading(value, case((f"{text} IS NOT NULL AND {value} IS NULL", problem(Reason.NOT_AN_INTEGER, column))))
+        return read_number(self.sql, text, "integer", self.marks.get(column, "point"), str(column + 1))
+
+
+def read_number(sql: Dialect, text: str, use: Use, mark: DecimalMark, position: str) -> Reading:
+    """Text of any spelling as a plain number or an integer. `position` gives its column, counted from 1."""
+    value = numbers.number(sql, text, mark)
+    if use == "integer":
+        value, reason = numbers.integer(sql, value), problem(Reason.NOT_AN_INTEGER)
+    else:
+        other_mark = (numbers.is_comma(sql, text), problem(Reason.OTHER_DECIMAL_MARK))
+        reason = case(other_mark, otherwise=problem(Reason.NOT_A_NUMBER))
+    return Reading(value, case((f"{text} IS NOT NULL AND {value} IS NULL", f"{reason} + {position}")))

@@ -3,14 +3,17 @@
 A column is settled by its own cells, else by the source's other columns, else by an option; else it is refused.
 """
 
-from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from suture.errors import InputError, Problem
 from suture.intake.cells import Cells
-from suture.plan import Fetch, Names, Operation, Plan, Results, Stage
+from suture.plan import Drop, Fetch, Names, Operation, Plan, Results, Stage
 from suture.schema import DateOrder, DecimalMark, fold, table_name
-from suture.sql import case, dates, numbers, union_all
+from suture.sql import case, dates, numbers
+
+_MOST_JOINS = 12
+_Item = TypeVar("_Item")
 
 
 class _DateEvidence(NamedTuple):
@@ -31,6 +34,8 @@ class _NumberEvidence(NamedTuple):
     point: int
     comma: int
     either: int
+    dotted: int
+    """Numbers such as `1.234`, which a decimal comma makes a thousand times as large."""
 
     @property
     def mark(self) -> DecimalMark | None:
@@ -41,6 +46,7 @@ class Spelling:
     def __init__(self, cells: Cells, names: Names, witnesses: Collection[int]) -> None:
         self._cells, self._options, self._witnesses = cells, cells.source.options, witnesses
         self._parts, self._moments, self._numbers = names("date_parts"), names("moments"), names("numbers")
+        self._names = names
         self._problems: list[Problem] = []
 
     def examine(self) -> Plan:
@@ -48,12 +54,9 @@ class Spelling:
         cells, sql = self._cells, self._cells.sql
         plan: list[Operation] = []
         if odd := self._odd_dates():
-            distinct = [
-                f"SELECT {n} AS col, o{n} AS odd, count(*) AS cells FROM {cells.table} "
-                f"WHERE o{n} IS NOT NULL GROUP BY o{n}"
-                for n in odd
-            ]
-            plan.append(Stage(self._parts, dates.take_apart(sql, union_all(distinct))))
+            spread = sql.spread(cells.table, {}, {"col": list(map(str, odd)), "odd": [f"o{n}" for n in odd]})
+            distinct = f"SELECT col, odd, count(*) AS cells FROM ({spread}) s WHERE odd IS NOT NULL GROUP BY col, odd"
+            plan.append(Stage(self._parts, dates.take_apart(sql, distinct)))
             plan.append(Fetch(self._parts, dates.evidence(self._parts)))
         columns = cells.used_as("number", "integer")
         if any(cells.unusual.get((use, n)) for n in columns for use in ("number", "integer")):
@@ -84,15 +87,34 @@ class Spelling:
 
     def _settle_dates(self, evidence: dict[int, _DateEvidence]) -> Plan:
         cells, odd = self._cells, [n for n in self._odd_dates() if n not in self._witnesses]
+        for n in self._witnesses:
+            cells.unusual.pop(("date", n), None)
         if not odd:
             return []
         in_file = {order for column in evidence.values() for order in column.orders}
         orders = {n: self._date_order(n, evidence[n], in_file) for n in odd}
-        columns, joins = ["r.line", "r.fault"], []
-        for n in cells.uses:
-            if n not in odd:
-                columns += [f"r.{name}" for name in cells.stored(n) if name[0] in "cdo"]
-                continue
+        first_year = self._options.two_digit_years_from
+        plan: list[Operation] = [Stage(self._moments, dates.assemble(cells.sql, self._parts, orders, first_year))]
+        others = ["r.fault", *(f"r.{name}" for n in cells.uses if n not in orders for name in cells.stored(n))]
+        if len(odd) <= _MOST_JOINS:
+            cells.relation = f"({self._with_moments(odd, others)})"
+            return plan
+        # Planning takes far longer than in proportion to a query's joins, so many columns are read a few at a time.
+        parts = {self._stage(plan, self._with_moments([], others)): [name.removeprefix("r.") for name in others]}
+        for group in _groups(odd):
+            parts[self._stage(plan, self._with_moments(group))] = [name for n in group for name in cells.stored(n)]
+        while len(parts) > 1:
+            parts = {
+                self._side_by_side(plan, group, parts): [c for t in group for c in parts[t]]
+                for group in _groups([*parts])
+            }
+        (cells.relation,) = parts
+        return plan
+
+    def _with_moments(self, odd: Sequence[int], others: Sequence[str] = ()) -> str:
+        """A query for `line`, the `others`, and all that is stored of the odd columns."""
+        cells, columns, joins = self._cells, ["r.line", *others], []
+        for n in odd:
             joins.append(f"LEFT JOIN {self._moments} m{n} ON m{n}.col = {n} AND m{n}.odd = r.o{n}")
             detail = case((f"r.d{n} IS NOT NULL", dates.WHOLE_DATE), otherwise=f"m{n}.detail")
             columns += [f"r.c{n}"] * cells.has_text(n)
@@ -102,12 +124,19 @@ class Spelling:
                 f"{detail} AS p{n}",
                 f"m{n}.reason AS r{n}",
             ]
-        for n in self._witnesses:
-            cells.unusual.pop(("date", n), None)
-        cells.relation = f"(SELECT {', '.join(columns)} FROM {cells.table} r {' '.join(joins)})"
-        return [
-            Stage(self._moments, dates.assemble(cells.sql, self._parts, orders, self._options.two_digit_years_from))
-        ]
+        return f"SELECT {', '.join(columns)} FROM {cells.table} r {' '.join(joins)}"
+
+    def _stage(self, plan: list[Operation], query: str) -> str:
+        plan.append(Stage(table := self._names("dated"), query))
+        return table
+
+    def _side_by_side(self, plan: list[Operation], tables: Sequence[str], columns: Mapping[str, list[str]]) -> str:
+        first, *rest = tables
+        joins = "".join(f" LEFT JOIN {table} ON {table}.line = {first}.line" for table in rest)
+        selected = ", ".join(name for table in tables for name in columns[table])
+        joined = self._stage(plan, f"SELECT {first}.line, {selected} FROM {first}{joins}")
+        plan += map(Drop, tables)
+        return joined
 
     def _date_order(self, column: int, own: _DateEvidence, in_file: set[DateOrder]) -> DateOrder:
         cells, options = self._cells, self._options
@@ -137,14 +166,23 @@ class Spelling:
 
     def _settle_marks(self, evidence: dict[int, _NumberEvidence]) -> None:
         in_file = {column.mark for column in evidence.values() if column.mark}
+        commas = sum(column.comma for column in evidence.values())
         for n in self._cells.used_as("number", "integer"):
-            own = evidence.get(n, _NumberEvidence(0, 0, 0))
+            own = evidence.get(n, _NumberEvidence(0, 0, 0, 0))
             mark = self._options.decimal_mark or own.mark or (min(in_file) if len(in_file) == 1 else None)
-            if own.either and not self._options.decimal_mark and (not mark or (own.point and own.comma)):
+            unclear = "commas" if own.either and (not mark or (own.point and own.comma)) else None
+            # A stray "1,02" among readings such as 1.020 must not turn them all into thousands.
+            if mark == "comma" and own.dotted > (own.comma or commas):
+                unclear = "points"
+            if unclear and not self._options.decimal_mark:
                 marks = " or ".join(self._options.spell("decimal_mark", choice) for choice in ("comma", "point"))
-                self._refuse(n, "its commas may mark decimals or thousands", f"Name the decimal mark with {marks}.")
+                self._refuse(n, f"its {unclear} may mark decimals or thousands", f"Name the decimal mark with {marks}.")
             self._cells.marks[n] = mark or "point"
 
     def _refuse(self, column: int, what: str, advice: str) -> None:
         place = f"column {self._cells.labels[column]}"
         self._problems.append(Problem(what, self._cells.source.origin, place=place, advice=advice))
+
+
+def _groups(items: Sequence[_Item]) -> list[Sequence[_Item]]:
+    return [items[start : start + _MOST_JOINS] for start in range(0, len(items), _MOST_JOINS)]

@@ -9,6 +9,8 @@ from suture.plan import Decide, Fetch, Names, Operation, Plan, Results, Scan, St
 from suture.sql import case, dates, numbers
 
 _MOST_WITNESSES = 20
+# The time to plan a query grows with the square of its aggregates.
+_MOST_FIGURES = 100
 
 
 def take_in(sources: Sequence[Cells], names: Names, then: Callable[[], Plan]) -> Plan:
@@ -20,8 +22,7 @@ def take_in(sources: Sequence[Cells], names: Names, then: Callable[[], Plan]) ->
         cells.table = cells.relation = names("rows")
         plan.append(_stage(cells, names("scan")))
     for cells in sources:
-        figures = ["count(*)", "count(fault)", *_figures(cells).values()]
-        plan.append(Fetch(cells.table, f"SELECT {', '.join(figures)} FROM {cells.table}"))
+        plan += _measure(cells)
 
     def examine(results: Results) -> Plan:
         for cells in sources:
@@ -54,8 +55,9 @@ def _stage(cells: Cells, scan: str) -> Stage:
     for n in cells.used_as("date"):
         moments.append(f"{dates.iso(sql, f'c{n}')} AS d{n}")
         columns += [f"d{n}", f"{case((f'd{n} IS NULL', f'c{n}'))} AS o{n}"]
-    query = f"SELECT {', '.join(columns)} FROM (SELECT {', '.join(moments)} FROM {scan}) s"
-    return Stage(cells.table, query, Scan(scan, cells.source, list(cells.uses)))
+    rows = f"({cells.query}) q" if cells.query else scan
+    query = f"SELECT {', '.join(columns)} FROM (SELECT {', '.join(moments)} FROM {rows}) s"
+    return Stage(cells.table, query, None if cells.query else Scan(scan, cells.source, list(cells.uses)))
 
 
 def _figures(cells: Cells) -> dict[tuple[Use, int], str]:
@@ -77,10 +79,19 @@ def _figures(cells: Cells) -> dict[tuple[Use, int], str]:
     return figures
 
 
+def _measure(cells: Cells) -> list[Fetch]:
+    figures = ["count(*)", "count(fault)", *_figures(cells).values()]
+    return [
+        Fetch(f"{cells.table}_{n}", f"SELECT {', '.join(figures[n : n + _MOST_FIGURES])} FROM {cells.table}")
+        for n in range(0, len(figures), _MOST_FIGURES)
+    ]
+
+
 def _record_figures(cells: Cells, results: Results) -> None:
-    if cells.table not in results:
+    names = [fetch.name for fetch in _measure(cells)]
+    if names[0] not in results:
         return
-    cells.rows, cells.faults, *figures = results[cells.table][0]
+    cells.rows, cells.faults, *figures = (figure for name in names for figure in results[name][0])
     for (use, column), figure in zip(_figures(cells), figures, strict=True):
         if use == "text":
             cells.filled[column] = figure

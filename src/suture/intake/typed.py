@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from suture.errors import InputError, Problem, did_you_mean
+from suture.files.typed import TypedTable
 from suture.intake.cells import Cells, Reading, Use, problem
 from suture.reasons import Reason
-from suture.schema import Column, Source, Type, fold
+from suture.schema import Column, Source, Type, bare, fold
 from suture.sql import case, coalesce
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 TRUE_WORDS = ("yes", "y", "true", "t", "1")
 FALSE_WORDS = ("no", "n", "false", "f", "0")
+FLOAT_DIGITS = 15
 _USES: dict[Type, Use] = {
     "integer": "integer",
     "float": "number",
@@ -43,11 +45,28 @@ def header_of(source: Source) -> list[str]:
     return list(names.values())
 
 
+def is_padding(source: Source, position: int) -> bool:
+    """Whether a column has no name and no cells, as a spreadsheet's export may end with."""
+    return not source.columns[position] and not any("".join(row[position : position + 1]) for row in source.sample)
+
+
+def own_types(source: Source) -> dict[int, Column]:
+    """The types of a typed table's columns; a text file has none."""
+    while isinstance(source, WithUnknowns):
+        source = source.whole
+    return dict(enumerate(source.column_types())) if isinstance(source, TypedTable) else {}
+
+
 def place_columns(source: Source, declared: Sequence[Declared]) -> dict[int, Declared]:
     """Where each declared column is in the source. Refuses, naming all that are missing."""
     header = header_of(source)
     positions = {fold(name): position for position, name in enumerate(header)}
-    spare = [name for name in header if fold(name) not in {fold(d.column.name) for d in declared}]
+    names = {fold(d.column.name) for d in declared}
+    spare = [name for name in header if fold(name) not in names]
+    for name in names - positions.keys():
+        if len(alike := [other for other in spare if bare(other) == bare(name)]) == 1:
+            positions[name] = positions[fold(alike[0])]
+            spare.remove(alike[0])
     missing = [
         Problem(
             f"it has no column '{name}', which {source.options.declared_in or 'the pipeline'} declares",
@@ -66,20 +85,20 @@ class WithUnknowns:
     """A source in which the spellings of a missing value are blank. Letter case does not matter."""
 
     def __init__(self, source: Source, spellings: Mapping[int, Collection[str]]) -> None:
-        self._source = source
+        self.whole = source
         self._spellings = {position: [word.lower() for word in words] for position, words in spellings.items() if words}
         self.origin, self.columns, self.sample = source.origin, source.columns, source.sample
         self.options, self.size = source.options, source.size
 
     @property
     def position(self) -> int:
-        return self._source.position
+        return self.whole.position
 
     def read(self, columns: Sequence[int]) -> Iterator[pa.RecordBatch]:
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        for batch in self._source.read(columns):
+        for batch in self.whole.read(columns):
             for position in self._spellings.keys() & set(columns):
                 name = f"c{position}"
                 is_unknown = pc.is_in(pc.utf8_lower(batch[name]), pa.array(self._spellings[position], pa.string()))
@@ -96,6 +115,8 @@ class TypedRows:
         self.cells, self.columns = cells, columns
         for position, (column, *_) in columns.items():
             cells.use(position, _USES.get(column.type, "length" if column.length else "text"), column.name)
+            if column.type == "float":
+                cells.use(position, "length")
 
     def reading(self, position: int) -> Reading:
         """The cell in its declared type, and what is wrong with it."""
@@ -114,10 +135,9 @@ class TypedRows:
         cells, sql = self.cells, self.cells.sql
         match column.type:
             case "integer":
-                return cells.integer(position)
+                return self._integer(position, column)
             case "float":
-                number = cells.decimal(position)
-                return Reading(sql.cast(number.value, "float"), number.problem)
+                return self._float(position, column)
             case "decimal":
                 return self._decimal(position, column)
             case "datetime":
@@ -135,6 +155,31 @@ class TypedRows:
         if column.length and cells.limited(position, column.length, cut=False).problem:
             return Reading(text, case((f"length({text}) > {column.length}", problem(Reason.DOES_NOT_FIT, position))))
         return Reading(text)
+
+    def _integer(self, position: int, column: Column) -> Reading:
+        value, fault = self.cells.integer(position)
+        if column.bits < 64:
+            fits = f"{value} BETWEEN {-(2 ** (column.bits - 1))} AND {2 ** (column.bits - 1) - 1}"
+            fault = coalesce([fault, case((f"NOT {fits}", problem(Reason.OUT_OF_RANGE, position)))])
+        return Reading(value, fault)
+
+    def _float(self, position: int, column: Column) -> Reading:
+        """A fraction is read as the nearest float, but a whole number must come out as it went in."""
+        sql, number = self.cells.sql, self.cells.decimal(position)
+        value, rounded = sql.cast(number.value, "float"), list[tuple[str, object]]()
+        if self.cells.unusual.get(("length", position), 0) > FLOAT_DIGITS:
+            exact = sql.column_type(Column("", "decimal", 38))
+            rounded += [
+                (f"NOT {sql.matches(number.value, f'[+-]?[0-9]{{{FLOAT_DIGITS + 1},}}')}", "FALSE"),
+                (f"length({number.value}) > 37", "TRUE"),
+                (f"{value} IS NOT NULL", f"CAST({value} AS {exact}) <> CAST({number.value} AS {exact})"),
+            ]
+        faults = [case(*rounded)] if rounded else []
+        if column.bits < 64:
+            back = sql.cast(sql.cast(f"CAST({value} AS REAL)", "text"), "float")
+            faults.append(case((f"abs({value}) > 3e38", "TRUE"), otherwise=f"{back} <> {value}"))
+        too_many = (case((fault, problem(Reason.TOO_MANY_DIGITS, position))) for fault in faults)
+        return Reading(value, coalesce([number.problem, *too_many], "") or None)
 
     def _decimal(self, position: int, column: Column) -> Reading:
         sql, number = self.cells.sql, self.cells.decimal(position)

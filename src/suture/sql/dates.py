@@ -118,7 +118,8 @@ def assemble(sql: Dialect, parts: str, orders: dict[int, DateOrder], first_year:
             {case((year_first, "b"), (ordered("dmy"), "b"), otherwise="a")} AS m,
             {case((year_first, "y"), (ordered("dmy"), "a"), otherwise="b")} AS d
         FROM {parts}"""
-    time_fits = "(hh < 24 AND mi < 60 AND ss < 60 OR hh = 24 AND mi = 0 AND ss = 0)"
+    ends_day = "hh = 24 AND mi = 0 AND ss = 0 AND NOT (yyyy = 9999 AND m = 12 AND d = 31)"
+    time_fits = f"(hh < 24 AND mi < 60 AND ss < 60 OR {ends_day})"
     valid = f"kind IS NOT NULL AND yyyy >= 1000 AND {_is_day('yyyy', 'm', 'd')} AND {time_fits}"
     text = (
         f"concat({sql.cast('yyyy', 'text')}, '-', {padded('m')}, '-', {padded('d')}, ' ', "

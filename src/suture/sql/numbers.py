@@ -17,13 +17,15 @@ def is_plain(sql: Dialect, text: str) -> str:
     return f"({sql.matches(text, PLAIN)} AND length({text}) <= {_LONGEST})"
 
 
-def evidence(sql: Dialect, text: str) -> tuple[str, str, str]:
-    """Conditions: a number only with a decimal point; only with a decimal comma; with either, as `1,234` is."""
+def evidence(sql: Dialect, text: str) -> tuple[str, str, str, str]:
+    """Conditions: a number only with a decimal point; only with a decimal comma; with either, as `1,234` is;
+    with either, as `1.234` is."""
     point, comma = sql.matches(text, f"(?:{PLAIN}|{_GROUPED})"), is_comma(sql, text)
     return (
         f"{text} LIKE '%.%' AND {point} AND NOT {comma}",
         f"{comma} AND NOT {point}",
         f"{text} LIKE '%,%' AND {point} AND {comma}",
+        f"{text} LIKE '%.%' AND {point} AND {comma}",
     )
 
 
@@ -44,6 +46,11 @@ def number(sql: Dialect, text: str, mark: DecimalMark) -> str:
 def integer(sql: Dialect, plain: str) -> str:
     """A plain number as a 64-bit integer, or null if it has a fraction or is too large."""
     return case((is_integer(sql, plain, "[+-]?[0-9]", "([.]0*)?"), sql.cast(sql.remove(plain, "[.]0*$"), "integer")))
+
+
+def is_exact_integer(sql: Dialect, text: str) -> str:
+    """Whether the text is the one spelling of an integer, as an id must be: `007` and `7` are different persons."""
+    return f"({text} = '0' OR {is_integer(sql, text, '-?[1-9]')})"
 
 
 def is_integer(sql: Dialect, text: str, first: str, last: str = "") -> str:
