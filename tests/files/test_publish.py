@@ -115,6 +115,7 @@ def test_a_write_that_finds_no_room_leaves_the_last_result(convert, form):
     assert run.returncode == 1
     assert "Any earlier result is still there" in run.stderr
     assert "Traceback" not in run.stderr
+    assert "exception_type" not in run.stderr
     assert visible_files(convert.output) == before
     assert os.listdir(convert.output / ".suture") == ["lock"]
 

@@ -178,7 +178,9 @@ def translated(error: duckdb.Error) -> SutureError:
         return EngineError(Problem("the engine ran out of memory or of room to spill to disk", advice=advice))
     if isinstance(error, duckdb.IOException):
         advice = "Check the free disk space and your permissions. Any earlier result is still there."
-        return OutputError(Problem(first_line.removeprefix("IO Error: "), advice=advice))
+        # A failed background write wraps its cause in JSON.
+        cause = re.sub(r'.*"exception_message":"(.*?)","errno".*', r"\1", first_line).replace('\\"', '"')
+        return OutputError(Problem(cause.removeprefix("IO Error: "), advice=advice))
     about_data = isinstance(error, duckdb.DataError | duckdb.IntegrityError | duckdb.InvalidInputException)
     kind, _, message = first_line.partition(": ")
     return EngineError(f"{kind}: {without_values(message)}" if about_data else first_line)
