@@ -45,3 +45,8 @@ class Reason(IntEnum):
     KEY_CONFLICT = 29, "another row has this key and other values"
     KEY_TAKEN = 30, "the table has this key with other values"
     OUT_OF_RANGE = 31, "too large for the table's column"
+    UNKNOWN_VISIT = 32, "unknown visit"
+    UNKNOWN_PROVIDER = 33, "unknown provider"
+    NO_CONCEPT = 34, "no standard concept (kept with concept 0)"
+    UNPAIRED = 35, "the code's value or unit fits no one target"
+    NO_COLUMN = 36, "its domain's table has no column for it"

@@ -1,15 +1,40 @@
-"""Makes the demo's folder and converts it."""
+"""Makes the demo's folder and runs its pipeline."""
 
-import shutil
 from os import PathLike
 from pathlib import Path
 
-from suture.conversion.run import MapResult, run_map
+from suture.demo.extract import extract_files
+from suture.demo.vocabulary import vocabulary_files
+from suture.errors import Problem, SutureError
 from suture.package import DATA_FOLDER
+from suture.pipeline.options import RunOptions
+from suture.pipeline.record import RunRecord
+from suture.pipeline.runner import Watcher, run_pipeline
+
+_MARK = ".suture-demo"
+_BINDINGS = {"source": "extract", "vocab": "vocabulary", "target": "omop.duckdb"}
 
 
-def run_demo(folder: str | PathLike[str] = "suture-demo") -> MapResult:
+def run_demo(folder: str | PathLike[str] = "suture-demo", watch: Watcher | None = None) -> RunRecord:
+    """Converts an invented hospital's extract. A second run keeps any edits, and puts back files that are missing."""
     demo = Path(folder)
-    if not demo.exists():
-        shutil.copytree(DATA_FOLDER / "test", demo)
-    return run_map(demo / "rules" / "v2.json", demo / "inputs", demo / "omop")
+    if demo.exists() and not (demo / _MARK).is_file() and (not demo.is_dir() or any(demo.iterdir())):
+        raise SutureError(Problem("it is in use, and not by the demo", str(demo), advice="Name a new or empty folder."))
+    for name, text in _files().items():
+        if not (demo / name).exists():
+            (demo / name).parent.mkdir(parents=True, exist_ok=True)
+            (demo / name).write_text(text, "utf-8", newline="\n")
+    # Given outright, so that SUTURE_TARGET and its like cannot turn the demo on a site's own data.
+    source, vocab, target = (demo / _BINDINGS[role] for role in ("source", "vocab", "target"))
+    return run_pipeline(demo, RunOptions(source=source, vocab=vocab, target=target), watch)
+
+
+def _files() -> dict[str, str]:
+    model = DATA_FOLDER / "demo"
+    return {
+        _MARK: "This folder was made by `suture demo`.\n",
+        "suture.local.yaml": "".join(f"{role}: {place}\n" for role, place in _BINDINGS.items()),
+        **{str(p.relative_to(model)): p.read_text("utf-8") for p in sorted(model.rglob("*")) if p.is_file()},
+        **{f"{_BINDINGS['source']}/{name}": text for name, text in extract_files().items()},
+        **{f"{_BINDINGS['vocab']}/{name}": text for name, text in vocabulary_files().items()},
+    }

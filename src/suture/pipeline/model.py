@@ -9,12 +9,20 @@ from pydantic import Discriminator, Field, StrictBool, StrictFloat, StrictInt, S
 from suture.steps.base import Settings, Step
 from suture.steps.carrot import CarrotStep
 from suture.steps.declared import SourceSettings
+from suture.steps.derived.step import DeriveStep
+from suture.steps.load import LoadStep
+from suture.steps.python import PythonStep
 from suture.steps.sql import SqlStep
+from suture.steps.standard.step import StandardiseStep
 
 FORMAT = 1
 STEP_KINDS: tuple[type[Step], ...] = (
     SqlStep,
     CarrotStep,
+    LoadStep,
+    PythonStep,
+    StandardiseStep,
+    DeriveStep,
 )
 
 
@@ -53,12 +61,16 @@ class PipelineFile(Settings):
     license: str | None = None
     cdm: str | None = None
     """The target starts with the tables of this CDM: 5.3, 5.4, or the path of a site's DDL file."""
-    engine: Literal["duckdb"] = "duckdb"
+    engine: Literal["duckdb", "postgres"] = "duckdb"
     """Scripts are written in this engine's dialect, and run on it."""
     max_rejected: float | None = Field(default=None, ge=0, le=100)
     """The run fails if a greater percentage of any source table's rows is rejected."""
     parameters: Mapping[str, Value] = {}
     """Named values with their defaults, which scripts read as $name. A default's type is the parameter's."""
+    scenarios: Mapping[str, Mapping[str, Value] | None] = {}
+    """Named sets of values for parameters. A Python step that takes one runs for each, and keeps the results apart."""
+    studies: Mapping[str, Sequence[str]] = {}
+    """Named groups of scenarios."""
     sources: Mapping[str, SourceSettings] = {}
     """How source tables are read, by table name."""
     steps: Sequence[AnyStep] = ()

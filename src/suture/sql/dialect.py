@@ -45,6 +45,10 @@ class Dialect:
         """Whether the whole text fits the pattern."""
         return f"regexp_full_match({text}, {self.literal(pattern)})"
 
+    def has_nul(self, text: str) -> str | None:
+        """Whether the text has the character U+0000. None on an engine whose text cannot."""
+        return f"instr({text}, chr(0)) > 0"
+
     def rewrite(self, text: str, pattern: str, replacement: str) -> str:
         """Text that wholly fits the pattern, rewritten; `\\1` in the replacement is the first group."""
         return f"regexp_replace({text}, {self.literal(f'^{pattern}$')}, {self.literal(replacement)})"
@@ -65,6 +69,17 @@ class Dialect:
 
     def years_before(self, day: str, years: str) -> str:
         return f"({day} - to_years(CAST({years} AS INTEGER)))"
+
+    def add_days(self, day: str, days: str) -> str:
+        return f"({day} + CAST({days} AS INTEGER))"
+
+    def days_between(self, earlier: str, later: str) -> str:
+        """Of two dates, as an integer."""
+        return f"({later} - {earlier})"
+
+    def bytewise(self, text: str) -> str:
+        """Text that sorts by its bytes, whatever the database's locale."""
+        return text
 
     def first(self, value: str, order: str, where: str) -> str:
         """An aggregate: the value, null or not, of the first row that meets the condition."""

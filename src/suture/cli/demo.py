@@ -1,0 +1,38 @@
+"""`suture demo`."""
+
+from pathlib import Path
+
+import click
+
+import suture
+from suture.cli.printing import json_option, printable
+from suture.cli.runs import echo_outcome, run_progress
+
+_NEXT = """
+Look in {folder}:
+  extract/                      the invented hospital's files; the last lines of each are the awkward ones
+  pipeline.yaml                 the steps: Carrot rules, SQL, standard concepts and derived tables
+  omop.duckdb                   the result, in OMOP CDM 5.4
+  ledger/diagnoses/rejects.tsv  each rejected row, by line
+  ledger/labs/unmapped.tsv      the codes that have no concept yet
+
+Try next, in that folder:
+  Map glucose: remove the dashes before ('GLU', ...) in scripts/mappings.sql, then: suture pipeline run
+  See the runs so far: suture pipeline status
+  Start on your own data: suture pipeline init ../my-pipeline --source FOLDER"""
+
+
+@click.command()
+@click.argument("folder", metavar="[DIR]", type=click.Path(path_type=Path), default="suture-demo")
+@json_option
+def demo(folder: Path, as_json: bool) -> None:
+    """Make a synthetic hospital extract in DIR, convert it to OMOP, and account for every row.
+
+    \b
+    suture demo
+    """
+    with run_progress() as watch:
+        run = suture.run_demo(folder, watch)
+    echo_outcome(run, as_json=as_json)
+    if run.status == "done" and not as_json:
+        click.echo(_NEXT.format(folder=printable(str(folder))))

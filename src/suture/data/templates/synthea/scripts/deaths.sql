@@ -1,0 +1,30 @@
+-- The cause of a death is the reason for the encounter that certifies it. The table has room for one concept.
+INSERT INTO target.death (
+    person_id, death_date, death_type_concept_id, cause_concept_id, cause_source_value, cause_source_concept_id
+)
+WITH certified AS (
+    SELECT patient, min(reasoncode) AS code
+    FROM source.encounters
+    WHERE code = '308646001'  -- Death certification
+    GROUP BY patient
+),
+causes AS (
+    SELECT c.concept_code AS code, min(c.concept_id) AS source_concept_id, min(s.concept_id) AS concept_id
+    FROM vocab.concept c
+    LEFT JOIN vocab.concept_relationship r
+        ON r.concept_id_1 = c.concept_id AND r.relationship_id = 'Maps to' AND r.invalid_reason IS NULL
+    LEFT JOIN vocab.concept s ON s.concept_id = r.concept_id_2 AND s.standard_concept = 'S'
+    WHERE c.vocabulary_id = 'SNOMED' AND c.concept_code IN (SELECT code FROM certified)
+    GROUP BY c.concept_code
+)
+SELECT person.person_id,
+       p.deathdate,
+       32817,  -- EHR
+       CASE WHEN certified.code IS NOT NULL THEN coalesce(causes.concept_id, 0) END,
+       certified.code,
+       CASE WHEN certified.code IS NOT NULL THEN coalesce(causes.source_concept_id, 0) END
+FROM source.patients p
+JOIN target.person ON person.person_source_value = p.id
+LEFT JOIN certified ON certified.patient = p.id
+LEFT JOIN causes ON causes.code = certified.code
+WHERE p.deathdate IS NOT NULL;

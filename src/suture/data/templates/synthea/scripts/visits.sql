@@ -1,0 +1,40 @@
+-- Each encounter is one visit. The CDM has no column for an encounter's own id, so this table keeps it for later steps.
+CREATE TABLE target.visit_ids AS
+SELECT row_number() OVER (ORDER BY p.person_id, e.start, e.id) AS visit_occurrence_id,
+       e.id AS encounter, p.person_id, d.provider_id
+FROM source.encounters e
+JOIN target.person p ON p.person_source_value = e.patient
+LEFT JOIN target.provider d ON d.provider_source_value = e.provider;
+
+INSERT INTO target.visit_occurrence (
+    visit_occurrence_id, person_id, visit_concept_id,
+    visit_start_date, visit_start_datetime, visit_end_date, visit_end_datetime,
+    visit_type_concept_id, provider_id, care_site_id, visit_source_value, preceding_visit_occurrence_id
+)
+SELECT v.visit_occurrence_id,
+       v.person_id,
+       CASE lower(e.encounterclass)
+           WHEN 'inpatient' THEN 9201
+           WHEN 'ambulatory' THEN 9202
+           WHEN 'outpatient' THEN 9202
+           WHEN 'wellness' THEN 9202
+           WHEN 'emergency' THEN 9203
+           WHEN 'urgentcare' THEN 9203
+           WHEN 'home' THEN 581476
+           WHEN 'virtual' THEN 5083
+           WHEN 'snf' THEN 8863
+           WHEN 'hospice' THEN 8546
+           ELSE 0
+       END,
+       CAST(e.start AS DATE),
+       e.start,
+       CAST(coalesce(e.stop, e.start) AS DATE),
+       e.stop,
+       32827,  -- EHR encounter record
+       v.provider_id,
+       c.care_site_id,
+       e.encounterclass,
+       lag(v.visit_occurrence_id) OVER (PARTITION BY v.person_id ORDER BY v.visit_occurrence_id)
+FROM source.encounters e
+JOIN target.visit_ids v ON v.encounter = e.id
+LEFT JOIN target.care_site c ON c.care_site_source_value = e.organization;

@@ -1,0 +1,1 @@
+"""The CDM's tables that follow from its other tables."""

@@ -1,0 +1,78 @@
+"""Condition and drug eras, by OHDSI's rules."""
+
+from collections.abc import Mapping
+
+from pydantic import Field
+
+from suture.cdm import Table
+from suture.plan import Fetch, Plan, Stage, Write
+from suture.sql import case
+from suture.sql.spans import merged, span
+from suture.steps.base import Context, Settings
+from suture.steps.tables import fill, needed_vocabulary_table
+
+NO_INGREDIENT = "drug exposures whose concept has no ingredient in concept_ancestor, and so no era"
+_KEYS = ("person_id", "concept_id")
+
+
+class EraSettings(Settings):
+    gap_days: int = Field(default=30, ge=0, le=36500)
+    """A record joins an era if it starts at most this many days after the era's end."""
+
+
+def condition_eras(context: Context, table: Table, settings: EraSettings) -> Plan:
+    sql, start = context.sql, "condition_start_date"
+    spans = f"""
+        SELECT person_id, condition_concept_id AS concept_id, 1 AS records,
+            {span(start, f"coalesce(condition_end_date, {sql.add_days(start, '1')})")}
+        FROM {context.roles.table("target", "condition_occurrence")}
+        WHERE condition_concept_id <> 0 AND person_id IS NOT NULL AND {start} IS NOT NULL"""
+    eras = merged(sql, spans, _KEYS, settings.gap_days, ["records"])
+    values = {"condition_concept_id": "concept_id", "condition_occurrence_count": "records"}
+    return [_write(context, table, eras, values)]
+
+
+def drug_eras(context: Context, table: Table, settings: EraSettings) -> Plan:
+    """Exposures that share a day make a stretch, and `gap_days` is what an era's stretches leave uncovered."""
+    sql, start, ingredients = context.sql, "drug_exposure_start_date", context.names("ingredients")
+    exposures = f"""(
+        SELECT * FROM {context.roles.table("target", "drug_exposure")}
+        WHERE drug_concept_id <> 0 AND coalesce(days_supply, 0) >= 0
+            AND person_id IS NOT NULL AND {start} IS NOT NULL)"""
+    supplied = sql.add_days(start, case(("days_supply > 0", "least(days_supply, 36500)"), otherwise=1))
+    spans = f"""
+        SELECT person_id, i.concept_id, 1 AS records, {span(start, f"coalesce(drug_exposure_end_date, {supplied})")}
+        FROM {exposures} e JOIN {ingredients} i ON i.drug_id = e.drug_concept_id"""
+    length = sql.days_between("first_day", "last_day")
+    stretches = f"SELECT s.*, {length} AS covered FROM ({merged(sql, spans, _KEYS, 0, ['records'])}) s"
+    eras = merged(sql, stretches, _KEYS, settings.gap_days, ["records", "covered"])
+    values = {"drug_concept_id": "concept_id", "drug_exposure_count": "records", "gap_days": f"{length} - covered"}
+    left_out = f"SELECT count(*) FROM {exposures} e WHERE drug_concept_id NOT IN (SELECT drug_id FROM {ingredients})"
+    return [
+        Stage(ingredients, _ingredients(context, f"SELECT drug_concept_id FROM {exposures} e")),
+        Fetch(NO_INGREDIENT, left_out),
+        _write(context, table, eras, values),
+    ]
+
+
+def _ingredients(context: Context, drugs: str) -> str:
+    concept = needed_vocabulary_table(context, "concept", ("concept_id", "vocabulary_id", "concept_class_id"))
+    ancestor = needed_vocabulary_table(context, "concept_ancestor", ("ancestor_concept_id", "descendant_concept_id"))
+    return f"""
+        SELECT DISTINCT a.drug_id, a.concept_id FROM (
+            SELECT descendant_concept_id AS drug_id, ancestor_concept_id AS concept_id FROM {ancestor} a
+            WHERE descendant_concept_id IN ({drugs})
+            UNION SELECT drug_concept_id, drug_concept_id FROM ({drugs}) d
+        ) a JOIN {concept} c ON c.concept_id = a.concept_id
+        WHERE c.concept_class_id = 'Ingredient' AND c.vocabulary_id IN ('RxNorm', 'RxNorm Extension')"""
+
+
+def _write(context: Context, table: Table, eras: str, own: Mapping[str, str]) -> Write:
+    values = {
+        f"{table.name}_id": "n",
+        "person_id": "person_id",
+        f"{table.name}_start_date": "first_day",
+        f"{table.name}_end_date": "last_day",
+    }
+    numbered = context.sql.numbered(eras, [*_KEYS, "first_day"])
+    return fill(context.sql, table, {**values, **own}, f"({numbered}) q", "replace")

@@ -1,0 +1,203 @@
+"""Compiles a declaration: events are linked to persons, their codes are looked up, and each table takes its share."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from suture.cdm import Table
+from suture.intake.accounting import Accounting
+from suture.intake.cells import problem
+from suture.intake.ledger import Ledger
+from suture.plan import LEDGER, Decide, Fetch, Note, Operation, Plan, Results, Stage, Write
+from suture.reasons import Reason
+from suture.sql import case, coalesce
+from suture.steps.base import NOTES, Context
+from suture.steps.standard.declaration import Declaration, VocabularyColumn
+from suture.steps.standard.domains import among
+from suture.steps.standard.fields import Field, Fields
+from suture.steps.standard.links import LINKS, join_link
+from suture.steps.standard.meanings import CODE, UNIT, VALUE, Coding, Meanings
+from suture.steps.standard.origin import Origin
+from suture.steps.tables import fill
+
+
+class Compiler:
+    def __init__(self, context: Context, declared: Declaration, origin: Origin, tables: Mapping[str, Table]) -> None:
+        self._context, self._declared, self._origin, self._tables = context, declared, origin, tables
+        self._sql, self._cells, self.fields = context.sql, origin.cells, Fields(declared, origin, tables)
+        self._meanings = Meanings(context, declared, tables)
+        self._linked, self._shares, self._figures = map(context.names, ("events", "shares", "figures"))
+        self._events = f"(SELECT * FROM {self._linked} WHERE rejection IS NULL)"
+
+    def plan(self) -> Plan:
+        return self._origin.take_in(self._look_up)
+
+    def _look_up(self) -> Plan:
+        meanings, codings = self._meanings, self._codings()
+        figures = f"""
+            SELECT count(*), count({case(("reason IN ('not in the vocabulary', 'blank')", 1))}),
+                (SELECT count(DISTINCT code_key) FROM {meanings.records} WHERE is_unpaired)
+            FROM {meanings.terms} WHERE kind = {CODE}"""
+        return [
+            *self._link(),
+            *meanings.plan(self._events, codings),
+            *meanings.reports(self._cells.name, codings),
+            Fetch(self._shares, f"SELECT table_name, sum(events) FROM {meanings.records} GROUP BY table_name"),
+            Fetch(self._figures, figures),
+            Decide(self._write),
+        ]
+
+    def _link(self) -> Plan:
+        cells, start, person = self._cells, self.fields.start, self.fields.links["person"]
+        plan: list[Operation] = []
+        joins, ids = "", []
+        for kind, position in self.fields.links.items():
+            linked = LINKS[kind].as_declared(getattr(self._declared, kind))
+            gathering, join = join_link(self._context, linked, cells.table, f"c{position}")
+            plan += gathering
+            joins += join
+            ids.append(f"{linked.id}.id AS {linked.id}")
+        rejection = coalesce(
+            [
+                case(
+                    (f"c{person} IS NULL", problem(Reason.NO_PERSON_ID, person)),
+                    (f"NOT {cells.present(start)}", problem(Reason.NO_DATE, start)),
+                ),
+                cells.moment(start).problem,
+                case(("person_id.id IS NULL", problem(Reason.UNKNOWN_PERSON, person))),
+            ]
+        )
+        query = f"""
+            SELECT r.*, {", ".join(ids)}, {rejection} AS rejection, {self._vocabulary()} AS event_system
+            FROM {cells.relation} r{joins} WHERE fault IS NULL"""
+        return [*plan, Stage(self._linked, query)]
+
+    def _vocabulary(self) -> str:
+        """Each row's own vocabulary, or empty text."""
+        named, sql, cell = self._declared.vocabulary, self._sql, f"c{self.fields.vocabulary}"
+        if not isinstance(named, VocabularyColumn):
+            return sql.cast("''", "text")
+        spellings = [
+            (f"lower({cell}) = {sql.literal(own.lower())}", sql.literal(to)) for own, to in named.names.items()
+        ]
+        return coalesce([case(*spellings) if spellings else None, cell, "''"])
+
+    def _codings(self) -> dict[int, Coding]:
+        declared, fields, labels = self._declared, self.fields, self._cells.labels
+        tried = () if isinstance(declared.vocabulary, VocabularyColumn) else declared.vocabulary
+        label = None if fields.label is None else f"c{fields.label}"
+        codings = {CODE: Coding(labels[fields.code], f"c{fields.code}", tried, "event_system", label)}
+        if fields.value is not None and declared.value and declared.value.vocabulary:
+            is_number = f"{self._cells.decimal(fields.value).value} IS NOT NULL"
+            codings[VALUE] = Coding(
+                labels[fields.value], f"c{fields.value}", declared.value.vocabulary, may_be_plain=is_number
+            )
+        if fields.unit is not None and declared.unit:
+            codings[UNIT] = Coding(labels[fields.unit], f"c{fields.unit}", declared.unit.vocabulary or ["UCUM"])
+        return codings
+
+    def _joined(self, codes: str) -> str:
+        """The events `e` with rows `m` for their code, and the terms of their value and unit."""
+        joined = f"{self._events} e JOIN {codes} m"
+        joined += f" ON m.code = coalesce(e.c{self.fields.code}, '') AND m.system = e.event_system"
+        for kind, coding in self._codings().items():
+            if alias := {VALUE: "v", UNIT: "u"}.get(kind):
+                terms = f"(SELECT * FROM {self._meanings.terms} WHERE kind = {kind})"
+                joined += f" LEFT JOIN {terms} {alias} ON {alias}.code = e.{coding.code}"
+        return joined
+
+    def _write(self, results: Results) -> Plan:
+        shares = {name: int(rows) for name, rows in results.get(self._shares, [(t, 0) for t in self._tables])}
+        fields = {name: self.fields.of(name) for name in self._tables if name in shares}
+        accounting = Accounting(self._sql, self._context.names, [self._cells])
+        accounting.loaded(self._cells, f"SELECT line FROM {self._events} e", distinct=True)
+        accounting.problems(self._linked, "0", "line", "rejection", "")
+        losses = self._context.names("losses")
+        accounting.problems(losses, "0", "line", "loss", "")
+        targets = {name: shares[name] for name in fields}
+        return [
+            accounting.label_table(),
+            Stage(losses, self._losses(fields)),
+            *accounting.plan(),
+            *(self._share(self._tables[name], own) for name, own in fields.items()),
+            Note(NOTES, self._notes(*results.get(self._figures, [(0, 0, 0)])[0])),
+            Decide(lambda results: [Note(LEDGER, Ledger(accounting.accounts(results), targets))]),
+        ]
+
+    def _share(self, table: Table, fields: Mapping[str, Field]) -> Write:
+        """Ids go on from the table's highest, in the order of line, concept and value."""
+        sql, roles, values = self._sql, self._context.roles, {}
+        for name, field in fields.items():
+            length = table.columns[name].length if field.is_copy and self._declared.fit_lengths else None
+            values[name] = f"substring({field.value}, 1, {length})" if length else field.value
+        records = f"(SELECT * FROM {self._meanings.records} WHERE table_name = '{table.name}')"
+        rows = f"""
+            SELECT e.line AS by_line, m.concept_id AS by_concept, coalesce(m.value_as_concept_id, 0) AS by_value,
+                {", ".join(f"{value} AS {sql.quote(name)}" for name, value in values.items())}
+            FROM {self._joined(records)}"""
+        named = {name: sql.quote(name) for name in values}
+        if table.key:
+            highest = roles.fetch(f"SELECT max({sql.quote(table.key)}) FROM {roles.table('target', table.name)}")[0][0]
+            named[table.key] = f"n + {int(highest or 0)}"
+        return fill(sql, table, named, f"({sql.numbered(rows, ['by_line', 'by_concept', 'by_value'])}) q")
+
+    def _losses(self, fields: Mapping[str, Mapping[str, Field]]) -> str:
+        """A query for `line` and `loss`: what the rows that were loaded lost on the way."""
+        cells, own = self._cells, self.fields
+        found = [
+            case(("m.reason IS NOT NULL", problem(Reason.NO_CONCEPT, own.code))),
+            case(("m.is_unpaired = 1", problem(Reason.UNPAIRED, own.code))),
+        ]
+        for kind, position in own.links.items():
+            if kind != "person":
+                is_unknown = f"c{position} IS NOT NULL AND e.{LINKS[kind].id} IS NULL"
+                found.append(case((is_unknown, problem(LINKS[kind].unknown, position))))
+        for coding, alias, cell in ((VALUE, "v", own.value), (UNIT, "u", own.unit)):
+            if coding in self._codings():
+                found.append(case((f"{alias}.reason IS NOT NULL", problem(Reason.NO_CONCEPT, cell))))
+        if own.value is not None and (unread := cells.decimal(own.value).problem):
+            other_mark = problem(Reason.OTHER_DECIMAL_MARK, own.value)
+            found.append(case((f"{unread} = {other_mark}", other_mark)))
+        found += self._cell_losses(fields)
+        reached = "".join(f", max({case((among('table_name', [n]), 1), otherwise=0)}) AS in_{n}" for n in fields)
+        codes = f"""(
+            SELECT t.code, t.system, t.reason, max({case(("is_unpaired", 1), otherwise=0)}) AS is_unpaired{reached}
+            FROM {self._meanings.records} r JOIN {self._meanings.terms} t ON t.code_key = r.code_key
+            GROUP BY t.code, t.system, t.reason)"""
+        names = [f"loss_{n}" for n in range(len(found))]
+        listed = ", ".join(f"{self._sql.cast(loss, 'integer')} AS {n}" for loss, n in zip(found, names, strict=True))
+        every = f"SELECT e.line, {listed} FROM {self._joined(codes)}"
+        lossy = f"(SELECT * FROM ({every}) l WHERE {coalesce(names)} IS NOT NULL) l"
+        return self._sql.spread(lossy, {"line": "line"}, {"loss": names})
+
+    def _cell_losses(self, fields: Mapping[str, Mapping[str, Field]]) -> list[str]:
+        """Cells that cannot be read, are too long, or have a column in none of the tables that their row went to."""
+        cells, own = self._cells, self.fields
+        homes: dict[int | None, set[str]] = defaultdict(set)
+        faults: dict[str, set[str]] = defaultdict(set)
+        for name, columns in fields.items():
+            for column, field in columns.items():
+                homes[field.position].add(name)
+                fault, length = field.problem, self._tables[name].columns[column].length
+                if field.is_copy and field.position is not None and length:
+                    too_long = cells.limited(field.position, length, cut=self._declared.fit_lengths).problem
+                    fault = too_long and case((f"{field.value} IS NOT NULL", too_long))
+                if fault:
+                    faults[fault].add(name)
+
+        def reaches(tables: set[str]) -> str:
+            return f"{' + '.join(['0', *(f'm.in_{name}' for name in sorted(tables))])} > 0"
+
+        found = [case((reaches(tables), fault)) for fault, tables in faults.items()]
+        for position in own.kept:
+            if homes[position] != set(fields):
+                is_lost = f"{cells.present(position)} AND NOT {reaches(homes[position])}"
+                found.append(case((is_lost, problem(Reason.NO_COLUMN, position))))
+        return found
+
+    def _notes(self, codes: int, unknown: int, unpaired: int) -> list[str]:
+        notes = []
+        if codes and unknown == codes:
+            notes.append("No code is in the vocabulary. Check `vocabulary`, and how the codes are spelt.")
+        if unpaired:
+            notes.append(f"Codes with a value or unit that fits no one target: {unpaired:,}. See unpaired.tsv.")
+        return notes

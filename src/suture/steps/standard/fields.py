@@ -1,0 +1,181 @@
+"""Which cell of an event, or which concept of its code, fills each column of each table.
+
+`Fields.of(table)` is the one statement of this: the rows, the ledger's losses and lineage all follow from it.
+"""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+from suture.cdm import Table
+from suture.errors import PipelineError, Problem, did_you_mean
+from suture.intake.cells import Reading, Use
+from suture.schema import Column, Type
+from suture.sql import Dialect, case, coalesce, numbers
+from suture.steps.standard.declaration import Declaration, Given, VocabularyColumn
+from suture.steps.standard.domains import DOMAINS
+from suture.steps.standard.links import LINKS
+from suture.steps.standard.origin import Origin
+
+_USES: dict[Type, Use] = {"integer": "integer", "float": "number", "date": "date", "datetime": "date"}
+_TYPE = Column("type", "integer")
+
+
+class Field(NamedTuple):
+    value: str
+    """SQL over the events `e`, their codes' records `m`, and the terms `v` and `u` of their values and units."""
+    position: int | None = None
+    """The column of the events that it comes from."""
+    problem: str | None = None
+    is_copy: bool = False
+    """Whether it is the cell's text, which may be too long."""
+
+
+def other_columns(declared: Declaration, tables: Mapping[str, Table]) -> dict[str, dict[str, Given]]:
+    """The `columns:` that each table takes. One named with its table counts over one named without."""
+    taken: dict[str, dict[str, Given]] = {name: {} for name in tables}
+    for written, given in sorted(declared.columns.items(), key=lambda item: "." in item[0]):
+        only, _, name = written.lower().rpartition(".")
+        having = [table for table in tables.values() if name in table.columns and only in ("", table.name)]
+        if not having:
+            known = {f"{t.name}.{c}" if only else c for t in tables.values() for c in t.columns}
+            raise PipelineError(
+                Problem(f"no event table has a column '{written}'", advice=did_you_mean(written, known))
+            )
+        for table in having:
+            domain = DOMAINS[table.name]
+            own = (table.key, "person_id", f"{domain.prefix}_concept_id", f"{domain.start}_date")
+            if name in own:
+                raise PipelineError(Problem(f"'{written}' is filled by the declaration itself", advice="Remove it."))
+            taken[table.name][name] = given
+    return taken
+
+
+def constant(sql: Dialect, text: str, column: Column) -> str:
+    try:
+        if column.type in ("date", "datetime"):
+            text = datetime.fromisoformat(text).replace(tzinfo=None).isoformat(" ")
+            return sql.cast(sql.cast(sql.literal(text), "datetime"), column.type)
+        if column.type == "text" or re.fullmatch(
+            numbers.PLAIN_INTEGER if column.type == "integer" else numbers.PLAIN, text
+        ):
+            return sql.cast(sql.literal(text), column.type)
+    except ValueError:
+        pass
+    raise PipelineError(Problem(f"the constant '{text}' does not fit {column.name}, which is of type {column.type}"))
+
+
+class Fields:
+    """Making one finds the declared columns; `of` can be asked once the events are taken in."""
+
+    def __init__(self, declared: Declaration, origin: Origin, tables: Mapping[str, Table]) -> None:
+        self._declared, self._cells, self._tables = declared, origin.cells, tables
+        self.code = origin.need(declared.code, "text", "length")
+        self.start = origin.need(declared.start, "date")
+        self.end = origin.use(declared.end, "date")
+        self.label = origin.use(declared.label, "text")
+        named = declared.vocabulary
+        self.vocabulary = origin.need(named.column, "text") if isinstance(named, VocabularyColumn) else None
+        self.value = origin.use(declared.value.column if declared.value else None, "text", "length", "number")
+        self.unit = origin.use(declared.unit.column if declared.unit else None, "text", "length")
+        self.links = {"person": origin.need(declared.person.column, "text")}
+        for kind, link in (("visit", declared.visit), ("provider", declared.provider)):
+            if link and (position := origin.use(link.column, "text")) is not None:
+                self.links[kind] = position
+        self._type = origin.use(declared.type.column, "integer")
+        self._others = {
+            table: {
+                name: (given, origin.use(given.column, _USES.get(tables[table].columns[name].type, "length")))
+                for name, given in columns.items()
+            }
+            for table, columns in other_columns(declared, tables).items()
+        }
+
+    @property
+    def kept(self) -> list[int]:
+        """The columns of the events that only some tables have a place for."""
+        others = (position for columns in self._others.values() for _, position in columns.values())
+        positions = (self.end, self.value, self.unit, *self.links.values(), *others)
+        return sorted({position for position in positions if position is not None})
+
+    def of(self, name: str) -> dict[str, Field]:
+        table, prefix = self._tables[name], DOMAINS[name].prefix
+        kind = self._given(self._declared.type, self._type, _TYPE)
+        others = {
+            column: self._given(given, position, table.columns[column])
+            for column, (given, position) in self._others[name].items()
+            if given.constant is not None or position is not None
+        }
+        fields = {
+            **{LINKS[link].id: Field(f"e.{LINKS[link].id}", position) for link, position in self.links.items()},
+            f"{prefix}_concept_id": Field("m.concept_id", self.code),
+            f"{prefix}_source_concept_id": Field("m.source_concept_id", self.code),
+            f"{prefix}_source_value": self._copy(self.code),
+            f"{prefix}_type_concept_id": kind._replace(value=f"coalesce(m.type_concept_id, {kind.value}, 0)"),
+            "operator_concept_id": Field("m.operator_concept_id", self.code),
+            **self._dates(name, others.get("days_supply")),
+            **self._values(),
+            **self._units(),
+        }
+        for column, other in others.items():
+            # What the vocabulary or the other settings give still stands where the cell is blank.
+            usual = [fields[column].value] if column in fields else []
+            fields[column] = other._replace(value=coalesce([other.value, *usual]))
+        return {column: field for column, field in fields.items() if column in table.columns}
+
+    def _copy(self, position: int) -> Field:
+        return Field(f"e.c{position}", position, is_copy=True)
+
+    def _given(self, given: Given, position: int | None, column: Column) -> Field:
+        cells, sql = self._cells, self._cells.sql
+        if position is None:
+            return Field(sql.null(column.type) if given.constant is None else constant(sql, given.constant, column))
+        if column.type not in _USES:
+            return self._copy(position)
+        read = {"integer": cells.integer, "number": cells.decimal, "date": cells.moment}[_USES[column.type]]
+        reading: Reading = read(position)
+        return Field(sql.cast(reading.value, column.type), position, reading.problem)
+
+    def _dates(self, name: str, days_supply: Field | None) -> dict[str, Field]:
+        sql, domain, fields = self._cells.sql, DOMAINS[name], {}
+        for stem, position in ((domain.start, self.start), (domain.end, self.end)):
+            if stem and position is not None:
+                moment, problem = self._cells.moment(position)
+                fields[f"{stem}_datetime"] = Field(moment, position, problem)
+                fields[f"{stem}_date"] = Field(sql.cast(moment, "date"), position, problem)
+        if name == "drug_exposure":
+            # The end is required: by the CDM's convention it is the last day of the supply, else the first.
+            start, end = fields[f"{domain.start}_date"], fields.get(f"{domain.end}_date")
+            ends = [end.value] if end else []
+            if days := days_supply.value if days_supply else None:
+                ends.append(case((f"{days} BETWEEN 1 AND 36500", sql.add_days(start.value, f"{days} - 1"))))
+            fields[f"{domain.end}_date"] = (end or start)._replace(value=coalesce([*ends, start.value]))
+            fields |= {"verbatim_end_date": end} if end else {}
+        return fields
+
+    def _values(self) -> dict[str, Field]:
+        if self.value is None:
+            return {"value_as_concept_id": Field("m.value_as_concept_id", self.code)}
+        sql, number = self._cells.sql, self._cells.decimal(self.value).value
+        concept = Field("m.value_as_concept_id", self.code)
+        if self._declared.value and self._declared.value.vocabulary:
+            # A value that is a code is no quantity, though it may be all digits.
+            number = case(("coalesce(v.concept_id, 0) = 0", number))
+            concept = Field("coalesce(nullif(v.concept_id, 0), m.value_as_concept_id, v.concept_id)", self.value)
+        text = self._copy(self.value)
+        return {
+            "value_as_number": Field(sql.cast(number, "float"), self.value),
+            "value_as_string": text._replace(value=case((f"{number} IS NULL", text.value))),
+            "value_as_concept_id": concept,
+            "value_source_value": text,
+        }
+
+    def _units(self) -> dict[str, Field]:
+        if self.unit is None:
+            return {"unit_concept_id": Field("m.unit_concept_id", self.code)}
+        return {
+            "unit_concept_id": Field("coalesce(u.concept_id, m.unit_concept_id)", self.unit),
+            "unit_source_concept_id": Field("u.source_concept_id", self.unit),
+            "unit_source_value": self._copy(self.unit),
+        }

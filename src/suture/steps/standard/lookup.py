@@ -1,0 +1,157 @@
+"""From a source code to its standard concepts, by the site's own mappings and then by the vocabulary.
+
+Each large table is read once, filtered by the codes in use, so the cost hardly grows with the vocabulary's size.
+"""
+
+from typing import NamedTuple
+
+from suture.plan import Plan, Stage
+from suture.schema import Role, TableName
+from suture.sql import case, union_all
+from suture.steps.base import Context
+from suture.steps.tables import needed_vocabulary_table, vocabulary_table
+
+NEEDED = {TableName("vocab", "concept"), TableName("vocab", "concept_relationship")}
+OPTIONAL = {
+    TableName("vocab", "source_to_concept_map"),
+    *(TableName("target", name) for name in ("concept", "concept_relationship", "source_to_concept_map")),
+}
+MAPS_TO, TO_VALUE, TO_UNIT = "'Maps to'", "'Maps to value'", "'Maps to unit'"
+TO_OPERATOR, TO_TYPE = "'Maps to operator'", "'Maps to type'"
+
+_CONCEPT = ("concept_id", "domain_id", "vocabulary_id", "concept_code", "standard_concept", "invalid_reason")
+_RELATIONSHIP = ("concept_id_1", "concept_id_2", "relationship_id", "invalid_reason")
+_MAP = ("source_code", "source_concept_id", "source_vocabulary_id", "target_concept_id", "invalid_reason")
+_REPLACED_BY = "'Concept replaced by'"
+# The lowest tier that maps a code is the one that counts.
+_SITE, _SITE_MAP, _SHARED_MAP, _VOCABULARY, _ITSELF, _SUCCESSOR = range(6)
+
+
+class Lookup(NamedTuple):
+    """`plan` makes the two work tables."""
+
+    plan: Plan
+    sources: str
+    """One row for each `code_key` that is known: `vocabulary_id`, `source_concept_id` (or 0) and `source_domain_id`."""
+    targets: str
+    """`code_key`, `relationship_id`, `concept_id` and `domain_id`. The concept is 0 if it is not valid and standard."""
+
+
+def look_up(context: Context, codes: str) -> Lookup:
+    """Looks up a work table of `code_key`, `code`, `vocabulary_id` and `preference`.
+
+    A key has a row for each vocabulary to try, and is read in the one of lowest preference that knows the code.
+    """
+    known, edges, chosen, sources, targets = map(context.names, ("known", "edges", "chosen", "sources", "targets"))
+    vocabulary = needed_vocabulary_table(context, "concept", _CONCEPT)
+    concepts = {_VOCABULARY: vocabulary, _SITE: vocabulary_table(context, "target", "concept", _CONCEPT)}
+    present = {tier: table for tier, table in concepts.items() if table}
+    plan = [
+        Stage(known, union_all([_concepts_of(codes, table, tier) for tier, table in present.items()])),
+        Stage(edges, union_all([*_relationships(context, known), *_maps(context, codes)])),
+        Stage(chosen, _chosen(known, edges)),
+        Stage(sources, _sources(codes, known, edges, chosen)),
+        Stage(targets, _targets(chosen, present)),
+    ]
+    return Lookup(plan, sources, targets)
+
+
+def _concepts_of(codes: str, concept: str, tier: int) -> str:
+    """Where a vocabulary has a code twice, the valid concept counts."""
+    place = "PARTITION BY k.code_key, k.preference ORDER BY CASE WHEN c.invalid_reason IS NULL THEN 0 ELSE 1 END"
+    return f"""
+        SELECT * FROM (
+            SELECT k.code_key, k.preference, {tier} AS tier, c.concept_id, c.domain_id,
+                c.standard_concept = 'S' AND c.invalid_reason IS NULL AS is_standard,
+                row_number() OVER ({place}, c.concept_id) AS place
+            FROM {concept} c JOIN {codes} k ON k.code = c.concept_code
+            WHERE lower(k.vocabulary_id) = lower(c.vocabulary_id)
+        ) c WHERE place = 1"""
+
+
+def _relationships(context: Context, known: str) -> list[str]:
+    tables = {
+        _VOCABULARY: needed_vocabulary_table(context, "concept_relationship", _RELATIONSHIP),
+        _SITE: vocabulary_table(context, "target", "concept_relationship", _RELATIONSHIP),
+    }
+    is_successor = f"r.relationship_id = {_REPLACED_BY}"
+    stated = [
+        f"""
+        SELECT k.code_key, k.preference, {case((is_successor, _SUCCESSOR), otherwise=tier)} AS tier,
+            k.concept_id AS source_concept_id,
+            {case((is_successor, MAPS_TO), otherwise="r.relationship_id")} AS relationship_id,
+            r.concept_id_2 AS concept_id
+        FROM {table} r JOIN {known} k ON k.concept_id = r.concept_id_1
+        WHERE r.invalid_reason IS NULL AND r.concept_id_2 <> 0
+            AND r.relationship_id IN ({MAPS_TO}, {TO_VALUE}, {TO_UNIT}, {TO_OPERATOR}, {TO_TYPE}, {_REPLACED_BY})"""
+        for tier, table in tables.items()
+        if table
+    ]
+    itself = f"SELECT code_key, preference, {_ITSELF}, concept_id, {MAPS_TO}, concept_id FROM {known} WHERE is_standard"
+    return [*stated, itself]
+
+
+def _maps(context: Context, codes: str) -> list[str]:
+    """A row with target 0 only records that the code awaits a mapping."""
+    roles: dict[int, Role] = {_SITE_MAP: "target", _SHARED_MAP: "vocab"}
+    return [
+        f"""
+        SELECT k.code_key, k.preference, {tier}, m.source_concept_id, {MAPS_TO}, m.target_concept_id
+        FROM {table} m JOIN {codes} k ON k.code = m.source_code
+        WHERE lower(k.vocabulary_id) = lower(m.source_vocabulary_id)
+            AND m.invalid_reason IS NULL AND m.target_concept_id <> 0"""
+        for tier, role in roles.items()
+        if (table := vocabulary_table(context, role, "source_to_concept_map", _MAP))
+    ]
+
+
+def _reading(known: str, edges: str) -> str:
+    """The preference of the vocabulary that each code is read in."""
+    both = f"SELECT code_key, preference FROM {known} UNION ALL SELECT code_key, preference FROM {edges}"
+    return f"(SELECT code_key, min(preference) AS preference FROM ({both}) b GROUP BY code_key)"
+
+
+def _chosen(known: str, edges: str) -> str:
+    """A site that remaps a code does not inherit the value or unit that went with the vocabulary's target."""
+    main_tier = case((f"relationship_id = {MAPS_TO}", "tier"))
+    return f"""
+        SELECT code_key, source_concept_id, relationship_id, concept_id FROM (
+            SELECT e.*, min(tier) OVER (PARTITION BY e.code_key, relationship_id) AS best,
+                min({main_tier}) OVER (PARTITION BY e.code_key) AS main
+            FROM {edges} e JOIN {_reading(known, edges)} r ON r.code_key = e.code_key AND r.preference = e.preference
+        ) e WHERE tier = best AND tier <= main"""
+
+
+def _sources(codes: str, known: str, edges: str, chosen: str) -> str:
+    """The source concept is the one that the mapping starts from, else the vocabulary's, else the site's."""
+    starts = f"""
+        SELECT code_key, min(nullif(source_concept_id, 0)) AS concept_id FROM {chosen}
+        WHERE relationship_id = {MAPS_TO} GROUP BY code_key"""
+    joins = "".join(
+        f" LEFT JOIN {known} {name} ON {name}.code_key = k.code_key AND {name}.preference = k.preference"
+        f" AND {name}.tier = {tier}"
+        for name, tier in (("v", _VOCABULARY), ("s", _SITE))
+    )
+    return f"""
+        SELECT k.code_key, k.vocabulary_id, coalesce(m.concept_id, v.concept_id, s.concept_id, 0) AS source_concept_id,
+            coalesce(v.domain_id, s.domain_id) AS source_domain_id
+        FROM {codes} k JOIN {_reading(known, edges)} r ON r.code_key = k.code_key AND r.preference = k.preference
+        LEFT JOIN ({starts}) m ON m.code_key = k.code_key{joins}"""
+
+
+def _targets(chosen: str, concepts: dict[int, str]) -> str:
+    """The vocabulary's word on a concept counts over that of a copy in the target, which may be older."""
+    described = union_all(
+        [
+            f"SELECT {tier} AS tier, c.* FROM {table} c WHERE concept_id IN (SELECT concept_id FROM {chosen})"
+            for tier, table in concepts.items()
+        ]
+    )
+    standard = f"""
+        SELECT concept_id, domain_id FROM (
+            SELECT d.*, row_number() OVER (PARTITION BY concept_id ORDER BY tier DESC, domain_id) AS place
+            FROM ({described}) d
+        ) d WHERE place = 1 AND standard_concept = 'S' AND invalid_reason IS NULL"""
+    return f"""
+        SELECT DISTINCT e.code_key, e.relationship_id, coalesce(c.concept_id, 0) AS concept_id, c.domain_id
+        FROM {chosen} e LEFT JOIN ({standard}) c ON c.concept_id = e.concept_id"""
