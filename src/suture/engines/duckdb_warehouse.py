@@ -1,6 +1,5 @@
 """Pipelines on DuckDB. Each role is an attached database of that name, so scripts run exactly as written."""
 
-import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -10,20 +9,20 @@ from threading import get_ident
 import duckdb
 import pyarrow as pa
 
+from suture.address import is_url
+from suture.engines.capabilities import DUCKDB
 from suture.engines.duckdb import BATCH_ROWS, Connection, DuckDB, streaming, translated
 from suture.engines.duckdb_file import STATE_TABLE, is_duckdb, read_state
-from suture.engines.messages import without_values
+from suture.engines.duckdb_statements import allowed_kind, script_error
 from suture.engines.warehouse import Warehouse
-from suture.errors import InputError, Problem, ScriptError, SutureError
+from suture.errors import InputError, Problem
 from suture.files.typed import TypedTable
 from suture.plan import Statement, Write
 from suture.schema import Column, ReadOptions, Role, Source, Type
 
-# EXPLAIN and PREPARE can wrap a COPY, and DETACH then ATTACH would undo READ_ONLY, so all else is refused.
-_ALLOWED = {"SELECT", "INSERT", "UPDATE", "DELETE", "MERGE_INTO", "CREATE", "DROP", "ALTER"}
 _MOVES_ROWS = {"SELECT", "INSERT", "UPDATE", "DELETE", "MERGE_INTO"}
-_NOT_ABOUT_DATA = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.PermissionException)
 _CREATES_AS = re.compile(r"create\s+(or\s+replace\s+)?(temp\w*\s+)?table\b", re.IGNORECASE)
+_OTHER_ROLE = re.compile(r'\b(source|vocab)"?\.', re.IGNORECASE)
 _TYPES: dict[str, Type] = {
     **dict.fromkeys(
         (f"{u}{size}" for u in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")), "integer"
@@ -33,6 +32,7 @@ _TYPES: dict[str, Type] = {
     "DATE": "date",
     "BOOLEAN": "boolean",
 }
+_BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "FLOAT": 32}
 _OBJECTS = """
     SELECT table_name, 'table' FROM duckdb_tables() WHERE database_name = $role AND schema_name = 'main'
     UNION ALL SELECT view_name, 'view' FROM duckdb_views() WHERE database_name = $role AND schema_name = 'main'
@@ -40,6 +40,8 @@ _OBJECTS = """
 
 
 class DuckDBWarehouse(DuckDB, Warehouse):
+    capabilities = DUCKDB
+
     def __init__(
         self, work: Path, draft: Path | None, memory_limit: str | None = None, threads: int | None = None
     ) -> None:
@@ -50,6 +52,8 @@ class DuckDBWarehouse(DuckDB, Warehouse):
         self._attached: set[Role] = set()
         self._readable: list[str] = []
         self._transaction: tuple[int, Connection] | None = None
+        self._is_guarded = False
+        self._hidden_state: str | None = None
         # The host's time zone would make a moment's date differ from site to site.
         self._database.execute("SET GLOBAL TimeZone = 'UTC'")
         self._attach("target", draft)
@@ -91,10 +95,18 @@ class DuckDBWarehouse(DuckDB, Warehouse):
             self._transaction = get_ident(), connection
             try:
                 yield
+                if self._hidden_state is not None:
+                    self.save_state(self._hidden_state)
                 connection.execute("COMMIT")
             finally:
                 # Closing the connection rolls back whatever was not committed.
-                self._transaction = None
+                self._transaction, self._is_guarded, self._hidden_state = None, False, None
+
+    def _guard(self, connection: Connection) -> None:
+        """Takes the state out of a script's reach. A transaction writes one database, so this also settles which."""
+        if not self._is_guarded:
+            self._is_guarded, self._hidden_state = True, self.load_state()
+            connection.execute("CREATE SCHEMA IF NOT EXISTS target.suture; DROP SCHEMA target.suture CASCADE")
 
     def table(self, role: Role, name: str) -> str:
         return f"{role}.main.{self.dialect.quote(name)}"
@@ -117,7 +129,7 @@ class DuckDBWarehouse(DuckDB, Warehouse):
         return _RoleTable(self, role, name)
 
     def read_in_place(self, role: Role, location: str) -> bool:
-        if not is_duckdb(Path(location)):
+        if is_url(location) or not is_duckdb(Path(location)):
             return False
         self._attach(role, Path(location), ", READ_ONLY")
         return True
@@ -186,10 +198,11 @@ class DuckDBWarehouse(DuckDB, Warehouse):
 
     def execute(self, statement: Statement, *, rehearse: bool = False) -> int | None:
         with self._connection() as connection:
+            self._guard(connection)
             connection.execute("SET errors_as_json = true")
             text, skipped = statement.text, 0
             try:
-                kind = _allowed_kind(connection, statement)
+                kind = allowed_kind(connection, statement)
                 if rehearse and kind in _MOVES_ROWS:
                     text, skipped = f"EXPLAIN {text}", len("EXPLAIN ")
                 elif rehearse and _CREATES_AS.match(text):
@@ -198,11 +211,12 @@ class DuckDBWarehouse(DuckDB, Warehouse):
                 result = connection.execute(text, dict(statement.parameters) or None)
                 if kind == "SELECT" and not rehearse:
                     return sum(len(batch) for batch in result.to_arrow_reader(BATCH_ROWS) or ())
+                is_count = [column[0] for column in result.description] == ["Count"]
                 row = result.fetchone()
             except duckdb.Error as error:
-                raise _script_error(error, statement, skipped) from None
+                raise script_error(error, statement, skipped) from None
             connection.execute("SET errors_as_json = false")
-        return row[0] if row and type(row[0]) is int and len(row) == 1 and "returning" not in text.lower() else None
+        return int(row[0]) if row and is_count else None
 
     def load_state(self) -> str | None:
         with super()._connection() as connection:
@@ -211,9 +225,26 @@ class DuckDBWarehouse(DuckDB, Warehouse):
     def save_state(self, state: str) -> None:
         with self._connection() as connection:
             connection.execute("CREATE SCHEMA IF NOT EXISTS target.suture")
-            connection.execute(f"CREATE TABLE IF NOT EXISTS target.{STATE_TABLE} (state VARCHAR)")
-            connection.execute(f"DELETE FROM target.{STATE_TABLE}")
-            connection.execute(f"INSERT INTO target.{STATE_TABLE} VALUES ({self.dialect.literal(state)})")
+            value = self.dialect.literal(state)
+            connection.execute(f"CREATE OR REPLACE TABLE target.{STATE_TABLE} AS SELECT {value} AS state")
+        self._hidden_state = None
+
+    def store_views(self, names: Collection[str]) -> None:
+        """Makes tables of those of these views that read the source or the vocabulary, which readers will not have."""
+        views = "SELECT view_name, sql FROM duckdb_views() WHERE database_name = 'target' AND schema_name = 'main'"
+        if not (own := [(name, sql) for name, sql in self.fetch(views) if name.lower() in names]):
+            return
+        macros = self.fetch(
+            "SELECT function_name, macro_definition FROM duckdb_functions() WHERE database_name = 'target'"
+        )
+        # A macro can hide a role, in its own text or in another macro's.
+        hiding = [name for name, _ in macros] if any(_OTHER_ROLE.search(text) for _, text in macros) else []
+        with self.transaction(), self._connection() as connection:
+            for name, sql in own:
+                if _OTHER_ROLE.search(sql) or any(macro.lower() in sql.lower() for macro in hiding):
+                    connection.execute(f"CREATE TABLE target.suture_view AS FROM {self.table('target', name)}")
+                    connection.execute(f"DROP VIEW {self.table('target', name)}")
+                    connection.execute(f"ALTER TABLE target.suture_view RENAME TO {self.dialect.quote(name)}")
 
     def finish(self) -> None:
         """Leaves the draft whole in its one file. Unlike closing, it says so if the disk is full."""
@@ -237,35 +268,5 @@ class _RoleTable(TypedTable):
 def _column(name: str, kind: str, required: bool) -> Column:
     if digits := re.fullmatch(r"DECIMAL\(([0-9]+), ?([0-9]+)\)", kind):
         return Column(name, "decimal", int(digits[1]), required, int(digits[2]))
-    return Column(name, "datetime" if kind.startswith("TIMESTAMP") else _TYPES.get(kind, "text"), None, required)
-
-
-def _allowed_kind(connection: Connection, statement: Statement) -> str:
-    """DuckDB's own reading of the statement, which holds whatever our parser made of it."""
-    kinds = [parsed.type.name for parsed in connection.extract_statements(statement.text)]
-    # A PIVOT that finds its own columns is several statements inside.
-    is_pivot = kinds == ["MULTI"] and re.search(r"\bpivot", statement.text, re.IGNORECASE)
-    opens_plainly = re.match(r"(?i)(create|insert|select|with|from|pivot\w*)\b", statement.text)
-    if len(kinds) != 1 or (kinds[0] not in _ALLOWED and not (is_pivot and opens_plainly)):
-        what = f"{' and '.join(kinds)} is not allowed in a pipeline's script"
-        raise ScriptError(
-            Problem(what, statement.file, statement.line, advice="Use source., target. and vocab. alone.")
-        )
-    return kinds[0]
-
-
-def _script_error(error: duckdb.Error, statement: Statement, skipped: int) -> SutureError:
-    if isinstance(error, duckdb.OutOfMemoryException | duckdb.IOException | duckdb.InterruptException):
-        return ScriptError(translated(error).problems[0]._replace(file=statement.file, line=statement.line))
-    kind, _, rest = str(error).partition(": ")
-    try:
-        details = json.loads(rest)
-    except ValueError:
-        details = {"exception_message": rest}
-    position = max(0, int(details.get("position", 0)) - skipped)
-    line = statement.line + statement.text.encode()[:position].count(b"\n")
-    whole = " ".join(str(details.get("exception_message", rest)).split())
-    shown = whole if isinstance(error, _NOT_ABOUT_DATA) else without_values(whole)
-    failure = ScriptError(Problem(f"{kind}: {shown}".rstrip("."), statement.file, line))
-    failure.private = whole if shown != whole else None
-    return failure
+    own: Type = "datetime" if kind.startswith("TIMESTAMP") else _TYPES.get(kind, "text")
+    return Column(name, own, None, required, bits=_BITS.get(kind, 64))

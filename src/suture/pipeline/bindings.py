@@ -7,13 +7,14 @@ from hashlib import sha256
 from os import PathLike
 from pathlib import Path
 
+from suture.address import is_url, without_secrets
 from suture.errors import PipelineError, Problem
 from suture.pipeline.folder import BINDINGS_FILE, PRIVATE
 from suture.pipeline.yaml_file import YamlFile
-from suture.schema import ROLES, Role
+from suture.schema import ROLES, TABLE_EXTENSION, Role
 from suture.steps.base import Settings
 from suture.stores.base import Store, TargetStore, file_stamp
-from suture.stores.binding import is_url, open_store, open_target
+from suture.stores.binding import open_store, open_target, plain_binding
 
 Binding = str | PathLike[str] | None
 
@@ -35,18 +36,21 @@ class Bindings:
             YamlFile(folder / BINDINGS_FILE).checked(LocalFile) if (folder / BINDINGS_FILE).exists() else LocalFile()
         )
         self.locations: dict[Role, str] = {}
+        self._from_outside: set[Role] = set()
         for role in ROLES:
-            outside = given.get(role) or os.environ.get(f"SUTURE_{role.upper()}")
+            if outside := given.get(role) or os.environ.get(f"SUTURE_{role.upper()}"):
+                self._from_outside.add(role)
             if binding := os.fspath(outside) if outside else getattr(local, role):
                 base = Path() if outside else folder
+                binding = _with_password(binding, os.environ.get(f"SUTURE_{role.upper()}"), getattr(local, role))
                 self.locations[role] = (
                     binding if is_url(binding) else str((base / Path(binding).expanduser()).resolve())
                 )
         self._stores: dict[Role, Store] = {}
 
-    @staticmethod
-    def is_from_environment(role: Role) -> bool:
-        return bool(os.environ.get(f"SUTURE_{role.upper()}"))
+    def to_remember(self, role: Role) -> str | None:
+        """For `resume`: a binding from an argument or variable, less any password."""
+        return self.labels[role] if role in self._from_outside else None
 
     def _location(self, role: Role) -> str:
         if role not in self.locations:
@@ -57,11 +61,18 @@ class Bindings:
     @cached_property
     def target(self) -> TargetStore:
         location = self._location("target")
-        for role, other in self.locations.items():
-            if role != "target" and (other == location or _same_file(other, location)):
+        target = open_target(location)
+        for role in self.locations:
+            if role != "target" and self._is_same(role, target):
                 what = f"the target is also the {role}, which is never written"
                 raise PipelineError(Problem(what, advice="Bind the target to a place of its own."))
-        return open_target(location)
+        return target
+
+    def _is_same(self, role: Role, target: TargetStore) -> bool:
+        other, location = self.locations[role], self.locations["target"]
+        if is_url(other) or is_url(location):
+            return is_url(other) and is_url(location) and self.store(role).identity() == target.identity()
+        return other == location or _overlaps(other, location)
 
     def store(self, role: Role) -> Store:
         if role == "target":
@@ -90,8 +101,18 @@ class Bindings:
     @property
     def labels(self) -> dict[str, str]:
         """The bindings without their passwords."""
-        return {role: self.store(role).label if is_url(place) else place for role, place in self.locations.items()}
+        return {role: without_secrets(place) for role, place in self.locations.items()}
 
 
-def _same_file(one: str, other: str) -> bool:
-    return os.path.exists(one) and os.path.exists(other) and os.path.samefile(one, other)
+def _with_password(binding: str, *others: str | None) -> str:
+    """`resume` remembers a URL without its password, which the same URL from a variable or the file may have."""
+    if not is_url(binding := plain_binding(binding)):
+        return binding
+    urls = (other for other in others if other and other != binding and is_url(plain_binding(other)))
+    return next((url for url in urls if without_secrets(url) == binding), binding)
+
+
+def _overlaps(other: str, target: str) -> bool:
+    """A folder that is the target would take a file in it for one of its own tables."""
+    places = [other, *([os.path.dirname(other)] if TABLE_EXTENSION.search(other) else [])]
+    return os.path.exists(target) and any(os.path.exists(place) and os.path.samefile(place, target) for place in places)

@@ -3,15 +3,18 @@
 import json
 import shutil
 import signal
+import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from threading import Event, Thread, current_thread, main_thread
 from typing import Literal
 
-from suture.errors import PipelineError, Problem
+from suture.address import is_url
+from suture.errors import OutputError, PipelineError, Problem, SutureError
 from suture.files.publish import exclusive
 from suture.pipeline.folder import pipeline_folder
 from suture.pipeline.record import RESUMABLE, RunRecord, Runs, now
@@ -56,7 +59,10 @@ class Switch:
                 signal.signal(number, handler)
 
     def _on_signal(self, *_: object) -> None:
-        self.request = self.request or "pause"
+        """A second Ctrl-C also breaks into work that never looks at the switch."""
+        was_asked, self.request = self.request, self.request or "pause"
+        if was_asked:
+            raise Halted
 
     def _listen(self, finished: Event) -> None:
         while not finished.wait(_TICK_SECONDS):
@@ -120,13 +126,35 @@ def stop_pipeline(folder: str | PathLike[str] = ".") -> RunRecord:
     run = _ask(runs, run, "stop")
     if run.status in RESUMABLE:
         with pipeline_lock(runs):
+            _discard_draft(runs, run)
             end_run(runs, run, "stopped")
     return run
+
+
+def _discard_draft(runs: Runs, run: RunRecord) -> None:
+    if not is_url(run.bindings.get("target", "")):
+        return
+    from suture.pipeline.bindings import Bindings
+
+    try:
+        target = Bindings(runs.private.parent, {"target": run.bindings["target"]}).target
+        with target.lock():
+            target.discard_draft()
+    except SutureError as error:
+        run.notes.append(f"Any draft in the server stays until the next run. {error.problems[0]}")
+
+
+def _notice_death(runs: Runs, run: RunRecord) -> None:
+    """Only the lock can tell that a run on another host, or in a container since restarted, has died."""
+    if run.process.get("host") != socket.gethostname():
+        with suppress(OutputError), pipeline_lock(runs):
+            runs.save(replace(runs.load(run.id), process={}))
 
 
 def _ask(runs: Runs, run: RunRecord, request: Request) -> RunRecord:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while run.status == "running":
+        _notice_death(runs, run)
         if time.monotonic() > deadline:
             what = f"the run (process {run.process.get('pid')} on {run.process.get('host')}) has not answered yet"
             raise PipelineError(Problem(what, advice=f"It will {request} when it can; see `suture pipeline status`."))

@@ -1,21 +1,32 @@
 """The draft of the target that a run builds: starting one, picking one up again, and publishing it."""
 
+import json
 from collections.abc import Collection
-from contextlib import ExitStack
-from hashlib import sha256
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from suture.engines.warehouse import Warehouse
 from suture.errors import OutputError, Problem, listed
 from suture.pipeline.bindings import Bindings
+from suture.pipeline.changes import first_change, mark_of
 from suture.pipeline.control import clear_draft, note_leftover
 from suture.pipeline.engines import Resources, open_warehouse
 from suture.pipeline.pipeline import Pipeline, PlannedStep
-from suture.pipeline.scope import Scope, claim_tables, outdated_by, scope_of
-from suture.pipeline.state import DoneStep, TargetState
+from suture.pipeline.scope import Scope, claim_tables, outdated_by, scope_of, tables_used
+from suture.pipeline.state import TargetState
 from suture.stores.base import Publication, Seed
 
-_VERSION_FILE = "target-version"
+_BASIS_FILE = "basis.json"
+_AGAIN = "so the run starts again from its first step."
+
+
+class _Basis(NamedTuple):
+    """What a draft was started from. Its file is absent whenever the draft cannot be trusted."""
+
+    target: str
+    foundation: str
+    seeded: list[str]
 
 
 class Draft:
@@ -28,67 +39,80 @@ class Draft:
     def __init__(
         self, pipeline: Pipeline, bindings: Bindings, work: Path, resources: Resources, closing: ExitStack
     ) -> None:
-        self._pipeline, self._bindings, self._work = pipeline, bindings, work
-        self._resources, self._closing = resources, closing
+        self._pipeline, self._work, self._resources, self._closing = pipeline, work, resources, closing
         self._target, self._name = bindings.target, pipeline.file.name
         self._published = self._target.published()
-        self._version = f"{self._target.label} {self._target.version()}"
+        self._before = TargetState.read(self._published.state, self._name)
+        self._version = self._target_version()
         # Taken before any step runs, so that a file edited in mid-run counts as changed.
-        self._marks = {planned.name: self._mark(planned) for planned in pipeline.steps}
+        self._marks = {planned.name: mark_of(planned, pipeline, bindings) for planned in pipeline.steps}
         self.notes: list[str] = []
 
-    def _mark(self, planned: PlannedStep) -> DoneStep:
-        footprint, bound = planned.footprint, self._bindings.locations
-        outside = sorted(
-            name for name in footprint.reads | footprint.scans if name.role != "target" and name.role in bound
-        )
-        stamps = [(self._bindings.store(role).label, self._bindings.store(role).stamp(name)) for role, name in outside]
-        inputs = sha256(repr(stamps).encode()).hexdigest()[:16]
-        return DoneStep(self._pipeline.definition(planned), inputs, sorted(footprint.writes))
+    def _target_version(self) -> str:
+        written = self._before.written_by(self._before.done).union(*(p.footprint.writes for p in self._pipeline.steps))
+        return f"{self._target.label} {self._target.version_for(written)}"
 
     def _open(self) -> None:
         engine = self._pipeline.file.engine
         self.warehouse = self._closing.enter_context(open_warehouse(engine, self._work, self._target, self._resources))
 
+    def _vouch(self, basis: _Basis | None) -> None:
+        if basis:
+            (self._work / _BASIS_FILE).write_text(json.dumps(basis), "utf-8")
+        else:
+            (self._work / _BASIS_FILE).unlink(missing_ok=True)
+
+    def _claim(self, scope: Scope, take_over: Collection[str]) -> set[str]:
+        """Gives the published tables on which the pipeline's hold is new."""
+        held, present = dict(self.state.holds), self._published.names
+        claim_tables(scope.steps, self.state, present, take_over, self._target.is_empty)
+        return {name for name, hold in self.state.holds.items() if held.get(name) != hold and name in present}
+
+    def is_published(self, chosen: Collection[str] | None) -> bool:
+        """Whether this very run reached the target, as it would now, and died before it could record that."""
+        before, wanted = self._before, self._marks.keys() if chosen is None else set(chosen)
+        if before.run != self._work.name or not wanted <= set(before.fresh):
+            return False
+        return not first_change(before, self._marks, whole=chosen is None)[0]
+
     def start(self, chosen: Collection[str] | None, take_over: Collection[str]) -> None:
         """A new draft: the published target, less what the chosen steps (None for all) will build again."""
-        steps, present = self._pipeline.steps, self._published.names
-        state = self.state = TargetState.read(self._published.state, self._name)
-        state.holds = {name: hold for name, hold in state.holds.items() if name in present or hold == "made"}
+        steps = self._pipeline.steps
+        state = self.state = self._before.for_new_run(self._work.name, self._published.names)
         if chosen is None:
-            state.done = {}
-        scope = Scope(steps, set()) if chosen is None else scope_of(steps, chosen, state)
-        held_before = dict(state.holds)
-        claim_tables(scope.steps, state, present, take_over, self._target.is_empty)
-        changed_hands = {name for name, hold in state.holds.items() if held_before.get(name) != hold}
-        reset = set(state.holds) if chosen is None else scope.reset | changed_hands
-        # A table that is kept from now on starts with none of the rows that were rebuilt until now.
-        newly_kept = {name for name in state.held("kept") if held_before.get(name) == "made"}
-        dropped, emptied = (reset & state.held("made")) | newly_kept, reset & state.held("filled")
-        state.memory = {name: memory for name, memory in state.memory.items() if name in self._lasting(dropped)}
-        used = {n.name for p in scope.steps for n in p.footprint.reads | p.footprint.scans if n.role == "target"}
-        whole = used.union(*(p.footprint.writes for p in scope.steps)).intersection(present) - dropped - emptied
-        seed = Seed(whole, emptied, dropped)
-        if chosen is not None:
+            state.done, scope = {}, Scope(steps, set(state.holds))
+        else:
+            scope = scope_of(steps, chosen, state)
             self._explain(scope, chosen)
-        (self._work / _VERSION_FILE).unlink(missing_ok=True)
+        seed = self._seed(scope, scope.reset | self._claim(scope, take_over))
+        self._forget(seed.dropped)
+        self._vouch(None)
         clear_draft(self._work)
         note_leftover(self._work, self._target.draft_file(self._work))
         self._target.begin_draft(self._work, seed)
         self._open()
         self._target.seed(self.warehouse, seed)
         self._settle(scope)
-        (self._work / _VERSION_FILE).write_text(self._version, "utf-8")
+        self._vouch(_Basis(self._version, self._pipeline.foundation, [*seed.whole, *seed.emptied, *seed.dropped]))
 
-    def _lasting(self, dropped: Collection[str]) -> set[str]:
-        """The steps whose memory still holds: all but those whose kept table is gone."""
-        gone = {
-            planned.name
-            for planned in self._pipeline.steps
-            for table, effect in planned.footprint.writes.items()
-            if effect == "keep" and (table in dropped or table not in self._published.names)
-        }
-        return self.state.memory.keys() - gone
+    def _seed(self, scope: Scope, reset: set[str]) -> Seed:
+        # A table that is kept from now on starts with none of the rows that were rebuilt until now.
+        newly_kept = self.state.held("kept") & self._before.held("made")
+        dropped, emptied = (reset & self.state.held("made")) | newly_kept, reset & self.state.held("filled")
+        whole = tables_used(scope.steps).intersection(self._published.names) - dropped - emptied
+        return Seed(whole, emptied, dropped)
+
+    def _forget(self, dropped: Collection[str]) -> None:
+        """A step's memory goes when a table that it keeps is gone, and follows the step if it is renamed."""
+        gone = self.state.memory.keys() - {step.name for step in self._pipeline.file.steps}
+        for planned in self._pipeline.steps:
+            kept = [table for table, effect in planned.footprint.writes.items() if effect == "keep"]
+            if any(table in dropped or table not in self._published.names for table in kept):
+                self.state.memory.pop(planned.name, None)
+                continue
+            for name, done in self._before.done.items():
+                if name in gone and set(kept) & set(done.writes):
+                    self.state.memory[planned.name] = self.state.memory[name]
 
     def _explain(self, scope: Scope, chosen: Collection[str]) -> None:
         if others := [planned.name for planned in scope.steps if planned.name not in chosen]:
@@ -104,79 +128,55 @@ class Draft:
         cut_short: Collection[str],
     ) -> bool:
         """Goes on with this run's draft, redoing what changed and the steps `again`. False if it cannot be used."""
-        version = self._work / _VERSION_FILE
-        if not version.exists():
-            return False
-        if version.read_text("utf-8") != self._version:
-            self.notes.append("The target has changed since the run began, so it starts again from its first step.")
+        if (basis := self._sound_basis()) is None:
             return False
         self._open()
-        saved = self.warehouse.load_state()
-        self.state = state = TargetState.read(saved, self._name)
-        steps = [
-            planned for planned in self._pipeline.steps if chosen is None or planned.name in {*chosen, *state.fresh}
-        ]
-        redo = {
-            *again,
-            *self._changed(steps, whole=chosen is None),
-            *(p.name for p in steps if p.name not in state.fresh),
-        }
+        state = self.state = TargetState.read(self.warehouse.load_state(), self._name)
+        redo = {*again, *self._to_do(chosen)}
         # Neither a sequence nor an engine without transactions takes back what a step did before it was cut short.
-        if not self.warehouse.has_transactions or "sequence" in self.warehouse.objects("target").values():
-            state.done |= {name: self._marks[name] for name in cut_short if name in self._marks}
-        scope = scope_of(self._pipeline.steps, redo | (self._unfinished() if chosen is not None else set()), state)
-        undone = [name for name in (*state.fresh, *cut_short) if name in redo or name in {p.name for p in scope.steps}]
-        held_before = dict(state.holds)
-        claim_tables(scope.steps, state, self._published.names, take_over, self._target.is_empty)
-        in_target = {
-            name
-            for name, hold in state.holds.items()
-            if held_before.get(name) != hold and name in self._published.names
-        }
-        needed = {n.name for p in scope.steps for n in p.footprint.reads | p.footprint.scans if n.role == "target"}
-        unseeded = (
-            needed.intersection(self._published.names) - state.holds.keys() - self.warehouse.objects("target").keys()
-        )
-        touches_kept = any(
-            state.held("kept").intersection(state.done[name].writes) for name in undone if name in state.done
-        )
-        if saved is None or in_target or unseeded or touches_kept:
-            self.notes.append("What the run had done cannot be built on, so it starts again from its first step.")
+        if not self.warehouse.capabilities.has_transactions or "sequence" in self.warehouse.objects("target").values():
+            state.done = {name: self._marks[name] for name in cut_short if name in self._marks} | state.done
+        scope = scope_of(self._pipeline.steps, redo, state)
+        undone = redo.union(planned.name for planned in scope.steps) & {*state.fresh, *cut_short} & state.done.keys()
+        touches_kept = any(state.held("kept").intersection(state.done[name].writes) for name in undone)
+        if state.run != self._work.name or touches_kept or self._claim(scope, take_over) or self._lacks(scope, basis):
+            self.notes.append(f"What was done cannot be built on, {_AGAIN}")
             self.warehouse.close()
             return False
         state.done = {name: done for name, done in state.done.items() if name not in undone}
-        # If this is cut short, the next try must not trust the draft.
-        version.unlink()
+        self._vouch(None)
         self.warehouse.discard(scope.reset & state.held("made"), scope.reset & state.held("filled"))
         self._settle(scope)
-        version.write_text(self._version, "utf-8")
+        self._vouch(basis._replace(seeded=sorted({*basis.seeded, *scope.reset})))
         return True
 
-    def _unfinished(self) -> set[str]:
-        """The steps that a partial run undid in order to do them again."""
-        before = TargetState.read(self._published.state, self._name).done
-        return before.keys() - self.state.done.keys()
-
-    def _changed(self, steps: list[PlannedStep], *, whole: bool) -> list[str]:
-        """The first step that is not as it was when this run did it, and all that this run did after it."""
-        names, done = [planned.name for planned in steps], self.state.fresh
-        for position, name in enumerate(done):
-            was, mark = self.state.done[name], self._marks.get(name)
-            if mark is None:
-                reason = f"The step '{name}' was removed or disabled"
-            elif whole and names[position : position + 1] != [name]:
-                reason = f"The steps before '{name}' have changed"
-            elif was.definition != mark.definition:
-                reason = f"The step '{name}' has changed"
-            elif was.inputs != mark.inputs:
-                reason = f"The inputs of the step '{name}' have changed"
+    def _sound_basis(self) -> _Basis | None:
+        with suppress(FileNotFoundError, ValueError):
+            basis = _Basis(*json.loads((self._work / _BASIS_FILE).read_text("utf-8")))
+            if basis.target != self._version:
+                self.notes.append(f"The target has changed meanwhile, {_AGAIN}")
+            elif basis.foundation != self._pipeline.foundation:
+                self.notes.append(f"The pipeline's name, engine or CDM has changed, {_AGAIN}")
             else:
-                continue
-            self.notes.append(f"{reason} since it ran, so the run goes on from there.")
-            return done[position:]
-        return []
+                return basis
+        return None
+
+    def _to_do(self, chosen: Collection[str] | None) -> set[str]:
+        """The steps that the run has yet to do, and those that are no longer as it did them."""
+        changed, note = first_change(self.state, self._marks, whole=chosen is None)
+        self.notes += [note] if note else []
+        # A partial run also owes the steps that it undid in order to do them again.
+        wanted = self._marks.keys() if chosen is None else {*chosen, *self._before.done.keys() - self.state.done.keys()}
+        return (wanted - set(self.state.fresh)).union(changed)
+
+    def _lacks(self, scope: Scope, basis: _Basis) -> bool:
+        """Whether the steps now need a published table that the draft was started without."""
+        needed = tables_used(scope.steps).intersection(self._published.names)
+        copied = self.warehouse.objects("target").keys() - self.state.holds.keys()
+        return bool(needed - copied - set(basis.seeded) - (scope.reset & self.state.held("made")))
 
     def _settle(self, scope: Scope) -> None:
+        """Records that the scope's steps are undone, and gives the draft the CDM's tables that it lacks."""
         state, cdm = self.state, self._pipeline.project.cdm
         self.steps = scope.steps
         redone = {planned.name for planned in scope.steps}
@@ -187,16 +187,16 @@ class Draft:
         own = {
             name: list(table.columns.values())
             for name, table in (cdm.tables if cdm else {}).items()
-            if name not in self._published.names or (name in state.holds and name not in state.held("filled"))
+            if name not in self._published.names or state.holds.get(name) in ("made", "kept")
         }
         for name in own:
             state.holds.setdefault(name, "made")
         with self.warehouse.transaction():
             self.warehouse.create("target", own)
-            self._save()
+            self.warehouse.save_state(self._state_text())
 
-    def _save(self) -> None:
-        self.warehouse.save_state(self.state.written_into(self._published.state, self._name))
+    def _state_text(self) -> str:
+        return self.state.written_into(self._published.state, self._name)
 
     def mark_done(self, planned: PlannedStep, memory: object) -> None:
         """Call it inside the step's transaction, so that the draft itself knows exactly which steps it holds."""
@@ -204,28 +204,21 @@ class Draft:
         self.state.fresh.append(planned.name)
         if memory is not None:
             self.state.memory[planned.name] = memory
-        self._save()
+        self.warehouse.save_state(self._state_text())
 
     def publish(self) -> None:
-        if f"{self._target.label} {self._target.version()}" != self._version:
+        if self._target_version() != self._version:
             what = "something else wrote to the target during the run, and publishing would undo that"
-            raise OutputError(
-                Problem(what, self._target.label, advice="Resume, which starts from the target as it is now.")
-            )
-        state, in_draft = self.state, self.warehouse.objects("target")
-        before = TargetState.read(self._published.state, self._name)
-        written = {table for name in state.fresh for table in state.done[name].writes}
-        wanted = {table for done in state.done.values() for table in done.writes}
-        untouched = {table for name, done in state.done.items() if name not in state.fresh for table in done.writes}
-        tables = [
-            name
-            for name in state.holds
-            if name in in_draft and (name in written or name not in untouched | state.held("kept"))
-        ]
-        dropped = [name for name in before.held("made") if name not in in_draft and name not in untouched - written]
-        state.holds = {
-            name: hold for name, hold in state.holds.items() if name in in_draft or name in wanted or hold == "kept"
-        }
-        state.fresh = []
-        text = state.written_into(self._published.state, self._name)
-        self._target.publish(self.warehouse, self._work, Publication(tables, dropped, text))
+            advice = "Resume, which starts from the target as it is now."
+            raise OutputError(Problem(what, self._target.label, advice=advice))
+        state, in_draft = self.state, self.warehouse.objects("target").keys()
+        written = state.written_by(state.fresh)
+        # The draft need not hold the rows of tables that this run left alone.
+        left_alone = (state.written_by(state.done) | state.held("kept")) - written
+        tables = [name for name in state.holds if name in in_draft and name not in left_alone]
+        dropped = sorted((self._before.held("made") & state.holds.keys()) - in_draft - left_alone)
+        state.release(standing=in_draft | left_alone.intersection(self._published.names))
+        unwritten = set(tables) - written - self._before.written_by(self._before.done)
+        holds = state.held("made"), state.held("filled"), unwritten
+        publication = Publication(tables, dropped, self._state_text(), self._pipeline.project.cdm, *holds)
+        self._target.publish(self.warehouse, self._work, publication)

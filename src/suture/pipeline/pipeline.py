@@ -1,8 +1,9 @@
 """A pipeline's folder, read and checked as far as it can be without any data."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from datetime import date, datetime
 from functools import cached_property
 from hashlib import sha256
@@ -17,6 +18,7 @@ from suture.errors import PipelineError, Problem, SutureError, did_you_mean
 from suture.pipeline.engines import dialect_of
 from suture.pipeline.folder import PIPELINE_FILE, pipeline_folder
 from suture.pipeline.model import FORMAT, PipelineFile
+from suture.pipeline.scenarios import chosen_scenarios, declared_scenarios, mixing, steps_for
 from suture.pipeline.yaml_file import YamlFile
 from suture.schema import fold, table_name
 from suture.steps.base import Footprint, Project, Step
@@ -41,7 +43,14 @@ class PlannedStep(NamedTuple):
 
 
 class Pipeline:
-    def __init__(self, folder: str | PathLike[str] = ".", parameters: Mapping[str, object] | None = None) -> None:
+    def __init__(
+        self,
+        folder: str | PathLike[str] = ".",
+        parameters: Mapping[str, object] | None = None,
+        scenarios: Sequence[str] = (),
+        studies: Sequence[str] = (),
+    ) -> None:
+        """With scenarios or studies, `file` lists a step once for each that it runs for."""
         self.folder = pipeline_folder(Path(folder))
         self.yaml = YamlFile(self.folder / PIPELINE_FILE)
         written = self.yaml.data.get("format") if isinstance(self.yaml.data, dict) else None
@@ -52,7 +61,11 @@ class Pipeline:
         self.sources = {table_name(name): settings for name, settings in self.file.sources.items()}
         bare = Project(self.folder, dialect_of(self.file.engine), None, self._parameters(parameters or {}))
         with self.blaming("cdm"):
-            self.project = Project(bare.folder, bare.sql, self._cdm(bare), bare.parameters)
+            self.project = Project(bare.folder, bare.sql, self._cdm(bare), bare.parameters, name=self.file.name)
+        declared = declared_scenarios(self, self._parameters)
+        self.project = replace(self.project, steps=self.file.steps, scenarios=declared)
+        if chosen := chosen_scenarios(self, scenarios, studies, parameters or ()):
+            self.file = self.file.model_copy(update={"steps": steps_for(chosen, self)})
 
     @contextmanager
     def blaming(self, *place: str | int) -> Iterator[None]:
@@ -65,7 +78,13 @@ class Pipeline:
             raise
 
     def blaming_step(self, step: Step) -> AbstractContextManager[None]:
-        return self.blaming("steps", next(n for n, other in enumerate(self.file.steps) if other is step))
+        return self.blaming("steps", self.position(step))
+
+    def position(self, step: Step) -> int:
+        """Where pipeline.yaml has the step."""
+        written = list(enumerate(self.project.steps))
+        same = [n for n, other in written if other is step]
+        return (same or [n for n, other in written if other.name == step.written_name])[0]
 
     def _cdm(self, project: Project) -> Cdm | None:
         written = self.file.cdm
@@ -94,7 +113,8 @@ class Pipeline:
     def examine(self) -> tuple[list[PlannedStep], list[Problem]]:
         """The enabled steps that are sound on their own, and all that is wrong with the others."""
         planned, problems, names = [], [], set()
-        for position, step in enumerate(self.file.steps):
+        for step in self.file.steps:
+            position = self.position(step)
             if fold(step.name) in names:
                 line = self.yaml.line("steps", position)
                 problems.append(
@@ -106,7 +126,7 @@ class Pipeline:
                     planned += [PlannedStep(step, step.footprint(self.project))] if step.enabled else []
             except SutureError as error:
                 problems += error.problems
-        return planned, [*problems, *self._doubling(planned)]
+        return planned, [*problems, *self._doubling(planned), *_undefined(planned), *mixing(planned, self)]
 
     def _doubling(self, planned: list[PlannedStep]) -> Iterator[Problem]:
         """A table that lasts from run to run is never rebuilt, so no other step may add to it or replace it."""
@@ -117,7 +137,7 @@ class Pipeline:
                     harm = "add its rows again" if effect == "add" else "throw them away"
                     what = f"step '{keepers[table]}' keeps earlier runs' rows in target.{table}"
                     what += f", and '{step.name}' would {harm}"
-                    line = self.yaml.line("steps", self.file.steps.index(step))
+                    line = self.yaml.line("steps", self.position(step))
                     yield Problem(what, PIPELINE_FILE, line, advice="Write to another table.")
 
     @cached_property
@@ -127,6 +147,13 @@ class Pipeline:
             raise PipelineError(*problems)
         return planned
 
+    @cached_property
+    def foundation(self) -> str:
+        """A digest of what every step's result rests on."""
+        cdm = self.project.cdm
+        tables = cdm and [(name, *table.columns.values()) for name, table in cdm.tables.items()]
+        return sha256(repr([self.file.name, self.file.engine, tables]).encode()).hexdigest()[:16]
+
     def definition(self, planned: PlannedStep) -> str:
         """A digest of all in the pipeline that decides a step's result."""
         step, footprint = planned
@@ -135,10 +162,16 @@ class Pipeline:
             step.model_dump(exclude={"description"}),
             [self.source_settings(table).model_dump() for table in tables],
             {name: self.project.parameters[name] for name in sorted(footprint.parameters)},
-            [self.file.engine, self.file.cdm, self.file.max_rejected],
+            self.file.max_rejected,
         ]
         digest = sha256(json.dumps(facts, default=str).encode())
-        own_cdm = [self.file.cdm] if self.file.cdm and self.file.cdm not in VERSIONS else []
-        for file in (*footprint.files, *own_cdm):
+        for file in footprint.files:
             digest.update(self.project.path(file).read_bytes())
         return digest.hexdigest()[:16]
+
+
+def _undefined(planned: list[PlannedStep]) -> Iterator[Problem]:
+    defined = set[str]()
+    for _, footprint in planned:
+        yield from (problem for name, problem in footprint.unless_defined.items() if name not in defined)
+        defined.update(footprint.writes)

@@ -1,56 +1,35 @@
 """Runs a pipeline's steps in order on a draft of the target, and publishes the draft."""
 
-import json
 import logging
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from time import perf_counter
 from typing import Any, TypeAlias, cast
 
-from suture.errors import PipelineError, Problem, RejectedRowsError, SutureError
+from suture.errors import OutputError, PipelineError, Problem, RejectedRowsError, SutureError
 from suture.intake.ledger import Ledger
-from suture.pipeline.bindings import Binding, Bindings
+from suture.pipeline.bindings import Bindings
 from suture.pipeline.control import Switch, end_run, pipeline_lock
 from suture.pipeline.draft import Draft
 from suture.pipeline.engines import Resources
 from suture.pipeline.folder import LEDGER_FOLDER, pipeline_folder
+from suture.pipeline.options import RunOptions, resumed_options, save_options
 from suture.pipeline.pipeline import Pipeline, PlannedStep
 from suture.pipeline.record import RESUMABLE, RunRecord, Runs, StepRecord, now, this_process
 from suture.pipeline.roles import BoundRoles, plan_imports
 from suture.pipeline.scope import chosen_steps
 from suture.pipeline.stepping import Stepping
 from suture.plan import LEDGER, Names, Write
-from suture.schema import ROLES, Role
+from suture.schema import ROLES, Role, TableName
 from suture.steps.base import FIGURES, MEMORY, NOTES, Context
-from suture.stores.binding import is_url
 
 Watcher: TypeAlias = Callable[[RunRecord], None]
 """Is shown the run's record whenever it changes and several times a second, not always from the same thread."""
 
 logger = logging.getLogger("suture")
-_OPTIONS_FILE = "options.json"
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunOptions:
-    source: Binding = None
-    target: Binding = None
-    vocab: Binding = None
-    parameters: Mapping[str, object] = field(default_factory=dict)
-    steps: Collection[str] = ()
-    """Run only these."""
-    from_step: str | None = None
-    take_over: Collection[str] = ()
-    """Tables in the target that the pipeline may empty or replace though it did not make them."""
-    memory_limit: str | None = None
-    threads: int | None = None
-
-    @property
-    def bindings(self) -> dict[Role, Binding]:
-        return {role: getattr(self, role) for role in ROLES}
 
 
 def run_pipeline(
@@ -60,7 +39,8 @@ def run_pipeline(
     options = options or RunOptions()
     runs = Runs(pipeline_folder(Path(folder)))
     with pipeline_lock(runs):
-        runner = _Runner(runs, Pipeline(folder, options.parameters), options, watch)
+        pipeline = Pipeline(folder, options.parameters, options.scenarios, options.studies)
+        runner = _Runner(runs, pipeline, options, watch)
         last = _unfinished(runs)
         if last and runner.can_go_on(last):
             return runner.run(last, rewind=True)
@@ -80,23 +60,15 @@ def resume_pipeline(
             raise PipelineError(
                 Problem("there is no unfinished run to resume", advice="Start one with `suture pipeline run`.")
             )
-        began, given = _saved_options(runs.work_folder(last)), options or RunOptions()
-        merged = replace(began, **{name: value for name, value in vars(given).items() if value})
-        merged = replace(
-            merged, parameters={**began.parameters, **given.parameters}, take_over=[*began.take_over, *given.take_over]
-        )
-        return _Runner(runs, Pipeline(folder, merged.parameters), merged, watch).run(last)
+        merged = resumed_options(options or RunOptions(), runs.work_folder(last))
+        pipeline = Pipeline(folder, merged.parameters, merged.scenarios, merged.studies)
+        return _Runner(runs, pipeline, merged, watch).run(last)
 
 
 def _unfinished(runs: Runs) -> RunRecord | None:
     """With the lock held, a run that is recorded as running has died."""
     last = runs.latest()
     return last if last and last.status in ("running", *RESUMABLE) else None
-
-
-def _saved_options(work: Path) -> RunOptions:
-    file = work / _OPTIONS_FILE
-    return RunOptions(**json.loads(file.read_text("utf-8"))) if file.exists() else RunOptions()
 
 
 class _Runner:
@@ -125,7 +97,10 @@ class _Runner:
             if supersedes:
                 end_run(self._runs, supersedes, "stopped")
             with self._recording(rewind), ExitStack() as closing:
-                self._carry_out(self._draft(again, closing))
+                if draft := self._draft(again, closing):
+                    self._carry_out(draft)
+            if run.status == "stopped":
+                self._bindings.target.discard_draft()
         return run
 
     @contextmanager
@@ -133,7 +108,7 @@ class _Runner:
         run, start = self._run, perf_counter()
         (self._work / "out").mkdir(parents=True, exist_ok=True)
         self._work.chmod(0o700)
-        self._save_options(replace(self._options, from_step=None) if rewind else self._options)
+        save_options(replace(self._options, from_step=None) if rewind else self._options, self._bindings, self._work)
         run.status, run.problems, run.notes = "running", [], []
         run.process, run.bindings = this_process(), self._bindings.labels
         try:
@@ -148,22 +123,11 @@ class _Runner:
             end_run(self._runs, run, "done")
         self._watch(run)
 
-    def _save_options(self, options: RunOptions) -> None:
-        """For `resume`. A URL with a password is left out, to be given again."""
-        labels = self._bindings.labels
-        places = {
-            role: None if is_url(place) and place != labels[role] else place
-            for role, place in self._bindings.locations.items()
-        }
-        given = {
-            role: places.get(role) if getattr(options, role) or self._bindings.is_from_environment(role) else None
-            for role in ROLES
-        }
-        saved = asdict(options) | given | {"steps": list(options.steps), "take_over": list(options.take_over)}
-        (self._work / _OPTIONS_FILE).write_text(json.dumps(saved, default=str), "utf-8")
-
     def _halt(self, error: BaseException) -> None:
         run, request = self._run, self._switch.request
+        if isinstance(error, OSError):
+            what, advice = error.strerror or "it cannot be written", "Check the free disk space and your permissions."
+            error = OutputError(Problem(what, error.filename and str(error.filename), advice=advice))
         failing = next((step for step in run.steps if step.status == "running"), None)
         if failing:
             failing.status = "interrupted" if request else "failed"
@@ -191,12 +155,15 @@ class _Runner:
         self._runs.save(self._run)
         self._watch(self._run)
 
-    def _draft(self, again: Collection[str], closing: ExitStack) -> Draft:
+    def _draft(self, again: Collection[str], closing: ExitStack) -> Draft | None:
+        """None if nothing is left to do."""
         run, options = self._run, self._options
         draft = Draft(
             self._pipeline, self._bindings, self._work, Resources(options.memory_limit, options.threads), closing
         )
-        take_over = {name.lower().removeprefix("target.") for name in options.take_over}
+        if draft.is_published(self._chosen):
+            return None
+        take_over = options.tables_taken_over
         cut_short = [step.name for step in run.steps if step.status in ("running", "interrupted", "failed")]
         if not draft.pick_up(self._chosen, take_over, again, cut_short):
             draft.start(self._chosen, take_over)
@@ -226,9 +193,21 @@ class _Runner:
         self._switch.interrupt = lambda: None
         draft.publish()
 
+    def _tables_to_read(self, draft: Draft) -> set[TableName]:
+        """Those of the steps to do, and those that a view or macro of an earlier step may read on their behalf."""
+        kinds, accounts = draft.warehouse.objects("target"), self._run.sources or {}
+        read = {name for planned in draft.steps for name in planned.footprint.reads}
+        for step, footprint in self._pipeline.steps:
+            if step.name in draft.state.done and any(kinds.get(name) != "table" for name in footprint.writes):
+                read |= footprint.reads
+            elif step.name in draft.state.fresh:
+                # The lists of rejected rows are written afresh, and must still have every table's.
+                read |= {n for n in footprint.reads if any(map(accounts.get(n.name, {}).get, ("rejected", "losses")))}
+        return read
+
     def _read_sources(self, draft: Draft, roles: BoundRoles) -> None:
         self._show("Reading the sources")
-        read = {name for planned in draft.steps for name in planned.footprint.reads}
+        read = self._tables_to_read(draft)
         imports = [
             text
             for role in ROLES

@@ -1,6 +1,6 @@
 """Which steps a run does, and which tables must first be reset so that none gets a row twice."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from suture.errors import PipelineError, Problem, did_you_mean
@@ -15,8 +15,8 @@ class Scope(NamedTuple):
 
 def chosen_steps(pipeline: Pipeline, only: Collection[str], start: str | None) -> set[str] | None:
     """The steps that `--step` and `--from` name; None for all."""
-    names = [step.name for step in pipeline.file.steps]
-    enabled = {planned.name for planned in pipeline.steps}
+    names = [step.written_name for step in pipeline.file.steps]
+    enabled = {planned.step.written_name for planned in pipeline.steps}
     for name in (*only, *filter(None, [start])):
         if name not in names:
             raise PipelineError(Problem(f"there is no step '{name}'", advice=did_you_mean(name, names)))
@@ -24,7 +24,16 @@ def chosen_steps(pipeline: Pipeline, only: Collection[str], start: str | None) -
             raise PipelineError(Problem(f"the step '{name}' is disabled", advice="Enable it to run it."))
     if not only and start is None:
         return None
-    return {*only, *(names[names.index(start) :] if start else ())} & enabled
+    chosen = {*only, *(names[names.index(start) :] if start else ())}
+    return {planned.name for planned in pipeline.steps if planned.step.written_name in chosen}
+
+
+def tables_used(steps: Iterable[PlannedStep]) -> set[str]:
+    """The target's tables that the steps read or write."""
+    used = set[str]()
+    for _, footprint in steps:
+        used.update(footprint.writes, (name for role, name in footprint.reads | footprint.scans if role == "target"))
+    return used
 
 
 def scope_of(steps: Sequence[PlannedStep], chosen: Collection[str], state: TargetState) -> Scope:
@@ -42,8 +51,7 @@ def scope_of(steps: Sequence[PlannedStep], chosen: Collection[str], state: Targe
         for name in again:
             reset |= wrote.get(name, set())
             if name in order:
-                footprint = steps[order[name]].footprint
-                used = {t for role, t in footprint.reads | footprint.scans if role == "target"}.union(footprint.writes)
+                used = tables_used([steps[order[name]]])
                 reset.update(*(used & tables for other, tables in wrote.items() if order.get(other, -1) > order[name]))
         again |= {name for name, tables in wrote.items() if tables & reset}
         if (len(again), len(reset)) == before:

@@ -1,6 +1,7 @@
 """What a target knows of the pipelines that write it. It is kept in the target, and changes with it in one commit."""
 
 import json
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -29,13 +30,35 @@ class TargetState:
     memory: dict[str, Any] = field(default_factory=dict)
     """What steps keep from run to run, by step name."""
     fresh: list[str] = field(default_factory=list)
-    """In a draft, the steps that its own run has done."""
+    """The steps that `run` has done."""
+    run: str | None = None
+    """The id of the run that wrote this."""
+    unlisted: list[str] = field(default_factory=list)
+    """What is held but was no table, view or sequence when it was published: a macro, say, or a dropped table."""
 
     @classmethod
     def read(cls, text: str | None, pipeline: str) -> "TargetState":
         own = _pipelines(text).get(pipeline, {})
         done = {name: DoneStep(**step) for name, step in own.get("done", {}).items()}
-        return cls(own.get("holds", {}), done, own.get("memory", {}), own.get("fresh", []))
+        return cls(**{name: own[name] for name in cls.__dataclass_fields__ if name in own} | {"done": done})
+
+    def for_new_run(self, run: str | None, present: Collection[str]) -> "TargetState":
+        """A table that now has an unlisted name was made by someone else."""
+        holds = {
+            name: hold
+            for name, hold in self.holds.items()
+            if (name not in self.unlisted if name in present else hold == "made")
+        }
+        return TargetState(holds, dict(self.done), dict(self.memory), run=run)
+
+    def written_by(self, steps: Iterable[str]) -> set[str]:
+        return {table for name in steps for table in self.done[name].writes}
+
+    def release(self, standing: Collection[str]) -> None:
+        """Lets go of what no step writes any more, but for the CDM's own tables and those that are kept."""
+        ours = self.written_by(self.done) | self.held("kept") | self.held("made").intersection(standing)
+        self.holds = {name: hold for name, hold in self.holds.items() if name in ours}
+        self.unlisted = [name for name in self.holds if name not in standing]
 
     def written_into(self, text: str | None, pipeline: str) -> str:
         """The whole state with this share in it. A table has one holder, so others lose what this one took over."""

@@ -9,20 +9,28 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import sqlglot
+
 from suture.engines.warehouse import Warehouse
 from suture.errors import Problem, SutureError, did_you_mean
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.engines import Resources, open_warehouse
+from suture.pipeline.options import RunOptions
 from suture.pipeline.pipeline import Pipeline, PlannedStep
 from suture.pipeline.roles import BoundRoles
-from suture.pipeline.runner import RunOptions
-from suture.pipeline.scope import claim_tables
+from suture.pipeline.scope import claim_tables, tables_used
 from suture.pipeline.state import TargetState
 from suture.pipeline.stepping import Stepping
 from suture.plan import Load, Names, Note, Operation, Plan, Stage, Statement, Write, preview
 from suture.schema import ROLES, Column, Role
+from suture.sql.mentions import mentions
 from suture.steps.base import NOTES, Context
+from suture.steps.mapping import MAPPING, TableMapping
+from suture.steps.python import PythonStep
 from suture.stores.base import Seed, TargetStore
+
+# Its columns come from the rows, and a rehearsal has none.
+_PIVOT = re.compile(r"\bpivot(_wider)?\b", re.IGNORECASE)
 
 
 @dataclass
@@ -30,10 +38,13 @@ class Validation:
     steps: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    mappings: dict[str, TableMapping] = field(default_factory=dict)
+    """How each load step matches its columns, by the step's name."""
 
     def as_json(self) -> dict[str, Any]:
         problems = [problem._asdict() for problem in self.problems]
-        return {"valid": not self.problems, "steps": self.steps, "problems": problems, "warnings": self.warnings}
+        found = {"valid": not self.problems, "steps": self.steps, "problems": problems, "warnings": self.warnings}
+        return found | {"mappings": {step: mapping.as_json() for step, mapping in self.mappings.items()}}
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
@@ -47,13 +58,16 @@ def validate_pipeline(folder: str | PathLike[str] = ".", options: RunOptions | N
     """Every problem that can be found without reading the data's rows. It writes nothing to any binding."""
     options, found = options or RunOptions(), Validation()
     with found.collecting():
-        pipeline = Pipeline(folder, options.parameters)
+        pipeline = Pipeline(folder, options.parameters, options.scenarios, options.studies)
         steps, found.problems = pipeline.examine()
         found.steps = [planned.name for planned in steps]
         bindings = Bindings(pipeline.folder, options.bindings)
+        target, resources = None, Resources(options.memory_limit, options.threads)
+        with found.collecting():
+            target = bindings.target if "target" in bindings.locations else None
         with (
             TemporaryDirectory() as work,
-            open_warehouse(pipeline.file.engine, Path(work), None, Resources()) as warehouse,
+            open_warehouse(pipeline.file.engine, Path(work), target, resources, rehearsal=True) as warehouse,
         ):
             Rehearsal(pipeline, bindings, warehouse, found).run(steps, options)
     return found
@@ -66,19 +80,25 @@ class Rehearsal:
         self._unknowable: set[str] = set()
         """Tables whose columns cannot be known here, so that errors about them would be false alarms."""
         self._unbound: set[Role] = set()
+        self._memory: dict[str, Any] = {}
+        self._defined: set[str] = set()
 
     def run(self, steps: list[PlannedStep], options: RunOptions) -> None:
         self._give_sources(steps)
         with self._found.collecting():
             self._give_target(steps, options)
         self._warehouse.seal()
-        sound = {planned.name: planned for planned in steps}
-        is_whole = True
+        sound, follows_a_refused_step = {planned.name: planned for planned in steps}, False
         for step in (step for step in self._pipeline.file.steps if step.enabled):
-            # What a refused step would have made is unknown, so later steps cannot be judged.
-            is_whole = is_whole and step.name in sound
-            if is_whole:
-                self._rehearse(sound[step.name])
+            if (planned := sound.get(step.name)) is None or planned.footprint.unless_defined.keys() - self._defined:
+                follows_a_refused_step = True
+                continue
+            if follows_a_refused_step:
+                # Any table that is missing may be one that the refused step would have made.
+                made = {name for name, effect in planned.footprint.writes.items() if effect == "define"}
+                self._unknowable |= tables_used([planned]) - made - self._warehouse.objects("target").keys()
+            self._rehearse(planned)
+            self._defined.update(planned.footprint.writes)
 
     def _give_sources(self, steps: list[PlannedStep]) -> None:
         for role in (role for role in ROLES if role != "target"):
@@ -119,29 +139,33 @@ class Rehearsal:
 
     def _give_published(self, target: TargetStore, steps: list[PlannedStep], options: RunOptions) -> None:
         published = target.published()
-        state = TargetState.read(published.state, self._pipeline.file.name)
-        used = {n.name for _, f in steps for n in f.reads | f.scans if n.role == "target"}.union(
-            *(f.writes for _, f in steps)
-        )
+        state = TargetState.read(published.state, self._pipeline.file.name).for_new_run(None, published.names)
+        self._memory = state.memory
         defined = {table for _, f in steps for table, effect in f.writes.items() if effect == "define"}
-        lasting = used.intersection(published.names) - state.held("made") - defined
+        lasting = tables_used(steps).intersection(published.names) - state.held("made") - defined
         TargetStore.seed(target, self._warehouse, Seed((), lasting, ()))
-        claim_tables(steps, state, published.names, {name.lower() for name in options.take_over}, target.is_empty)
+        claim_tables(steps, state, published.names, options.tables_taken_over, target.is_empty)
 
     def _rehearse(self, planned: PlannedStep) -> None:
         step, footprint = planned
-        is_blind = any(n.role in self._unbound for n in (footprint.reads | footprint.scans) - footprint.optional)
-        is_blind = is_blind or any(
-            n.role == "target" and n.name in self._unknowable for n in footprint.reads | footprint.scans
+        is_blind = any(
+            n.name in self._unknowable
+            if n.role == "target"
+            else n.role in self._unbound and n not in footprint.optional
+            for n in footprint.reads | footprint.scans
         )
         stepping, problems = Stepping(self._warehouse, None, lambda: None), len(self._found.problems)
-        context = Context(self._pipeline.project, self._roles, self._names, rehearsal=True)
+        context = Context(self._pipeline.project, self._roles, self._names, self._memory.get(step.name), rehearsal=True)
         try:
             with self._pipeline.blaming_step(step), stepping.prepared(_on_no_rows(step.plan(context))) as results:
                 self._found.warnings += [f"{step.name}: {note}" for note in results.get(NOTES, ())]
+                self._found.mappings |= {step.name: results[MAPPING]} if MAPPING in results else {}
                 self._apply(stepping, is_blind)
         except SutureError as error:
             self._found.problems += [] if is_blind else error.problems
+            self._unknowable.update(footprint.writes)
+        # Only calling a model would show the columns that it returns.
+        if isinstance(step, PythonStep):
             self._unknowable.update(footprint.writes)
         if is_blind or len(self._found.problems) > problems:
             self._unknowable.update(footprint.writes.keys() - self._warehouse.objects("target").keys())
@@ -166,22 +190,24 @@ class Rehearsal:
                 self._unknowable |= _defined_by(current)
 
     def _note_pivot(self, change: Write | Statement) -> None:
-        if isinstance(change, Statement) and re.search(r"(?i)\bpivot\b", change.text):
+        if isinstance(change, Statement) and _PIVOT.search(change.text):
             self._unknowable |= _defined_by(change)
 
     def _is_knock_on(self, statement: Statement, error: SutureError, is_blind: bool) -> bool:
         if error.problems[0].what.startswith("Parser"):
             return False
+        if error.problems[0].what.startswith("Binder") and _PIVOT.search(statement.text):
+            return True
         words = set(re.findall(r"\w+", statement.text.lower()))
         return bool(words & self._unknowable or (is_blind and words & self._unbound))
 
 
 def _defined_by(statement: Statement) -> set[str]:
-    match = re.match(
-        r'(?is)(?:create|alter)\b.*?\b(?:table|view|macro)\s+(?:if\s+not\s+exists\s+)?(?:"?target"?\.)?"?(\w+)',
-        statement.text,
-    )
-    return {match[1].lower()} if match else set()
+    """What a statement makes or alters. Later errors about it would only echo this one's."""
+    opening = re.match(r"(?i)(create|alter)\b", statement.text)
+    return {
+        found.parts[-1] for found in mentions(sqlglot.tokenize(statement.text, "duckdb")) if opening and found.effect
+    }
 
 
 def _on_no_rows(plan: Plan) -> Plan:

@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import cast
 
 import sqlglot
 from sqlglot import exp
@@ -16,18 +15,19 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from suture import limits
 from suture.errors import Problem, ScriptError, did_you_mean
-from suture.schema import ROLES, Effect, Role, TableName
+from suture.schema import ROLES, Effect, TableName
+from suture.sql.mentions import READER, mentions
 
 # It logs the text of statements that it only half understands.
 logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
 
 _FIRST_WORDS = {
     *("SELECT", "WITH", "FROM", "VALUES", "TABLE", "PIVOT", "UNPIVOT", "("),
-    *("INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE", "CREATE", "DROP", "ALTER"),
+    *("INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE", "CREATE", "DROP", "ALTER", "COMMENT"),
 }
 _OTHER_COMMANDS = re.compile(
     "ATTACH|DETACH|COPY|EXPORT|IMPORT|INSTALL|LOAD|FORCE|SET|RESET|USE|PRAGMA|CALL|EXPLAIN|PREPARE|EXECUTE|DEALLOCATE|"
-    "VACUUM|ANALY[SZ]E|CHECKPOINT|COMMENT|DESC|DESCRIBE|SHOW|SUMMARIZE|GRANT|REVOKE|DO|LOCK|REFRESH|ADD|CACHE|CONNECT"
+    "VACUUM|ANALY[SZ]E|CHECKPOINT|DESC|DESCRIBE|SHOW|SUMMARIZE|GRANT|REVOKE|DO|LOCK|REFRESH|ADD|CACHE|CONNECT"
 )
 _TRANSACTION = re.compile("BEGIN|START|COMMIT|END|ROLLBACK|ABORT|SAVEPOINT")
 _DEFINITION = re.compile(
@@ -45,7 +45,7 @@ _ROW_MAKERS = {
     "json_array_elements",
 }
 _LIKE_A_PATH = re.compile(r"[/\\]|\.\w")
-_SEQUENCE_FUNCTIONS = ("nextval", "currval", "setval")
+SEQUENCE_FUNCTIONS = ("nextval", "currval", "setval")
 _USE_A_ROLE = "Read from source. or vocab., write to target., and bind each role when you run."
 
 
@@ -68,6 +68,8 @@ class Script:
     def __init__(self, text: str, file: str, dialect: str) -> None:
         self.file, self._dialect = file, sqlglot.Dialect.get_or_raise(dialect)
         self.problems: list[Problem] = []
+        self.unknown_calls: dict[str, Problem] = {}
+        """Table functions that are refused unless an earlier script defines them as macros."""
         self._temporary: set[str] = set()
         self._macros: set[str] = set()
         self.statements = [self._statement(piece, line) for piece, line in self._split(text)]
@@ -93,7 +95,7 @@ class Script:
     def _statement(self, text: str, line: int) -> ScriptStatement:
         statement = ScriptStatement(text, line)
         tokens = self._dialect.tokenize(text)
-        statement.parameters = [name for name, _, _ in _parameters(tokens, text)]
+        statement.parameters = [name for name, _, _ in parameters_in(tokens, text)]
         if not self._is_allowed(statement, tokens):
             return statement
         try:
@@ -106,16 +108,19 @@ class Script:
             )
         except RecursionError:
             tree = None
-        if tree is None or isinstance(tree, exp.Command):
-            _mentions(statement, tokens)
+        if tree is None or isinstance(tree, exp.Command | exp.Comment):
+            self._guess_tables(statement, tokens)
         else:
             statement.tree = tree
             self._find_tables(statement, tree)
         return statement
 
     def _refuse(self, statement: ScriptStatement, what: str, advice: str | None, node: exp.Expr | None = None) -> None:
+        self.problems.append(self._problem(statement, what, advice, node))
+
+    def _problem(self, statement: ScriptStatement, what: str, advice: str | None, node: exp.Expr | None) -> Problem:
         lines = [part.meta["line"] for part in node.walk() if "line" in part.meta] if node else []
-        self.problems.append(Problem(what, self.file, statement.line + min(lines, default=1) - 1, advice=advice))
+        return Problem(what, self.file, statement.line + min(lines, default=1) - 1, advice=advice)
 
     def _is_allowed(self, statement: ScriptStatement, tokens: list[Token]) -> bool:
         opening = " ".join(token.text.upper() for token in tokens[:8])
@@ -129,7 +134,7 @@ class Script:
             self._refuse(statement, what, "Split the statement, or name its parts in WITH.")
         elif _TRANSACTION.fullmatch(word):
             self._refuse(statement, f"{word} is not allowed, since each step is one transaction already", "Remove it.")
-        elif _OTHER_COMMANDS.fullmatch(word):
+        elif _OTHER_COMMANDS.fullmatch(word) or (len(tokens) < 3 and opening == "UPDATE EXTENSIONS"):
             self._refuse(statement, f"{word} is not allowed in a pipeline's script", _USE_A_ROLE)
         elif word in ("CREATE", "DROP", "ALTER") and not _DEFINITION.match(opening):
             what = f"a script may {word} only tables, views, indexes, sequences, macros and types"
@@ -144,52 +149,83 @@ class Script:
     def _find_tables(self, statement: ScriptStatement, tree: exp.Expr) -> None:
         written = {id(table): effect for table, effect in _written(tree)}
         named_queries = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
-        if isinstance(tree, exp.Create) and tree.find(exp.TemporaryProperty):
-            self._temporary |= {table.name.lower() for table in tree.find_all(exp.Table) if id(table) in written}
-        if isinstance(tree, exp.Create) and tree.kind in ("MACRO", "FUNCTION"):
-            self._macros |= {table.name.lower() for table in tree.find_all(exp.Table) if id(table) in written}
+        if isinstance(tree, exp.Create):
+            made = {table.name.lower() for table in tree.find_all(exp.Table) if id(table) in written}
+            self._temporary |= made if tree.find(exp.TemporaryProperty) else set()
+            self._macros |= made if tree.kind in ("MACRO", "FUNCTION") else set()
         for table in tree.find_all(exp.Table):
             effect = written.get(id(table))
             if not isinstance(table.this, exp.Identifier):
-                self._check_function(statement, table)
-            elif not table.db and table.name.lower() in (
-                self._temporary if effect else self._temporary | named_queries
-            ):
-                continue
-            elif (name := self._role_name(statement, table)) and effect and name.role != "target":
-                self._refuse(
-                    statement, f"{name} cannot be written: only the target can", f"Write to target.{name.name}.", table
-                )
-            elif name and effect:
-                statement.writes[name.name] = effect
-            elif name:
-                statement.reads.add(name)
-        for call in tree.find_all(exp.Anonymous):
-            if call.name.lower() in _SEQUENCE_FUNCTIONS and call.expressions:
-                statement.writes.setdefault(call.expressions[0].name.lower().removeprefix("target."), "change")
-            elif isinstance(call.parent, exp.Lateral):
-                self._check_function(statement, call.parent)
+                self._check_function(statement, table.this)
+            elif effect or not (_is_renamed_column(table) or _is_named_query(table, named_queries)):
+                self._note(statement, [part.name.lower() for part in table.parts], effect, table)
+        for node in tree.find_all(exp.Anonymous, exp.Lateral, exp.Summarize):
+            if isinstance(node, exp.Lateral):
+                self._check_function(statement, node.this)
+            elif isinstance(node, exp.Summarize) and node.this.is_string:
+                self._note(statement, [node.this.name], None, node)
+            elif node.name.lower() in SEQUENCE_FUNCTIONS and node.expressions and node.expressions[0].is_string:
+                self._note(statement, node.expressions[0].name.lower().replace('"', "").split("."), "change", node)
 
-    def _role_name(self, statement: ScriptStatement, table: exp.Table) -> TableName | None:
-        *qualifiers, name = (part.name.lower() for part in table.parts)
+    def _guess_tables(self, statement: ScriptStatement, tokens: list[Token]) -> None:
+        opening = [token.text.upper() for token in tokens[1:5]]
+        for parts, effect, is_call in mentions(tokens):
+            if is_call:
+                self._check_function(statement, exp.Anonymous(this=parts[0]))
+                continue
+            if effect and {"TEMP", "TEMPORARY"}.intersection(opening[:3]):
+                self._temporary.add(parts[-1])
+            if effect and {"MACRO", "FUNCTION"}.intersection(opening):
+                self._macros.add(parts[-1])
+            self._note(statement, parts, effect, None)
+
+    def _note(self, statement: ScriptStatement, parts: list[str], effect: Effect | None, node: exp.Expr | None) -> None:
+        """Records a table that is read or written, or refuses it."""
+        *qualifiers, name = parts
+        role = qualifiers[0] if qualifiers else "target"
+        if qualifiers in ([], ["temp"], ["temp", "main"]) and name in self._temporary:
+            return
         if not qualifiers and _LIKE_A_PATH.search(name):
             advice = "Bind its folder as the source, and read source.<the file's name>."
-            self._refuse(statement, f"'{table.name}' is a path, and scripts know data only by role", advice, table)
-        elif qualifiers and (qualifiers[0] not in ROLES or qualifiers[1:] not in ([], ["main"])):
+            self._refuse(statement, f"'{name}' is a path, and scripts know data only by role", advice, node)
+        elif role not in ROLES or qualifiers[1:] not in ([], ["main"]):
             what = f"'{'.'.join(qualifiers)}' is a real database or schema, and scripts know data only by role"
-            self._refuse(statement, what, f"Write source.{name}, target.{name} or vocab.{name}.", table)
+            self._refuse(statement, what, f"Write source.{name}, target.{name} or vocab.{name}.", node)
+        elif effect and role != "target":
+            what = f"{role}.{name} cannot be written: only the target can"
+            self._refuse(statement, what, f"Write to target.{name}.", node)
+        elif effect:
+            statement.writes.setdefault(name, effect)
         else:
-            return TableName(cast(Role, qualifiers[0]) if qualifiers else "target", name)
-        return None
+            statement.reads.add(TableName(role, name))
 
-    def _check_function(self, statement: ScriptStatement, table: exp.Table | exp.Lateral) -> None:
-        call = table.this
+    def _check_function(self, statement: ScriptStatement, call: exp.Expr | None) -> None:
+        call = call.expression if isinstance(call, exp.Dot) else call
         if not isinstance(call, exp.Func) or isinstance(call, exp.GenerateSeries | exp.Explode | exp.Unnest):
             return
         name = (call.name if isinstance(call, exp.Anonymous) else call.sql_name()).lower()
         if name not in _ROW_MAKERS and name not in self._macros:
+            what = f"{name}() is not allowed, since scripts know data only by role"
             advice = "Bind the data as the source, and read source.<table>."
-            self._refuse(statement, f"{name}() is not allowed, since scripts know data only by role", advice, table)
+            if READER.fullmatch(name):
+                self._refuse(statement, what, advice, call)
+            else:
+                self.unknown_calls.setdefault(name, self._problem(statement, what, advice, call))
+                statement.reads.add(TableName("target", name))
+
+
+def _is_renamed_column(table: exp.Table) -> bool:
+    """The parser takes `RENAME a TO b`, without the word COLUMN, for a table's new name."""
+    alter = table.find_ancestor(exp.Alter)
+    return bool(alter and table is not alter.this and alter.find(exp.ToTableProperty))
+
+
+def _is_named_query(table: exp.Table, names: set[str]) -> bool:
+    """Within its own definition, a name is still the table's, unless the query is recursive."""
+    own = table.find_ancestor(exp.CTE)
+    if own and own.alias.lower() == table.name.lower() and not (own.parent and own.parent.args.get("recursive")):
+        return False
+    return table.db.lower() in ("", "recurring") and table.name.lower() in names
 
 
 def _written(tree: exp.Expr) -> Iterator[tuple[exp.Table, Effect]]:
@@ -206,14 +242,16 @@ def _written(tree: exp.Expr) -> Iterator[tuple[exp.Table, Effect]]:
         exp.Into,
     )
     for node in tree.find_all(*kinds, exp.AlterRename):
-        if isinstance(node.parent, exp.When):
+        if isinstance(node.parent, exp.When) or (isinstance(node, exp.AlterRename) and _is_renamed_column(node.this)):
             continue
         effect: Effect = "change"
         if isinstance(node, exp.Insert):
             effect = "change" if node.args.get("conflict") or node.args.get("alternative") else "add"
         elif isinstance(node, exp.Create) and (node.args.get("exists") or node.kind == "INDEX"):
             effect = "ensure"
-        elif isinstance(node, exp.Create | exp.Drop | exp.Into | exp.AlterRename) or node.find(exp.AlterRename):
+        elif isinstance(node, exp.Create | exp.Drop | exp.Into | exp.AlterRename) or (
+            node.find(exp.AlterRename) and not node.find(exp.ToTableProperty)
+        ):
             effect = "define"
         subjects = [node.this, *(node.expressions if isinstance(node, exp.TruncateTable | exp.Drop) else ())]
         for subject in (*subjects, *(node.args.get("tables") or ())):
@@ -221,21 +259,7 @@ def _written(tree: exp.Expr) -> Iterator[tuple[exp.Table, Effect]]:
                 yield table, effect
 
 
-def _mentions(statement: ScriptStatement, tokens: list[Token]) -> None:
-    """Without a tree, each `role.name` counts as read, and the first name of all but a query as written."""
-    words = [token.text.lower() if token.token_type != TokenType.STRING else "" for token in tokens]
-    triples = zip(words, words[1:], words[2:], strict=False)
-    names = [TableName(role, name) for first, dot, name in triples for role in ROLES if (first, dot) == (role, ".")]
-    statement.reads = set(names)
-    if words[0] not in ("select", "from", "values", "pivot", "unpivot", "("):
-        own = [name.name for name in names if name.role == "target"]
-        defined = _DEFINITION.match(" ".join(words).upper())
-        if defined and not own:
-            own = [word for word in words[defined[0].count(" ") + 1 :] if word not in ("if", "not", "exists")]
-        statement.writes = dict.fromkeys(own if words[0] == "with" else own[:1], "define" if defined else "add")
-
-
-def _parameters(tokens: list[Token], text: str) -> Iterator[tuple[str, int, int]]:
+def parameters_in(tokens: list[Token], text: str) -> Iterator[tuple[str, int, int]]:
     """Each `$name`, with where it starts and ends."""
     for token, following in pairwise([*tokens, Token(TokenType.SEMICOLON, ";")]):
         if text[token.start] == "$" and token.token_type != TokenType.HEREDOC_STRING:

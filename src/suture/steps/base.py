@@ -11,9 +11,11 @@ from suture import limits
 from suture.cdm import Cdm
 from suture.errors import PipelineError, Problem
 from suture.files.text import read_text
+from suture.intake.typed import Declared
 from suture.plan import Names, Plan, Row
 from suture.schema import Column, Effect, Role, Source, TableName
 from suture.sql import Dialect
+from suture.steps.scenarios import Scenario
 
 NOTES = "notes"
 """The name under which a plan notes sentences for the user. They are recorded, so they quote no cell."""
@@ -44,6 +46,13 @@ class Project:
     sql: Dialect
     cdm: Cdm | None
     parameters: Mapping[str, object]
+    steps: Sequence["Step"] = field(default=(), kw_only=True)
+    """As pipeline.yaml lists them."""
+    scenarios: Mapping[str, Scenario] = field(default_factory=dict, kw_only=True)
+    memo: dict[object, object] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """What steps have worked out, for other steps that ask again."""
+    name: str = ""
+    _texts: dict[str, str] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def path(self, file: str) -> Path:
         """A file of the pipeline, which must be inside its folder or the pipeline could not travel."""
@@ -55,7 +64,11 @@ class Project:
         return path
 
     def text(self, file: str) -> str:
-        return read_text(self.path(file), limits.SCRIPT_BYTES).replace("\r\n", "\n").replace("\r", "\n")
+        """Read once, so that what runs is what was checked even if the file is edited in mid-run."""
+        if file not in self._texts:
+            text = read_text(self.path(file), limits.SCRIPT_BYTES)
+            self._texts[file] = text.replace("\r\n", "\n").replace("\r", "\n")
+        return self._texts[file]
 
 
 class Roles(Protocol):
@@ -71,6 +84,9 @@ class Roles(Protocol):
 
     def source(self, role: Role, name: str, wanted: Collection[str] = ()) -> Source | None:
         """A table that the footprint `scans`, as numbered rows of text, read as `sources:` says."""
+
+    def declared(self, role: Role, name: str) -> Sequence[Declared]:
+        """The columns that `sources:` declares for a table."""
 
     def fetch(self, query: str) -> list[Row]:
         """A few figures that the plan depends on, such as the highest id in use."""
@@ -105,6 +121,8 @@ class Footprint:
     files: list[str] = field(default_factory=list)
     """The pipeline's files that the step is made of."""
     parameters: set[str] = field(default_factory=set)
+    unless_defined: dict[str, Problem] = field(default_factory=dict)
+    """Problems that stand unless an earlier step defines something of that name, such as a macro."""
 
 
 class Step(Settings):
@@ -116,6 +134,11 @@ class Step(Settings):
     description: str | None = None
     enabled: bool = True
     """A disabled step is skipped."""
+
+    @property
+    def written_name(self) -> str:
+        """Without the [scenario] that a run adds to the name of a step which it repeats."""
+        return self.name.partition(" [")[0]
 
     def footprint(self, project: Project) -> Footprint:
         """Raises a SutureError for whatever is wrong with the step on its own."""

@@ -35,7 +35,7 @@ class SqlStep(Step):
 
     def footprint(self, project: Project) -> Footprint:
         script, footprint = self.script(project), Footprint(files=[self.sql])
-        problems = list(script.problems)
+        problems, footprint.unless_defined = list(script.problems), dict(script.unknown_calls)
         for statement in script.statements:
             footprint.reads |= statement.reads
             footprint.parameters.update(statement.parameters)

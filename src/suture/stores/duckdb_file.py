@@ -61,6 +61,7 @@ class DuckDBFile(TargetStore):
 
     def publish(self, warehouse: Warehouse, work: Path, publication: Publication) -> None:
         assert isinstance(warehouse, DuckDBWarehouse)
+        warehouse.store_views(publication.tables)
         warehouse.save_state(publication.state)
         warehouse.finish()
         draft = self.draft_file(work)

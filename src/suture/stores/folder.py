@@ -40,7 +40,7 @@ class Files(TargetStore):
         return f"{location.path.name} {file_stamp(location.path)}" if location else ""
 
     def version(self) -> str:
-        return file_stamp(self._path / STATE_FILE)
+        return file_stamp(self._path / STATE_FILE, *self._inputs.files)
 
     @contextmanager
     def lock(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """A SQLite file. As a target, it is written in one transaction."""
 
+import re
 import sqlite3
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -17,8 +18,9 @@ from suture.stores.base import Publication, Published, TargetStore, file_stamp, 
 
 _STATE = "suture_state"
 _quote = Dialect().quote
-# Decimals are text, since SQLite would round them to floats.
 _DECLARED = {"integer": "INTEGER", "float": "REAL", "boolean": "BOOLEAN", "date": "DATE", "datetime": "DATETIME"}
+_DECIMAL = re.compile(r"DECIMAL_TEXT\(([0-9]+),([0-9]+)\)")
+_OWN_TYPE = re.compile("|".join([*_DECLARED.values(), "TEXT", _DECIMAL.pattern]))
 _EXACT_IN_A_FLOAT = 2**53
 
 
@@ -51,6 +53,8 @@ class SQLiteTable(TypedTable):
         super()._describe(schema, first_rows and first_rows.slice(0, 100))
 
     def _type(self, connection: sqlite3.Connection, column: str, declared: str) -> pa.DataType:
+        if digits := _DECIMAL.fullmatch(declared):
+            return pa.decimal128(int(digits[1]), int(digits[2]))
         tests = {
             "DATE": f"date({column}, '+0 days') = {column}",
             "DATETIME": f"datetime({column}, '+0 days') = substr({column}, 1, 19) AND ({column} || '.') GLOB '*:??.*' "
@@ -85,10 +89,7 @@ class SQLiteTable(TypedTable):
 
     def typed_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         fields = [self.schema.field(name) for name in names]
-        stored = [
-            pa.int64() if f.type == pa.bool_() else pa.string() if pa.types.is_temporal(f.type) else f.type
-            for f in fields
-        ]
+        stored = [_stored(field.type) for field in fields]
         values = [
             f"CAST({_quote(n)} AS TEXT)" if kind == pa.string() else _quote(n)
             for n, kind in zip(names, stored, strict=True)
@@ -99,6 +100,12 @@ class SQLiteTable(TypedTable):
             while chunk := rows.fetchmany(BATCH_ROWS):
                 arrays = [pa.array(cells, kind) for cells, kind in zip(zip(*chunk, strict=True), stored, strict=True)]
                 yield pa.record_batch(arrays, names=names).cast(pa.schema(fields))
+
+
+def _stored(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_temporal(kind) or pa.types.is_decimal(kind):
+        return pa.string()
+    return pa.int64() if kind == pa.bool_() else kind
 
 
 class SQLiteFile(TargetStore):
@@ -153,15 +160,25 @@ class SQLiteFile(TargetStore):
             connection.execute("COMMIT")
 
 
+def _declared(column: Column) -> str:
+    """Decimals are stored as text, since SQLite would round them to floats."""
+    if column.type == "decimal" and column.length:
+        return f"DECIMAL_TEXT({column.length},{column.scale})"
+    return _DECLARED.get(column.type, "TEXT")
+
+
 def _fill(connection: sqlite3.Connection, warehouse: Warehouse, name: str, columns: Sequence[Column]) -> None:
     table, names, sql = _quote(name), [_quote(column.name) for column in columns], warehouse.dialect
-    present = [_quote(row[1]).lower() for row in connection.execute(f"PRAGMA table_info({table})")]
-    # A table of the same shape stays, with the indexes that users gave it.
-    if present == [name.lower() for name in names]:
+    wanted = [_declared(column) for column in columns]
+    present = {_quote(row[1]).lower(): row[2] for row in connection.execute(f"PRAGMA table_info({table})")}
+    # A table of the same shape stays, with the indexes that users gave it. Under another type, '007' would become 7.
+    if list(present) == [name.lower() for name in names] and all(
+        old == new or not _OWN_TYPE.fullmatch(old) for old, new in zip(present.values(), wanted, strict=True)
+    ):
         connection.execute(f"DELETE FROM {table}")
     else:
         connection.execute(f"DROP TABLE IF EXISTS {table}")
-        definitions = (f"{_quote(column.name)} {_DECLARED.get(column.type, 'TEXT')}" for column in columns)
+        definitions = map(" ".join, zip(names, wanted, strict=True))
         connection.execute(f"CREATE TABLE {table} ({', '.join(definitions)})")
     plain = {"integer": "integer", "boolean": "integer", "float": "float"}
     values = ", ".join(sql.cast(sql.quote(c.name), plain.get(c.type, "text")) for c in columns)  # type: ignore[arg-type]

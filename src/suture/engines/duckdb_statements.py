@@ -1,0 +1,89 @@
+"""Which of a user's statements DuckDB may run, by its own reading of them, and what to say when one fails."""
+
+import json
+import re
+from itertools import pairwise
+
+import duckdb
+
+from suture.engines.duckdb import Connection, translated
+from suture.engines.messages import without_values
+from suture.errors import Problem, ScriptError
+from suture.plan import Statement
+
+# EXPLAIN and PREPARE can wrap a COPY, and DETACH then ATTACH would undo READ_ONLY, so all else is refused.
+_ALLOWED = {"SELECT", "INSERT", "UPDATE", "DELETE", "MERGE_INTO", "CREATE", "DROP", "ALTER"}
+# An open PIVOT, or a new column with a default, is several statements inside.
+_MAY_BE_SEVERAL = re.compile(r"(create|alter|insert|update|delete|merge|select|with|from|pivot\w*) |\(")
+_BEYOND_THE_TARGET = re.compile(
+    r"(create|drop|alter) (or replace )?((temp|temporary|persistent) )?(secret|schema|database)\b|update extensions$"
+)
+_ACTS_ON_THE_ENGINE = re.compile(
+    r"(en|dis)able_(logging|profiling)|(force_)?checkpoint|\w+_external_resource\w*|\w+_grammar_extension"
+    r"|query(_table)?|json_execute_serialized_sql"
+)
+_NOT_ABOUT_DATA = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.PermissionException)
+_OWN_OPENINGS = (
+    "Could not",
+    "More than one row",
+    "Malformed JSON",
+    "Invalid ",
+    "Values were not",
+    "Failed to",
+    "Cannot ",
+)
+
+
+def allowed_kind(connection: Connection, statement: Statement) -> str:
+    """The statement's kind. This holds whatever Suture's own parser made of it."""
+    words = _words(statement.text)
+    opening = " ".join(words[:6])
+    calls = [word for word, then in pairwise(words) if then == "(" and _ACTS_ON_THE_ENGINE.fullmatch(word)]
+    if beyond := _BEYOND_THE_TARGET.match(opening):
+        refused = beyond[0].upper()
+    elif calls:
+        refused = f"{calls[0]}()"
+    else:
+        kinds = [parsed.type.name for parsed in connection.extract_statements(statement.text)]
+        if len(kinds) == 1 and (kinds[0] in _ALLOWED or (kinds[0] == "MULTI" and _MAY_BE_SEVERAL.match(opening))):
+            return kinds[0]
+        refused = " and ".join(kinds)
+    what, advice = f"{refused} is not allowed in a pipeline's script", "Use source., target. and vocab. alone."
+    raise ScriptError(Problem(what, statement.file, statement.line, advice=advice))
+
+
+def _words(text: str) -> list[str]:
+    """Each token's first word or sign, without comments. DuckDB counts positions in bytes."""
+    data, start = text.encode().lower(), re.compile(rb'"?(\w+|.?)', re.DOTALL)
+    found = (start.match(data, at) for at, kind in duckdb.tokenize(text) if kind.name != "comment")
+    return [match[1].decode(errors="replace") for match in found if match]
+
+
+def script_error(error: duckdb.Error, statement: Statement, skipped: int) -> ScriptError:
+    """`skipped` is how many characters were put before the statement's own."""
+    kind, _, rest = str(error).partition(": ")
+    try:
+        details = json.loads(rest)
+    except ValueError:
+        details = {"exception_message": rest}
+    whole = " ".join(str(details.get("exception_message", rest)).split())
+    if isinstance(error, duckdb.OutOfMemoryException | duckdb.IOException | duckdb.InterruptException):
+        problem = translated(type(error)(f"{kind}: {whole}")).problems[0]
+        return ScriptError(problem._replace(file=statement.file, line=statement.line))
+    position = max(0, int(details.get("position", 0)) - skipped)
+    line = statement.line + statement.text.encode()[:position].count(b"\n")
+    shown = _shown(error, whole, statement)
+    failure = ScriptError(Problem(f"{kind}: {shown}".rstrip("."), statement.file, line))
+    failure.private = whole if shown != whole else None
+    return failure
+
+
+def _shown(error: duckdb.Error, message: str, statement: Statement) -> str:
+    if isinstance(error, _NOT_ABOUT_DATA) or f"'{message}'" in statement.text:
+        return message
+    # The function error() says whatever it is given, and needs no quotes around it.
+    if isinstance(error, duckdb.InvalidInputException) and (
+        not message.startswith(_OWN_OPENINGS) or "error" in _words(statement.text)
+    ):
+        return "[value withheld]"
+    return without_values(message)

@@ -1,0 +1,55 @@
+"""What a run is asked to do, and how `resume` remembers it."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from suture.pipeline.bindings import Binding, Bindings
+from suture.schema import ROLES, Role
+
+_FILE = "options.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    source: Binding = None
+    target: Binding = None
+    vocab: Binding = None
+    parameters: Mapping[str, object] = field(default_factory=dict)
+    steps: Collection[str] = ()
+    """Run only these."""
+    from_step: str | None = None
+    scenarios: Sequence[str] = ()
+    studies: Sequence[str] = ()
+    """Run these scenarios, and those of these studies, in place of the default one."""
+    take_over: Collection[str] = ()
+    """Tables in the target that the pipeline may empty or replace though it did not make them."""
+    memory_limit: str | None = None
+    threads: int | None = None
+
+    @property
+    def bindings(self) -> dict[Role, Binding]:
+        return {role: getattr(self, role) for role in ROLES}
+
+    @property
+    def tables_taken_over(self) -> set[str]:
+        return {name.lower().removeprefix("target.") for name in self.take_over}
+
+
+def save_options(options: RunOptions, bindings: Bindings, work: Path) -> None:
+    saved = vars(options) | {role: bindings.to_remember(role) for role in ROLES}
+    saved |= {"parameters": dict(options.parameters), "steps": [*options.steps], "take_over": [*options.take_over]}
+    draft = work / f"{_FILE}.draft"
+    draft.write_text(json.dumps(saved, default=str), "utf-8")
+    draft.replace(work / _FILE)
+
+
+def resumed_options(given: RunOptions, work: Path) -> RunOptions:
+    """The options that a run began with, and those given now on top."""
+    file = work / _FILE
+    began = RunOptions(**json.loads(file.read_text("utf-8"))) if file.exists() else RunOptions()
+    merged = replace(began, **{name: value for name, value in vars(given).items() if value})
+    return replace(
+        merged, parameters={**began.parameters, **given.parameters}, take_over=[*began.take_over, *given.take_over]
+    )
