@@ -127,3 +127,10 @@ def test_rules_may_map_record_ids_if_they_are_unique(convert):
         assert "line 3: the rules map visit_occurrence_id" in convert.refused(
             linked, diagnoses=diagnoses.format(faulty)
         )
+
+
+def test_an_append_keeps_the_earlier_lists_and_no_value_reaches_the_logs(convert):
+    first = convert(CONDITIONS, diagnoses=DIAGNOSES + "P1,2022-01-01,SECRET\n").ledger["run"]
+    convert(CONDITIONS, *APPEND, diagnoses=DIAGNOSES)
+    assert "SECRET" in (convert.output / "earlier" / first / "unmapped.tsv").read_text()
+    assert not any("SECRET" in path.read_text() for path in convert.output.glob("logs/*"))

@@ -26,7 +26,7 @@ class OutputFolder:
     def __init__(self, publisher: Publisher, engine: Engine, options: MapOptions) -> None:
         self._publisher, self._engine, self._options = publisher, engine, options
         self.path = publisher.folder
-        self.earlier = _earlier_ledger(self.path / LEDGER_FILE)
+        self.earlier = earlier_ledger(self.path / LEDGER_FILE)
         self._ours = {name for name in self.earlier.get("files", ()) if Path(name).name == name and name[0] != "."}
         self._text_suffix = ".tsv" if options.separator == "\t" else ".csv"
         self._suffix = self._text_suffix if options.output_format == "tsv" else f".{options.output_format}"
@@ -104,6 +104,14 @@ class OutputFolder:
         )
         self._engine.export_text(report, self._publisher.new / f"{report.name}{suffix}", separator)
 
+    def keep_earlier_lists(self) -> None:
+        """An append replaces the lists, but the earlier runs' rows stay in the tables."""
+        for name in LISTS if "run" in self.earlier else ():
+            if (self.path / name).exists():
+                kept = self.path / "earlier" / Path(str(self.earlier["run"])).name
+                kept.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(self.path / name, kept / name)
+
     def unpublished(self, name: str) -> Path:
         return self._publisher.new / name
 
@@ -125,7 +133,7 @@ class OutputFolder:
         return self._publisher.publish((self._ours - kept) | carried_on)
 
 
-def _earlier_ledger(path: Path) -> dict[str, Any]:
+def earlier_ledger(path: Path) -> dict[str, Any]:
     try:
         ledger = json.loads(read_text(path)) if path.is_file() else {}
     except ValueError:

@@ -158,9 +158,7 @@ def _convert(
         before = folder.earlier.get("targets", {}) | earlier.rows
         totals = before | {table: before.get(table, 0) + rows for table, rows in ledger.targets.items()}
         record |= {"targets": totals, "appended": dict(ledger.targets)}
-        for name in LISTS if "run" in folder.earlier else ():
-            if (folder.path / name).exists():
-                log.keep(folder.path / name, str(folder.earlier["run"]))
+        folder.keep_earlier_lists()
     watch("Publishing", 1)
     return ledger, folder.publish(record, [s.path for s in step.bound.sources.values() if isinstance(s, FileTable)])
 

@@ -51,9 +51,9 @@ class RunLog:
                 except OSError:
                     self.path.unlink()
 
-    def keep(self, file: Path, run: str | None = None) -> Path:
-        """Keeps a list of a run whose lists will not be in the output folder."""
-        return Path(shutil.copyfile(file, self._folder / f"{Path(run or self.run).name}.{file.name}"))
+    def keep(self, file: Path) -> Path:
+        """Keeps a failed run's list, which must hold no cell values."""
+        return Path(shutil.copyfile(file, self._folder / f"{self.run}.{file.name}"))
 
     @contextmanager
     def profiling(self) -> Iterator[None]:
