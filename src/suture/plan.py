@@ -7,6 +7,7 @@ column's dates are in, say), a plan asks with `Fetch` and goes on in a `Decide`.
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import count
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from suture.errors import SutureError
@@ -114,14 +115,47 @@ class Report(NamedTuple):
     columns: Sequence[Column]
 
 
+class Calling(NamedTuple):
+    """What the function of a `Call` works with."""
+
+    folder: Path
+    """Private and empty. It lasts as long as the plan's work tables."""
+    read: Callable[[str], Iterator[Any]]
+    """The Arrow batches of one of the call's queries, by name."""
+    keep: Callable[[str, Path], None]
+    """Makes a work table of a Parquet file in the folder."""
+    check: Callable[[], None]
+    """Raises once the run is to end. The function must call it often."""
+
+
+class Call(NamedTuple):
+    """Call a function, and keep what it returns among the results. A rehearsal leaves it out."""
+
+    name: str
+    label: str
+    """What is called, for a preview."""
+    function: Callable[[Calling], object]
+    reads: Mapping[str, str]
+    """Queries, by name."""
+    makes: Sequence[str]
+    """Work tables."""
+
+
 class Decide(NamedTuple):
     """Plan the rest once all before is done. Without results, it gives the plan for clean data."""
 
     then: Callable[[Results], "Plan"]
 
 
-Operation: TypeAlias = Load | Stage | Drop | Fetch | Note | Check | Write | Statement | Report | Decide
+Operation: TypeAlias = Load | Stage | Drop | Fetch | Note | Check | Write | Statement | Report | Call | Decide
 Plan: TypeAlias = Sequence[Operation]
+
+
+def made_by(operation: Operation) -> Sequence[str]:
+    """The work tables that an operation makes."""
+    if isinstance(operation, Call):
+        return operation.makes
+    return [operation.table] if isinstance(operation, Load | Stage) else []
 
 
 def preview(plan: Plan) -> Iterator[Operation]:

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import suture
-from suture.cli.printing import echo_json, json_option, printable
+from suture.cli import models
+from suture.cli.printing import echo_json, echo_table, json_option, printable
 from suture.cli.reading import Command, options
 from suture.cli.runs import echo_outcome, echo_runs, run_progress
 from suture.package import template_names
@@ -61,6 +62,8 @@ def run_options(command: Command) -> Command:
             callback=_parameters,
             help="Set a parameter.",
         ),
+        click.option("--scenario", "scenarios", metavar="NAME", multiple=True, help="Run the models in this scenario."),
+        click.option("--study", "studies", metavar="NAME", multiple=True, help="Run them in each of its scenarios."),
         click.option(
             "--take-over",
             metavar="TABLE",
@@ -104,6 +107,11 @@ def validate(folder: Path, chosen: RunOptions, as_json: bool) -> None:
     if as_json:
         echo_json(found.as_json())
         raise click.exceptions.Exit(1 if found.problems else 0)
+    for step, mapping in found.mappings.items():
+        header, *rows = mapping.table()
+        click.echo(printable(f"Step {step} ({mapping.style}):"))
+        echo_table(header, rows)
+        click.echo()
     for warning in found.warnings:
         click.secho(f"Warning: {printable(warning)}", fg="yellow", err=True)
     if found.problems:
@@ -117,7 +125,7 @@ def _run(function: Callable[..., RunRecord], folder: Path, chosen: RunOptions, a
             run = function(folder, chosen, watch)
         except suture.SutureError as error:
             if (private := getattr(error, "private", None)) and sys.stderr.isatty():
-                error.epilogue = f"The engine said (shown on a terminal only): {private}\n{error.epilogue}"
+                error.epilogue = f"In full (shown on a terminal only): {private}\n{error.epilogue}"
             raise
     echo_outcome(run, as_json=as_json)
     if run.status != "done":
@@ -191,6 +199,10 @@ def status(folder: Path, last: int, as_json: bool) -> None:
         echo_json({"runs": [run.as_json() for run in runs]})
     else:
         echo_runs(runs)
+
+
+pipeline.add_command(folder_option(models.prepare))
+pipeline.add_command(folder_option(models.results))
 
 
 @pipeline.command()

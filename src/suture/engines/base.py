@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, Self
 
+from suture.errors import EngineError
 from suture.plan import Report, Row, Scan, Write
 from suture.schema import Column
 from suture.sql import Dialect
@@ -26,6 +27,10 @@ class Engine(ABC):
 
     @abstractmethod
     def stage(self, table: str, query: str, scan: Scan | None = None) -> None: ...
+
+    def adopt(self, table: str, file: Path) -> None:
+        """Makes a work table of a Parquet file's rows, in order. The file stays until the table is dropped."""
+        raise EngineError(f"the {self.dialect.name} engine cannot take a Python model's tables")
 
     @abstractmethod
     def drop(self, table: str) -> None: ...

@@ -1,5 +1,6 @@
 """The default engine: DuckDB, in this process."""
 
+import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -59,6 +60,7 @@ class DuckDB(Engine):
         self._database = duckdb.connect(config=config)
         self._busy: set[Connection] = set()
         self._attaching = Lock()
+        self._views: set[str] = set()
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
@@ -88,9 +90,16 @@ class DuckDB(Engine):
                 stack.enter_context(streaming(connection, scan.name, source_schema(scan.columns), batches))
             connection.execute(f"CREATE TABLE {table} AS {query}")
 
+    def adopt(self, table: str, file: Path) -> None:
+        # A view, since a work table would hold every row in memory.
+        rows = f"read_parquet({self.dialect.literal(glob.escape(str(file.absolute())))}, hive_partitioning = false)"
+        with self._connection() as connection:
+            connection.execute(f"CREATE VIEW {table} AS SELECT * FROM {rows}")
+        self._views.add(table)
+
     def drop(self, table: str) -> None:
         with self._connection() as connection:
-            connection.execute(f"DROP TABLE {table}")
+            connection.execute(f"DROP {'VIEW' if table in self._views else 'TABLE'} {table}")
 
     def fetch(self, query: str) -> list[Row]:
         with self._connection() as connection:

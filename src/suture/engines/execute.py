@@ -1,16 +1,20 @@
 """Carries a plan out, running independent operations side by side."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
+from pathlib import Path
+from threading import Event
 from time import perf_counter
 from typing import Any
 
 from suture.engines.base import Engine, Target
 from suture.plan import (
     WORK_TABLE,
+    Call,
+    Calling,
     Check,
     Decide,
     Drop,
@@ -23,6 +27,7 @@ from suture.plan import (
     Stage,
     Statement,
     Write,
+    made_by,
 )
 
 _TICK_SECONDS = 0.1
@@ -46,12 +51,14 @@ class Execution:
         watch: Callable[[Progress], None] = lambda _: None,
         *,
         hold_changes: bool = False,
+        calls: Path | None = None,
     ) -> None:
         self._engine, self._target, self._watch = engine, target, watch
         self.results: dict[str, Any] = {}
         self.held: list[Write | Statement] = []
         """With `hold_changes`, what the plan changes in the target, in order, for the caller's transaction."""
         self._hold_changes = hold_changes
+        self._calls, self._is_ending = calls, Event()
         self.progress = Progress()
 
     def run(self, plan: Plan) -> dict[str, Any]:
@@ -95,6 +102,7 @@ class Execution:
                             if not needs[follower]:
                                 heappush(ready, _rank(plan, follower))
             except BaseException:
+                self._is_ending.set()
                 # An operation may be between two statements, where one interrupt would miss it.
                 while not all(future.done() for future in running):
                     self._engine.interrupt()
@@ -127,6 +135,22 @@ class Execution:
                 raise TypeError("a user's statement runs only in a pipeline's transaction")
             case Report():
                 self._target.report(operation)
+            case Call():
+                self._call(operation)
+
+    def _call(self, call: Call) -> None:
+        def check() -> None:
+            if self._is_ending.is_set():
+                raise CancelledError
+
+        def read(name: str) -> Iterator[Any]:
+            for batch in self._engine.batches(call.reads[name]):
+                check()
+                yield batch
+
+        assert self._calls, "a call needs a folder for its files"
+        (folder := self._calls / call.name).mkdir(parents=True)
+        self.results[call.name] = call.function(Calling(folder, read, self._engine.adopt, check))
 
 
 def _rank(plan: Plan, position: int) -> tuple[bool, int]:
@@ -140,13 +164,14 @@ def _needs(plan: Plan) -> list[set[int]]:
     users: dict[str, set[int]] = defaultdict(set)
     needs = []
     for position, operation in enumerate(plan):
-        read = set(WORK_TABLE.findall(getattr(operation, "query", "")))
+        queries = operation.reads.values() if isinstance(operation, Call) else [getattr(operation, "query", "")]
+        read = set(WORK_TABLE.findall(" ".join(queries)))
         needs.append({makers[table] for table in read if table in makers})
         if isinstance(operation, Drop):
             needs[-1] |= users[operation.table]
-        elif isinstance(operation, Load | Stage):
-            makers[operation.table] = position
-            read.add(operation.table)
+        for table in made_by(operation):
+            makers[table] = position
+            read.add(table)
         for table in read:
             users[table].add(position)
     return needs

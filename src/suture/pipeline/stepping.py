@@ -9,7 +9,7 @@ from typing import Any
 from suture.engines.execute import Execution
 from suture.engines.warehouse import Warehouse
 from suture.errors import ScriptError
-from suture.plan import Drop, Load, Plan, Report, Stage, Statement, Write
+from suture.plan import Drop, Plan, Report, Statement, Write, made_by
 
 _SHOWN_LINES = 12
 
@@ -22,7 +22,8 @@ class Stepping:
         self._warehouse = warehouse
         self._lists = work and work / "out"
         self._reports: list[Path] = []
-        self._execution = Execution(warehouse, self, lambda _: watch(), hold_changes=True)
+        self._calls = self._lists and self._lists / "calls"
+        self._execution = Execution(warehouse, self, lambda _: watch(), hold_changes=True, calls=self._calls)
         self.changes = self._execution.held
 
     def write(self, write: Write) -> None:
@@ -37,12 +38,19 @@ class Stepping:
     @contextmanager
     def prepared(self, plan: Plan) -> Iterator[dict[str, Any]]:
         """Gives the plan's results once its work tables stand, and drops them afterwards."""
-        results = self._execution.run(plan)
-        yield results
+        self._clear_calls()
+        try:
+            yield self._execution.run(plan)
+        finally:
+            self._clear_calls()
         done = [operation for operation, _ in self._execution.progress.seconds]
-        made = {operation.table for operation in done if isinstance(operation, Load | Stage)}
+        made = {table for operation in done for table in made_by(operation)}
         for table in made - {operation.table for operation in done if isinstance(operation, Drop)}:
             self._warehouse.drop(table)
+
+    def _clear_calls(self) -> None:
+        if self._calls:
+            shutil.rmtree(self._calls, ignore_errors=True)
 
     def keep_lists(self, folder: Path) -> None:
         """Puts the plan's lists in place of those that the step left last time."""

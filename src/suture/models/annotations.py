@@ -1,0 +1,98 @@
+"""What a parameter's annotation asks for, read from the source's tree."""
+
+import ast
+from collections.abc import Mapping
+from typing import NamedTuple
+
+SCALARS = {
+    **{name: name for name in ("int", "float", "bool")},
+    "str": "string",
+    "datetime.date": "date",
+    "datetime.datetime": "datetime",
+    **dict.fromkeys(("dict", "list", "object", "Any", "Dict", "List", "Mapping", "Sequence"), "json"),
+}
+_FRAMES = {
+    ("pyarrow", "Table"): "pyarrow",
+    ("pyarrow", "RecordBatch"): "pyarrow",
+    ("pandas", "DataFrame"): "pandas",
+    ("polars", "DataFrame"): "polars",
+    ("polars", "LazyFrame"): "lazy",
+    ("petl", "Table"): "petl",
+}
+_STREAMS = ("Iterable", "Iterator", "Generator")
+_TYPING = ("typing.", "typing_extensions.", "collections.abc.")
+
+
+class Kind(NamedTuple):
+    name: str
+    """A scalar's type; `table`; `batches`; `stream`, for batches that come once; or `scenario`, a step's name."""
+    frame: str | None = None
+    """What a table, or each of its batches, is made into."""
+    nullable: bool = False
+    choices: tuple[object, ...] = ()
+
+    @property
+    def package(self) -> str | None:
+        return {"lazy": "polars", "reader": "pyarrow"}.get(self.frame or "", self.frame)
+
+
+def imported_names(tree: ast.Module) -> dict[str, str]:
+    """The full name behind each name that the file imports."""
+    names: dict[str, str] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names |= {alias.asname: alias.name for alias in node.names if alias.asname}
+        elif isinstance(node, ast.ImportFrom):
+            names |= {alias.asname or alias.name: f"{node.module}.{alias.name}" for alias in node.names}
+    return names
+
+
+def kind_of(node: ast.expr, names: Mapping[str, str]) -> Kind | None:
+    """None if a model cannot take such a thing."""
+    match node:
+        case ast.Constant(value=str(text)):
+            try:
+                return kind_of(ast.parse(text, mode="eval").body, names)
+            except SyntaxError:
+                return None
+        case ast.BinOp(left, ast.BitOr(), right):
+            return _either([left, right], names)
+        case ast.Subscript(outer, inner):
+            return _generic(_full_name(outer, names), inner.elts if isinstance(inner, ast.Tuple) else [inner], names)
+    name = _full_name(node, names)
+    package, last = name.partition(".")[0], name.rpartition(".")[2]
+    if (package, last) == ("pyarrow", "RecordBatchReader"):
+        return Kind("batches", "reader")
+    if frame := _FRAMES.get((package, last)):
+        return Kind("table", frame)
+    return Kind(SCALARS[name]) if name in SCALARS else None
+
+
+def _generic(name: str, parts: list[ast.expr], names: Mapping[str, str]) -> Kind | None:
+    if not parts:
+        return None
+    first = kind_of(parts[0], names)
+    if name == "Literal":
+        values = tuple(part.value for part in parts if isinstance(part, ast.Constant))
+        types = {SCALARS.get(type(value).__name__) for value in values}
+        return Kind(own, choices=values) if len(types) == 1 and (own := types.pop()) else None
+    if name in ("Optional", "Union"):
+        return _either([*parts, ast.Constant(None)] if name == "Optional" else parts, names)
+    if name in _STREAMS:
+        is_frame = first and first.name == "table" and first.frame in ("pyarrow", "pandas", "polars")
+        return first._replace(name="batches" if name == "Iterable" else "stream") if first and is_frame else None
+    if SCALARS.get(name) == "json":
+        return None if first and first.frame else Kind("json")
+    return first if name == "Annotated" else None
+
+
+def _either(parts: list[ast.expr], names: Mapping[str, str]) -> Kind | None:
+    others = [part for part in parts if not (isinstance(part, ast.Constant) and part.value is None)]
+    kind = kind_of(others[0], names) if len(others) == 1 else None
+    return kind and kind._replace(nullable=len(others) < len(parts))
+
+
+def _full_name(node: ast.expr, names: Mapping[str, str]) -> str:
+    first, dot, rest = ast.unparse(node).partition(".")
+    name = names.get(first, first) + dot + rest
+    return next((name.removeprefix(module) for module in _TYPING if name.startswith(module)), name)

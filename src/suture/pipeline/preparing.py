@@ -1,0 +1,47 @@
+"""Builds the environments that a pipeline's models need, so that no run has to download anything."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from suture.errors import PipelineError, Problem
+from suture.models.environments import Environment
+from suture.pipeline.control import pipeline_lock
+from suture.pipeline.pipeline import Pipeline
+from suture.pipeline.record import Runs
+from suture.steps.python import PythonStep
+
+
+class Prepared(NamedTuple):
+    step: str
+    packages: Sequence[str]
+    status: Literal["at hand", "ready", "built"]
+    """Suture's own Python has the packages; an environment was built before; or one was built now."""
+    python: str
+
+
+def prepare_pipeline(
+    folder: str | PathLike[str] = ".", *, wheels: Sequence[str | PathLike[str]] = (), rebuild: bool = False
+) -> list[Prepared]:
+    """With folders of `wheels`, packages come from them alone. Models that need the same share an environment."""
+    pipeline, prepared, built = Pipeline(folder), [], set[Path]()
+    for place in (Path(place) for place in wheels if not Path(place).is_dir()):
+        raise PipelineError(Problem("there is no such folder of wheels", str(place)))
+    steps = [step for step, _ in pipeline.steps if isinstance(step, PythonStep)]
+    with pipeline_lock(Runs(pipeline.folder)):
+        for step in steps:
+            needs = step.wiring(pipeline.project).needs
+            environment = Environment(pipeline.folder, needs)
+            is_wanted = rebuild if environment.is_built else environment.lacking()
+            if is_wanted and environment.folder not in built:
+                environment.build(step.python, [Path(place) for place in wheels])
+                built.add(environment.folder)
+            python = str(environment.python(step.python))
+            if environment.folder in built:
+                prepared.append(Prepared(step.name, needs.packages, "built", python))
+            else:
+                prepared.append(
+                    Prepared(step.name, needs.packages, "ready" if environment.is_built else "at hand", python)
+                )
+    return prepared

@@ -1,0 +1,126 @@
+"""The call of a model in one scenario: which rows it is given, and the request that its process gets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from suture.errors import PipelineError, Problem, did_you_mean
+from suture.models.environments import Environment
+from suture.models.process import Answer, ModelProcess, write_table
+from suture.models.values import checked
+from suture.plan import Call, Calling
+from suture.schema import Column, fold
+from suture.steps.base import Context
+from suture.steps.model_settings import ModelSettings
+from suture.steps.model_wiring import Reading, Wiring
+from suture.steps.scenarios import DEFAULT, LABELS, RUNS_TABLE, SCENARIO, SCOPES, Scenario, Scope, wider
+
+ANSWER = "model"
+"""The name under which a plan keeps the model's `Answer`."""
+
+
+class ModelCall:
+    def __init__(self, step: ModelSettings, scenario: Scenario, context: Context) -> None:
+        self._step, self._scenario, self._context = step, scenario, context
+        self._wiring = wiring = Wiring.of(step, context.project)
+        self._python = Environment(context.project.folder, wiring.needs).python(wiring.model.file)
+        self.made = {name: context.names("returned") for name in step.outputs}
+        """The work table of each output."""
+        self._reads: dict[str, str] = {}
+        self._columns: dict[str, Sequence[Column]] = {}
+        for name, reading in wiring.tables.items():
+            self._read(name, reading, hidden=LABELS["scenario"] if reading.scope == "scenario" else ())
+        for step_name, views in wiring.views.items():
+            for view in filter(None, views.values()):
+                self._require_run(view)
+                self._read(f"{step_name}.{view.table.name}", view._replace(scope=wider(view.scope, wiring.scopes[0])))
+        self._check_lineage()
+
+    def operation(self) -> Call:
+        model = self._wiring.model
+        return Call(ANSWER, f"{model.function}() in {model.file}", self._call, self._reads, list(self.made.values()))
+
+    def _share(self, reading: Reading) -> tuple[str, str] | None:
+        """The column and the value that pick out the rows to read."""
+        known = {DEFAULT: Scenario(), **self._context.project.scenarios}
+        scenario = known[reading.scenario] if reading.scenario else self._scenario
+        return next(((label, scenario.labels[label]) for label in LABELS[reading.scope][-1:]), None)
+
+    def _read(self, name: str, reading: Reading, hidden: Sequence[str] = ()) -> None:
+        roles, sql = self._context.roles, self._context.sql
+        self._require_run(reading)
+        columns = roles.columns(*reading.table)
+        if columns is None:
+            advice = did_you_mean(reading.table.name, roles.tables(reading.table.role))
+            raise PipelineError(Problem(f"there is no table {reading.table}", place=f"input {name}", advice=advice))
+        self._columns[name] = [column for column in columns if column.name not in hidden] or columns
+        query = f"SELECT {', '.join(sql.quote(c.name) for c in self._columns[name])} FROM {roles.table(*reading.table)}"
+        share = self._share(reading)
+        self._reads[name] = query + (f" WHERE {share[0]} = {sql.literal(share[1])}" if share else "")
+
+    def _require_run(self, reading: Reading) -> None:
+        """A scenario that never ran would pass for one without rows."""
+        roles, sql, share = self._context.roles, self._context.sql, self._share(reading)
+        if share is None or self._context.rehearsal:
+            return
+        ran = f"step = {sql.literal(str(reading.writer))} AND {share[0]} = {sql.literal(share[1])}"
+        runs = roles.table("target", RUNS_TABLE)
+        if not (roles.columns("target", RUNS_TABLE) and roles.fetch(f"SELECT 1 FROM {runs} WHERE {ran} LIMIT 1")):
+            word = "scenario" if share[0] == SCENARIO else "study"
+            advice = f"Run it first, or in the same run, with --{word} {share[1]}."
+            raise PipelineError(Problem(f"step '{reading.writer}' has not run for {word} '{share[1]}'", advice=advice))
+
+    def _check_lineage(self) -> None:
+        for table, column in (pair for feeding in self._wiring.lineage.values() for pair in feeding):
+            names = [own.name for own in self._columns.get(table, ())]
+            if names and fold(column) not in map(fold, names):
+                what = f"`lineage` names '{column}', which the input '{table}' does not have"
+                raise PipelineError(Problem(what, advice=did_you_mean(column, names)))
+
+    def _call(self, calling: Calling) -> Answer:
+        step, wiring = self._step, self._wiring
+        files = {name: calling.folder / f"input-{number}.arrow" for number, name in enumerate(self._reads)}
+        rows = sum(write_table(file, calling.read(name), self._columns[name]) for name, file in files.items())
+        declared = wiring.model.outputs or {}
+        request = {
+            "inputs": dict(self._arguments(files, calling.folder)),
+            "outputs": {name: declared[name].name if declared else "table" for name in step.outputs},
+            "views": {
+                name: {view: own and self._view(own, files[f"{name}.{own.table.name}"]) for view, own in views.items()}
+                for name, views in wiring.views.items()
+            },
+            "labels": self._scenario.labels,
+            "uses_petl": wiring.imports("petl")
+            or any(own.kind.frame == "petl" for own in wiring.model.inputs.values()),
+            "timeout": step.timeout,
+        }
+        process = ModelProcess(wiring.model, self._context.project.folder, self._python, calling.folder)
+        answer = process.run(request, step.environment, calling.check)
+        for file in files.values():
+            file.unlink()
+        for name, table in answer.tables.items():
+            calling.keep(self.made[name], table.file)
+        return answer._replace(given=rows)
+
+    def _view(self, reading: Reading, file: Path) -> dict[str, Any]:
+        """With the column to filter by for each scope that can be answered from the file."""
+        scopes: Sequence[Scope] = SCOPES if reading.kept_by == "model" else self._wiring.scopes
+        return {"file": str(file), "scopes": {own: LABELS[wider(own, reading.kept_by)][-1:] for own in scopes}}
+
+    def _arguments(self, files: dict[str, Path], folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+        wiring = self._wiring
+        for number, (name, (kind, _)) in enumerate(wiring.model.inputs.items()):
+            if name in wiring.tables:
+                value: Any = str(files[name])
+            elif name not in wiring.scalars:
+                continue
+            elif (value := wiring.scalars[name].value(self._context.project, self._scenario)) is None:
+                pass
+            elif kind.frame:
+                write_table(folder / f"rows-{number}.arrow", value.to_batches(), ())
+                value = str(folder / f"rows-{number}.arrow")
+            else:
+                value = str(value) if kind.name == "scenario" else checked(value, kind)
+            yield name, {"kind": kind.name, "frame": kind.frame, "value": value}

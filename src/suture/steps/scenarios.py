@@ -1,0 +1,40 @@
+"""Scenarios as steps know them: named values of parameters, and the columns that keep their results apart."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+DEFAULT = "default"
+"""The scenario of a run that names none, and the study of a scenario that is in none."""
+STUDY, SCENARIO = "studyname", "scenarioname"
+RUNS_TABLE, VALUES_TABLE = "scenario_runs", "scenario_values"
+
+Scope = Literal["model", "study", "scenario"]
+"""How much of a table is meant: all of it, one study's rows, or one scenario's."""
+SCOPES: tuple[Scope, ...] = ("model", "study", "scenario")
+
+LABELS: Mapping[Scope, tuple[str, ...]] = {"model": (), "study": (STUDY,), "scenario": (STUDY, SCENARIO)}
+"""The columns on the results of a step that runs once for each such scope. The last one tells its runs apart."""
+
+
+class Scenario(NamedTuple):
+    name: str = DEFAULT
+    study: str = DEFAULT
+    values: Mapping[str, object] = {}
+    """Only those that it sets."""
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {STUDY: self.study, SCENARIO: self.name}
+
+
+def wider(one: Scope, other: Scope) -> Scope:
+    return min(one, other, key=SCOPES.index)
+
+
+def narrowest(scopes: list[Scope]) -> Scope:
+    return max(scopes, key=SCOPES.index, default=SCOPES[0])
+
+
+def varied(scenarios: Mapping[str, Scenario]) -> set[str]:
+    """The parameters that any scenario sets."""
+    return {name for scenario in scenarios.values() for name in scenario.values}
