@@ -71,6 +71,11 @@ class RejectedRowsError(SutureError):
 
 def did_you_mean(name: str, candidates: Iterable[str]) -> str | None:
     """Advice naming the candidate that is closest to `name`, if any is close."""
+    near = near_name(name, candidates)
+    return near and f"Did you mean '{near}'?"
+
+
+def near_name(name: str, candidates: Iterable[str]) -> str | None:
     from difflib import get_close_matches
 
     by_folded = {candidate.casefold(): candidate for candidate in candidates}
@@ -78,7 +83,7 @@ def did_you_mean(name: str, candidates: Iterable[str]) -> str | None:
     close = get_close_matches(folded, by_folded, n=1) or [
         other for other in by_folded if min(len(other), len(folded)) > 2 and (other in folded or folded in other)
     ]
-    return f"Did you mean '{by_folded[close[0]]}'?" if close else None
+    return by_folded[close[0]] if close else None
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:

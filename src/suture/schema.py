@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
-from unicodedata import normalize
+from unicodedata import category, normalize
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -33,6 +33,8 @@ class Column(NamedTuple):
     required: bool = False
     scale: int = 0
     """A decimal's digits after the point."""
+    bits: int = 64
+    """Fewer for an integer or float that an existing table stores in a narrow type."""
 
 
 class TableName(NamedTuple):
@@ -111,9 +113,23 @@ def source_schema(columns: Sequence[int]) -> pa.Schema:
     return pa.schema([("line", pa.int64()), ("fault", pa.int16()), *((f"c{n}", pa.string()) for n in columns)])
 
 
+def arrow_type(column: Column) -> pa.DataType:
+    import pyarrow as pa
+
+    if column.type == "decimal":
+        return pa.decimal128(column.length or 38, column.scale)
+    aliases = {"text": "string", "integer": "int64", "float": "double", "date": "date32", "datetime": "timestamp[us]"}
+    return pa.type_for_alias(aliases.get(column.type, "bool"))
+
+
 def fold(name: str) -> str:
     """A table's or column's name without the differences of case and spacing that saving a file introduces."""
     return " ".join(normalize("NFC", name).casefold().split())
+
+
+def bare(name: str) -> str:
+    """A column's name without its case, spaces and punctuation."""
+    return "".join(c for c in fold(name) if c.isalnum() or category(c)[0] == "M") or fold(name)
 
 
 def table_name(name: str) -> str:

@@ -16,7 +16,7 @@ _MOST_JOINS = 12
 _Item = TypeVar("_Item")
 
 
-class _DateEvidence(NamedTuple):
+class DateEvidence(NamedTuple):
     day_first: int = 0
     month_first: int = 0
     either: int = 0
@@ -74,7 +74,7 @@ class Spelling:
         for spelling in spellings:
             spelling._settle_marks({n: _NumberEvidence(*counts) for n, *counts in results.get(spelling._numbers, ())})
             plan += spelling._settle_dates(
-                {n: _DateEvidence(*counts) for n, *counts in results.get(spelling._parts, ())}
+                {n: DateEvidence(*counts) for n, *counts in results.get(spelling._parts, ())}
             )
             problems += spelling._problems
         if problems:
@@ -85,7 +85,7 @@ class Spelling:
         odd = [n for n in self._cells.used_as("date") if self._cells.has_odd_dates(n)]
         return odd if set(odd).difference(self._witnesses) else []
 
-    def _settle_dates(self, evidence: dict[int, _DateEvidence]) -> Plan:
+    def _settle_dates(self, evidence: dict[int, DateEvidence]) -> Plan:
         cells, odd = self._cells, [n for n in self._odd_dates() if n not in self._witnesses]
         for n in self._witnesses:
             cells.unusual.pop(("date", n), None)
@@ -138,7 +138,7 @@ class Spelling:
         plan += map(Drop, tables)
         return joined
 
-    def _date_order(self, column: int, own: _DateEvidence, in_file: set[DateOrder]) -> DateOrder:
+    def _date_order(self, column: int, own: DateEvidence, in_file: set[DateOrder]) -> DateOrder:
         cells, options = self._cells, self._options
         name = f"{table_name(cells.name)}.{cells.labels[column]}"
         either_order = f"{options.spell('date_order', 'dmy')} or {options.spell('date_order', 'mdy')}"

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 TRUE_WORDS = ("yes", "y", "true", "t", "1")
 FALSE_WORDS = ("no", "n", "false", "f", "0")
 FLOAT_DIGITS = 15
+MOST_DIGITS = 38
 _USES: dict[Type, Use] = {
     "integer": "integer",
     "float": "number",
@@ -168,10 +169,10 @@ class TypedRows:
         sql, number = self.cells.sql, self.cells.decimal(position)
         value, rounded = sql.cast(number.value, "float"), list[tuple[str, object]]()
         if self.cells.unusual.get(("length", position), 0) > FLOAT_DIGITS:
-            exact = sql.column_type(Column("", "decimal", 38))
+            exact = sql.column_type(Column("", "decimal", MOST_DIGITS))
             rounded += [
                 (f"NOT {sql.matches(number.value, f'[+-]?[0-9]{{{FLOAT_DIGITS + 1},}}')}", "FALSE"),
-                (f"length({number.value}) > 37", "TRUE"),
+                (f"length({number.value}) >= {MOST_DIGITS}", "TRUE"),
                 (f"{value} IS NOT NULL", f"CAST({value} AS {exact}) <> CAST({number.value} AS {exact})"),
             ]
         faults = [case(*rounded)] if rounded else []

@@ -1,7 +1,8 @@
 """Gives the engine the tables that steps read, and answers steps' questions about them."""
 
-from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, cast
 
 from suture.engines.warehouse import Warehouse
 from suture.files.typed import TypedTable
@@ -9,12 +10,14 @@ from suture.intake.accounting import Accounting
 from suture.intake.cells import Cells
 from suture.intake.ledger import Ledger
 from suture.intake.staging import take_in
-from suture.intake.typed import Declared, TypedRows, WithUnknowns, header_of, place_columns
+from suture.intake.typed import Declared, TypedRows, WithUnknowns, header_of, is_padding, own_types, place_columns
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.pipeline import Pipeline
-from suture.plan import LEDGER, Decide, Names, Note, Operation, Plan, Row, Write
-from suture.schema import Column, ReadOptions, Role, Source, TableName
+from suture.pipeline.stepping import Stepping
+from suture.plan import LEDGER, Decide, Names, Note, Operation, Plan, Results, Row, Write
+from suture.schema import ROLES, Column, ReadOptions, Role, Source, TableName
 from suture.steps.base import Footprint
+from suture.steps.declared import SourceSettings
 
 
 class TextImport(NamedTuple):
@@ -26,8 +29,11 @@ class TextImport(NamedTuple):
 
 
 class BoundRoles:
-    def __init__(self, pipeline: Pipeline, bindings: Bindings, warehouse: Warehouse) -> None:
+    def __init__(self, pipeline: Pipeline | None, bindings: Bindings, warehouse: Warehouse) -> None:
         self._pipeline, self._bindings, self._warehouse = pipeline, bindings, warehouse
+
+    def _settings(self, table: str) -> SourceSettings:
+        return self._pipeline.source_settings(table) if self._pipeline else SourceSettings()
 
     def table(self, role: Role, name: str) -> str:
         return self._warehouse.table(role, name)
@@ -40,6 +46,9 @@ class BoundRoles:
     def columns(self, role: Role, name: str) -> Sequence[Column] | None:
         return self._warehouse.columns(role, name)
 
+    def declared(self, role: Role, name: str) -> Sequence[Declared]:
+        return self._settings(name).declared() if role == "source" else []
+
     def fetch(self, query: str) -> list[Row]:
         return self._warehouse.fetch(query)
 
@@ -48,8 +57,9 @@ class BoundRoles:
             return self._warehouse.source(role, name) if self.columns(role, name) else None
         if role == "vocab":
             return self._bindings.store(role).open(name, ReadOptions(), wanted)
-        settings = self._pipeline.source_settings(name)
-        source = self._bindings.store(role).open(name, settings.read_options(name), {*wanted, *settings.columns})
+        settings = self._settings(name)
+        store = self._bindings.store(role)
+        source = store.open(settings.stored_as(name, store), settings.read_options(name), {*wanted, *settings.columns})
         if source is None:
             return None
         own = {position: d.unknown_values for position, d in place_columns(source, settings.declared()).items()}
@@ -66,8 +76,8 @@ class BoundRoles:
         if not names or role not in self._bindings.locations:
             return []
         store = self._bindings.store(role)
-        settings = {name: self._pipeline.source_settings(name) for name in names if role == "source"}
-        retyped = {name for name, own in settings.items() if own.columns or own.unknown_values}
+        settings = {name: self._settings(name) for name in names if role == "source"}
+        retyped = {name for name, own in settings.items() if own.columns or own.unknown_values or own.file}
         if not retyped and self._warehouse.read_in_place(role, store.location):
             return []
         self._warehouse.create(role, {})
@@ -78,21 +88,36 @@ class BoundRoles:
                 self._warehouse.copy_in(role, name, source, rows=rows)
             elif source:
                 declared = place_columns(source, settings[name].declared()) if name in settings else {}
-                own = _own_types(store.open(name, source.options)) if name in retyped else {}
+                own = own_types(source)
                 columns = {
                     n: declared.get(n) or Declared(own.get(n, Column(""))._replace(name=label))
                     for n, label in enumerate(header_of(source))
-                    if n in declared
-                    or source.columns[n]
-                    or any(row[n : n + 1] not in ([""], []) for row in source.sample)
+                    if n in declared or not is_padding(source, n)
                 }
                 imports.append(TextImport(TableName(role, name), source, columns))
         return imports
 
+    @contextmanager
+    def importing(self, tables: Iterable[TableName], stepping: Stepping, names: Names) -> Iterator[Results]:
+        """Gives the engine these tables. Those read as text are accounted for first, and written if that stands."""
+        wanted = set(tables)
+        imports = [
+            text
+            for role in ROLES
+            if role != "target"
+            for text in self.provide(role, {n.name for n in wanted if n.role == role})
+        ]
+        with stepping.prepared(plan_imports(imports, self._warehouse, names) if imports else []) as results:
+            yield results
+            write_imports(stepping, self._warehouse)
 
-def _own_types(source: Source | None) -> dict[int, Column]:
-    """The types of a typed table's columns, which they keep when others beside them are declared."""
-    return dict(enumerate(source.column_types())) if isinstance(source, TypedTable) else {}
+
+def write_imports(stepping: Stepping, warehouse: Warehouse) -> None:
+    """Carries out the writes of a plan that names each table in full, as `role.name`."""
+    for write in cast(list[Write], stepping.changes):
+        stepping.watch()
+        role, _, name = write.table.partition(".")
+        warehouse.write(write._replace(table=name), cast(Role, role))
 
 
 def plan_imports(imports: Iterable[TextImport], warehouse: Warehouse, names: Names) -> Plan:

@@ -1,43 +1,47 @@
 """Starts a new pipeline."""
 
+import re
 import shutil
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 
 from ruamel.yaml import YAML
 
+from suture.address import is_url
 from suture.errors import PipelineError, Problem, did_you_mean
 from suture.package import TEMPLATE_FOLDER, template_names
 from suture.pipeline.bindings import Binding
+from suture.pipeline.drafting import draft_sources
 from suture.pipeline.folder import BINDINGS_FILE, LEDGER_FOLDER, PIPELINE_FILE, PRIVATE
-from suture.stores.binding import is_url, open_store
+from suture.schema import ROLES
+from suture.stores.binding import open_store
 
 SAMPLE_FOLDER = "sample"
 """A template's invented data, which is its source unless another is given."""
 
-_IGNORED = f"""\
-# What belongs to this site, and all data, stays out of git.
-{BINDINGS_FILE}
-{PRIVATE}/
-.*{PRIVATE}/
-{LEDGER_FOLDER}/
-*.duckdb
-*.wal
-*.sqlite
-*.csv
-*.tsv
-*.gz
-*.parquet
-*.xlsx
-*.sas7bdat
-*.xpt
-"""
+_DATA = (
+    *("csv", "tsv", "txt", "psv", "tab", "dat", "gz", "zip", "parquet", "pq", "xls", "xlsx", "xlsm", "sas7bdat", "xpt"),
+    *("duckdb", "ddb", "db", "sqlite", "sqlite3", "wal"),
+)
+
+
+def _ignored(folder: Path, own_files: Iterable[Path], places: Iterable[str]) -> str:
+    """A .gitignore. Git tells letter cases apart, and files come as DATA.CSV too."""
+    lines = ["", "# What belongs to this site, and all data, stays out of git.", BINDINGS_FILE, f"*{PRIVATE}/"]
+    lines += [f"{LEDGER_FOLDER}/", "*-wal", "*-shm", "*-journal"]
+    lines += ["*." + re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", kind) for kind in _DATA]
+    bound = [Path(place).resolve() for place in places if not is_url(place)]
+    inside = [path.relative_to(folder).as_posix() for path in bound if folder in path.parents]
+    lines += ["/" + re.sub(r"[][*?\\ ]", r"\\\g<0>", path) for path in inside]
+    lines += [f"!/{file.as_posix()}" for file in own_files if file.suffix[1:] in _DATA]
+    return "\n".join(lines) + "\n"
 
 
 def round_trip_yaml() -> YAML:
     """Reads and writes YAML with its comments and layout kept."""
     yaml = YAML()
-    yaml.preserve_quotes, yaml.width = True, 120
+    yaml.preserve_quotes, yaml.width = True, 4096
     yaml.indent(mapping=2, sequence=4, offset=2)
     return yaml
 
@@ -66,25 +70,27 @@ def init_pipeline(
     document = yaml.load(model / PIPELINE_FILE)
     notes: list[str] = []
     bound = {"source": source, "target": target, "vocab": vocab}
-    for role in ("source", "vocab"):
-        if bound[role]:
-            open_store(role, str(bound[role]))
+    local = {
+        role: str(place) if is_url(str(place)) else str(Path(place).expanduser().absolute())
+        for role, place in bound.items()
+        if place
+    }
+    stores = {role: open_store(role, local[role]) for role in ROLES if role in local and role != "target"}
     if template is None:
-        document["name"] = folder.resolve().name or "pipeline"
+        document["name"] = folder.resolve().name[:100] or "pipeline"
+    if template is None and source:
+        block, notes = draft_sources(stores["source"])
+        document.insert(list(document).index("steps"), "sources", block)
+        document.yaml_set_comment_before_after_key("steps", before="\n")
     for file in (file for file in files if not (folder / file).exists()):
         (folder / file).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(model / file, folder / file)
     if template is None:
         yaml.dump(document, folder / PIPELINE_FILE)
-    local = {
-        role: str(place) if is_url(str(place)) else str(Path(place).absolute())
-        for role, place in bound.items()
-        if place
-    }
     defaults = {"source": SAMPLE_FOLDER} if (folder / SAMPLE_FOLDER).is_dir() else {}
     defaults["target"] = "omop.duckdb" if "cdm" in document else "target.duckdb"
     (folder / BINDINGS_FILE).touch(0o600)
     yaml.dump(defaults | local, folder / BINDINGS_FILE)
     with (folder / ".gitignore").open("a", encoding="utf-8") as ignored:
-        ignored.write(_IGNORED)
+        ignored.write(_ignored(folder.resolve(), files, local.values()))
     return notes

@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator
 
-from suture.intake.typed import FALSE_WORDS, TRUE_WORDS, Declared
-from suture.schema import Column, DateOrder, DecimalMark, ReadOptions, Type
+from suture.errors import InputError, Problem, listed
+from suture.intake.typed import FALSE_WORDS, MOST_DIGITS, TRUE_WORDS, Declared
+from suture.schema import Column, DateOrder, DecimalMark, ReadOptions, Type, table_name
 from suture.steps.base import Settings
+from suture.stores.base import Store
 
 _TYPE = re.compile(r"([a-z]+)(?: ?\( ?([0-9]+) ?(?:, ?([0-9]+) ?)?\))?")
 _TYPES: dict[str, Type] = {
@@ -21,7 +23,6 @@ _TYPES: dict[str, Type] = {
     "date": "date",
 }
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
-_MOST_DIGITS = 38
 
 Word = Annotated[str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value)]
 
@@ -33,8 +34,8 @@ def parse_type(written: str, name: str = "") -> Column:
             "the types are text, text(LENGTH), integer, float, decimal(DIGITS, SCALE), date, datetime and boolean"
         )
     column = Column(name, _TYPES[match[1]], int(match[2]) if match[2] else None, scale=int(match[3] or 0))
-    if column.type == "decimal" and not (column.length and column.scale <= column.length <= _MOST_DIGITS):
-        raise ValueError(f"a decimal needs its digits (at most {_MOST_DIGITS}) and scale, as in decimal(9, 2)")
+    if column.type == "decimal" and not (column.length and column.scale <= column.length <= MOST_DIGITS):
+        raise ValueError(f"a decimal needs its digits (at most {MOST_DIGITS}) and scale, as in decimal(9, 2)")
     if column.type not in ("text", "decimal") and column.length is not None:
         raise ValueError(f"{column.type} takes no length")
     return column
@@ -99,6 +100,8 @@ class SourceSettings(Settings):
     description: str | None = None
     frequency: str | None = None
     """How often the data arrives, such as daily."""
+    file: str | None = None
+    """The file or table to read, if none has this table's name. `*` stands for any text, as in cases_*.csv."""
     encoding: str | None = None
     delimiter: Annotated[
         Literal[",", ";", "\t", "|", ":", " ", "~", "^"] | None,
@@ -119,6 +122,17 @@ class SourceSettings(Settings):
     """The spellings of a missing value in any column, such as NA."""
     columns: Mapping[str, ColumnEntry] = {}
     """Each column's type, or its settings. Columns that are not listed stay as they are."""
+
+    def stored_as(self, table: str, store: Store) -> str:
+        """The table's name in the store that the source is bound to."""
+        if self.file is None or table in (stored := store.tables()):
+            return table
+        pattern = ".*".join(map(re.escape, table_name(self.file).split("*")))
+        found = [name for name in stored if re.fullmatch(pattern, name)]
+        if len(found) > 1:
+            advice = f"Bind the one that is meant as the source, or narrow `file:` under sources.{table}."
+            raise InputError(Problem(f"source.{table} may be any of {listed(found)}", advice=advice))
+        return found[0] if found else table
 
     def read_options(self, table: str) -> ReadOptions:
         orders = {f"{table}.{name}": c.date_order for name, c in self.columns.items() if c.date_order}

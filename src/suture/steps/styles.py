@@ -10,7 +10,7 @@ from suture.errors import PipelineError, Problem, did_you_mean
 from suture.intake.accounting import REJECTS
 from suture.plan import Decide, Fetch, Note, Operation, Plan, Report, Results, Stage, Style, Write
 from suture.reasons import Reason
-from suture.schema import Column, Effect, TableName, fold
+from suture.schema import Column, Effect, TableName, bare, fold
 from suture.sql import any_of, case, union_all
 from suture.steps.base import FIGURES, MEMORY, NOTES, Context, Footprint, Settings
 from suture.steps.widening import widen
@@ -72,6 +72,8 @@ class Delivery(NamedTuple):
     """True if `rows` needs no sorting."""
     content: tuple[str, Sequence[str]] | None = None
     """A relation and its values by which to know the delivery again, if not by its own rows."""
+    layout: Sequence[str] = ()
+    """The order of a new table's columns, if not `columns` and then `unfilled`."""
 
 
 class Verdict(NamedTuple):
@@ -120,9 +122,9 @@ class _Loading:
 
     def _position(self, name: str) -> int:
         names = [column.name for column in self._delivery.columns]
-        for position, other in enumerate(names):
-            if fold(other) == fold(name):
-                return position
+        for spelling in (fold, bare):
+            if len(found := [n for n, other in enumerate(names) if spelling(other) == spelling(name)]) == 1:
+                return found[0]
         what = f"the key '{name}' is not among the columns that are loaded into target.{self._into.table}"
         raise PipelineError(Problem(what, advice=did_you_mean(name, names)))
 
@@ -179,8 +181,9 @@ class _Loading:
         same = " AND ".join(f"r.v{n} = k.v{n}" for n in self._key)
         rivals = f"(SELECT r.* FROM {rows} r JOIN {self._repeated} k ON {same}) r"
         by_value = ", ".join(f"v{n}" for n in self._others) or keys
+        order = ", ".join(self._delivery.order)
         ranked = f"""
-            SELECT line, {keys}, row_number() OVER (PARTITION BY {keys} ORDER BY {", ".join(self._delivery.order)}) AS n,
+            SELECT line, {keys}, row_number() OVER (PARTITION BY {keys} ORDER BY {order}) AS n,
                 dense_rank() OVER (PARTITION BY {keys} ORDER BY {by_value}) AS version
             FROM {rivals}"""
         conflict = "FALSE" if self._into.wins else f"max(version) OVER (PARTITION BY {keys}) > 1"
@@ -247,6 +250,8 @@ class _Loading:
             columns += [column for column in self._delivery.unfilled if fold(column.name) not in self._stored]
             values += [sql.null(column.type) for column in columns[len(values) :]]
         named = ", ".join(f"{value} AS {sql.quote(c.name)}" for value, c in zip(values, columns, strict=True))
+        places = {name: place for place, name in enumerate(self._delivery.layout)}
+        columns.sort(key=lambda column: places.get(column.name, 0))
         return Write(self._into.table, f"SELECT {named} FROM ({rows}) r", columns, style)
 
     def _list_rejects(self, verdict: Verdict) -> Plan:

@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 
 from suture.errors import PipelineError, Problem
+from suture.intake.typed import FLOAT_DIGITS, MOST_DIGITS
 from suture.plan import Statement
 from suture.schema import Column, fold
 from suture.sql import Dialect
 
-MOST_DIGITS = 38
 _INTEGER_DIGITS = 19
-_FLOAT_DIGITS = 15
 
 
 def spelt(column: Column) -> str:
     """The type as a pipeline writes it."""
     if column.type == "decimal" and column.length:
         return f"decimal({column.length}, {column.scale})"
+    if column.bits < 64:
+        return f"{column.bits}-bit {column.type}"
     return f"text({column.length})" if column.type == "text" and column.length else column.type
 
 
@@ -31,7 +32,7 @@ def holds(wide: Column, narrow: Column) -> bool:
     if wide.type == "decimal" and narrow.type in ("integer", "decimal"):
         return all(have >= need for have, need in zip(_digits(wide), _digits(narrow), strict=True))
     if narrow.type == "decimal" and wide.type == "float":
-        return sum(_digits(narrow)) <= _FLOAT_DIGITS
+        return sum(_digits(narrow)) <= FLOAT_DIGITS
     if narrow.type == "decimal" and wide.type == "integer":
         return not narrow.scale and sum(_digits(narrow)) < _INTEGER_DIGITS
     return wide.type == narrow.type or (narrow.type, wide.type) == ("date", "datetime")

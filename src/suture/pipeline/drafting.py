@@ -1,0 +1,88 @@
+"""Drafts the `sources:` block from the data. It holds names, types and counts, and never a cell."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ruamel.yaml.comments import CommentedMap
+
+from suture.errors import InputError
+from suture.files.typed import TypedTable
+from suture.intake.survey import SURVEY, Findings, Proposal, Survey
+from suture.intake.typed import own_types
+from suture.pipeline.engines import Resources, open_warehouse
+from suture.pipeline.stepping import Stepping
+from suture.plan import Names
+from suture.schema import Column, ReadOptions, Source
+from suture.steps.widening import holds, spelt
+from suture.stores.base import Store
+
+_FORMATS = {"dmy": "DD/MM/YYYY", "mdy": "MM/DD/YYYY"}
+_LIKE_A_VALUE = re.compile(r"(?![12][0-9]{3}$)[-+]?[0-9][-0-9/.,: TZ]*")
+
+
+def draft_sources(store: Store) -> tuple[CommentedMap, list[str]]:
+    """The block, and notes on what it could not settle."""
+    block, notes = CommentedMap(), []
+    for name in store.tables():
+        try:
+            source = store.open(name, ReadOptions(declared_in=f"sources.{name}"))
+            if source is None:
+                continue
+            if any(map(_LIKE_A_VALUE.fullmatch, source.columns)):
+                notes.append(f"'{name}' was not drafted, since its header looks like a row of data.")
+                continue
+            findings = _surveyed(source)
+        except InputError as error:
+            notes.append(f"'{name}' was not drafted: {error}")
+            continue
+        block[name], remark = _table(source, findings)
+        block.yaml_add_eol_comment(remark, name, 0)
+        if findings.faults:
+            notes.append(
+                f"{findings.faults:,} of the rows of '{name}' do not fit its header, and a run will reject them."
+            )
+    return block, notes
+
+
+def _surveyed(source: Source) -> Findings:
+    with TemporaryDirectory() as work, open_warehouse("duckdb", Path(work), None, Resources()) as warehouse:
+        plan = Survey(source, warehouse.dialect, Names()).plan()
+        with Stepping(warehouse, None, lambda: None).prepared(plan) as results:
+            findings: Findings = results[SURVEY]
+    return findings
+
+
+def _table(source: Source, findings: Findings) -> tuple[CommentedMap, str]:
+    proposals, remark = dict(findings.columns), f"{findings.rows:,} row{'s' * (findings.rows != 1)}"
+    if isinstance(source, TypedTable):
+        typed = {n: column for n, column in own_types(source).items() if column.type != "text" and n in proposals}
+        gains = any(proposal.column.type != "text" for n, proposal in proposals.items() if n not in typed)
+        # Declaring any column has the whole table read as text, which is slower, and which not every type survives.
+        if not gains or not _survive_as_text(source, typed, proposals):
+            return CommentedMap(), f"{remark}; its columns keep their own types"
+        proposals |= {n: Proposal(column._replace(name=proposals[n].column.name)) for n, column in typed.items()}
+    columns = CommentedMap()
+    for column, order, why_text in proposals.values():
+        columns[column.name] = CommentedMap(type=column.type, format=_FORMATS[order]) if order else spelt(column)
+        if order:
+            columns[column.name].fa.set_flow_style()
+        if why_text:
+            columns.yaml_add_eol_comment(why_text, column.name, 0)
+    return CommentedMap(columns=columns), remark
+
+
+def _survive_as_text(source: TypedTable, typed: Mapping[int, Column], proposals: Mapping[int, Proposal]) -> bool:
+    import pyarrow as pa
+
+    def is_plain(n: int, kind: pa.DataType) -> bool:
+        if n not in typed:
+            return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_null(kind))
+        if pa.types.is_signed_integer(kind) or pa.types.is_boolean(kind):
+            return True
+        found = proposals[n].column
+        is_number = typed[n].type == "float" and kind.bit_width == 64 and found.type in ("integer", "float", "decimal")
+        return is_number or holds(typed[n], found)
+
+    return all(is_plain(n, field.type) for n, field in enumerate(source.schema) if n in proposals)

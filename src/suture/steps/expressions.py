@@ -1,0 +1,73 @@
+"""A SQL expression in pipeline.yaml. It is held to the rules of scripts, and may only read."""
+
+from datetime import date, datetime
+from itertools import accumulate
+from typing import Any, cast
+
+from suture.errors import Problem, ScriptError, did_you_mean
+from suture.plan import Load
+from suture.schema import ROLES, Column, Role, Type
+from suture.steps.base import Context, Project
+
+_OPENING = "SELECT (\n"
+_TYPES: dict[type, Type] = {bool: "boolean", int: "integer", float: "float", date: "date", datetime: "datetime"}
+
+
+class Expression:
+    """Making one checks it."""
+
+    def __init__(self, text: str, project: Project) -> None:
+        import sqlglot
+        from sqlglot import exp
+
+        from suture.sql.script import Script, parameters_in
+
+        self._text = f"{_OPENING}{text}\n)"
+        try:
+            script = Script(self._text, "", project.sql.name)
+        except ScriptError as error:
+            raise _refusal(text, *error.problems) from None
+        if script.problems:
+            raise _refusal(text, *script.problems)
+        statement, tokens = script.statements[0], sqlglot.tokenize(self._text, project.sql.name)
+        brackets = {sqlglot.TokenType.L_PAREN: 1, sqlglot.TokenType.R_PAREN: -1}
+        stays_inside = min(accumulate(brackets.get(token.token_type, 0) for token in tokens[1:-1])) > 0
+        if len(script.statements) > 1 or statement.tree is None or not stays_inside or statement.writes:
+            raise _refusal(text, Problem("it is not one valid expression that only reads", advice="Mend the SQL."))
+        self.reads, self.parameters = statement.reads, statement.parameters
+        for name in (name for name in self.parameters if name not in project.parameters):
+            advice = did_you_mean(name, project.parameters) or "Declare it under `parameters:`."
+            raise _refusal(text, Problem(f"there is no parameter ${name}", advice=advice))
+        tree = statement.tree.expressions[0]
+        self.columns = list(dict.fromkeys(column.name for column in tree.find_all(exp.Column)))
+        self.has_own_names = bool(tree.find(exp.Select, exp.Lambda, exp.Comprehension))
+        """True if some of `columns` may be a subquery's."""
+        self._parameters = list(parameters_in(tokens, self._text))
+        self._tables: list[Any] = [
+            table
+            for table in tree.find_all(exp.Table)
+            if any(name.name == table.name.lower() for name in self.reads) and (table.db or "target").lower() in ROLES
+            if table.db or table.name.lower() not in {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
+        ]
+
+    def bound(self, context: Context) -> tuple[str, list[Load]]:
+        """The expression as this engine runs it, and the work tables from which it reads parameters' values."""
+        spans, loads = [], []
+        for table in self._tables:
+            name = context.roles.table(cast(Role, (table.db or "target").lower()), table.name.lower())
+            spans.append((table.parts[0].meta["start"], table.parts[-1].meta["end"] + 1, name))
+        for name, start, end in self._parameters:
+            value = context.project.parameters[name]
+            loads.append(Load(context.names("parameter"), [Column("p")], [(None if value is None else str(value),)]))
+            typed = "NULL" if value is None else context.sql.cast("p", _TYPES.get(type(value), "text"))
+            spans.append((start, end, f"(SELECT {typed} FROM {loads[-1].table})"))
+        text = self._text
+        for start, end, replacement in sorted(spans, reverse=True):
+            text = text[:start] + replacement + text[end:]
+        return text.removeprefix("SELECT "), loads
+
+
+def _refusal(text: str, *problems: Problem) -> ScriptError:
+    shown = " ".join(text.split())
+    shown = shown if len(shown) <= 60 else f"{shown[:57]}..."
+    return ScriptError(*(Problem(f"in `{shown}`, {p.what}", advice=p.advice) for p in problems))
