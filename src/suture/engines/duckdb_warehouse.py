@@ -138,7 +138,7 @@ class DuckDBWarehouse(DuckDB, Warehouse):
         self._writable(role)
         path = getattr(table, "path", None)
         with self._connection() as connection:
-            if rows and role != "target" and path and path.suffix == ".parquet" and not set(str(path)) & set("*?["):
+            if rows and role in self._copied and path and path.suffix == ".parquet" and not set(str(path)) & set("*?["):
                 self._readable.append(str(path.absolute()))
                 scan = f"read_parquet({self.dialect.literal(self._readable[-1])}, hive_partitioning = false)"
                 connection.execute(f"CREATE VIEW {self.table(role, name)} AS SELECT * FROM {scan}")

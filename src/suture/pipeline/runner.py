@@ -7,7 +7,7 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from time import perf_counter
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 from suture.errors import OutputError, PipelineError, Problem, RejectedRowsError, SutureError
 from suture.intake.ledger import Ledger
@@ -19,11 +19,11 @@ from suture.pipeline.folder import LEDGER_FOLDER, pipeline_folder
 from suture.pipeline.options import RunOptions, resumed_options, save_options
 from suture.pipeline.pipeline import Pipeline, PlannedStep
 from suture.pipeline.record import RESUMABLE, RunRecord, Runs, StepRecord, now, this_process
-from suture.pipeline.roles import BoundRoles, plan_imports
+from suture.pipeline.roles import BoundRoles
 from suture.pipeline.scope import chosen_steps
 from suture.pipeline.stepping import Stepping
-from suture.plan import LEDGER, Names, Write
-from suture.schema import ROLES, Role, TableName
+from suture.plan import LEDGER, Names
+from suture.schema import TableName
 from suture.steps.base import FIGURES, MEMORY, NOTES, Context
 
 Watcher: TypeAlias = Callable[[RunRecord], None]
@@ -207,24 +207,11 @@ class _Runner:
 
     def _read_sources(self, draft: Draft, roles: BoundRoles) -> None:
         self._show("Reading the sources")
-        read = self._tables_to_read(draft)
-        imports = [
-            text
-            for role in ROLES
-            if role != "target"
-            for text in roles.provide(role, {n.name for n in read if n.role == role})
-        ]
-        if not imports:
-            return
         stepping = Stepping(draft.warehouse, self._work, self._switch.check)
-        with stepping.prepared(plan_imports(imports, draft.warehouse, self._names)) as results:
-            earlier = self._run.sources or {}
-            self._run.sources = earlier | results[LEDGER].as_json()["sources"]
-            self._account(stepping, results, "_sources")
-            for write in cast(list[Write], stepping.changes):
-                self._switch.check()
-                role, _, name = write.table.partition(".")
-                draft.warehouse.write(write._replace(table=name), cast(Role, role))
+        with roles.importing(self._tables_to_read(draft), stepping, self._names) as results:
+            if LEDGER in results:
+                self._run.sources = (self._run.sources or {}) | results[LEDGER].as_json()["sources"]
+                self._account(stepping, results, "_sources")
 
     def _account(self, stepping: Stepping, results: Mapping[str, Any], name: str) -> None:
         lists = self._pipeline.folder / LEDGER_FOLDER / name

@@ -19,7 +19,7 @@ class Stepping:
 
     def __init__(self, warehouse: Warehouse, work: Path | None, watch: Callable[[], None]) -> None:
         """With no work folder it rehearses: statements are only checked, and no lists are written."""
-        self._warehouse = warehouse
+        self._warehouse, self.watch = warehouse, watch
         self._lists = work and work / "out"
         self._reports: list[Path] = []
         self._calls = self._lists and self._lists / "calls"

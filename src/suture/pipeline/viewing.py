@@ -1,0 +1,132 @@
+"""The one way to query bound data outside a run. It takes no lock, and writes to no binding.
+
+with Bound.at(".", {"target": target}) as bound, viewing(bound, [TableName("target", "person")]) as view:
+    view.warehouse.fetch(f"SELECT count(*) FROM {view.warehouse.table('target', 'person')}")
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from suture.cdm import Cdm
+from suture.engines.warehouse import Warehouse
+from suture.files.typed import TypedTable
+from suture.intake.ledger import Ledger
+from suture.intake.tolerant import Modelled, plan_typing
+from suture.pipeline.bindings import Binding, Bindings
+from suture.pipeline.engines import Resources, open_viewer
+from suture.pipeline.folder import PIPELINE_FILE
+from suture.pipeline.pipeline import Pipeline
+from suture.pipeline.roles import BoundRoles, write_imports
+from suture.pipeline.stepping import Stepping
+from suture.plan import LEDGER, Names, Plan, Statement
+from suture.schema import ROLES, Column, ReadOptions, Role, TableName, fold
+from suture.stores.base import Store
+from suture.stores.binding import open_store
+
+Folder = str | PathLike[str] | None
+
+
+class Bound(Bindings):
+    """Bindings for reading: any store may be the target, and two roles may be one place."""
+
+    def __init__(self, pipeline: Pipeline | None, given: Mapping[Role, Binding], scratch: Path) -> None:
+        super().__init__(pipeline.folder if pipeline else scratch, given)
+        self.pipeline = pipeline
+
+    @classmethod
+    @contextmanager
+    def at(
+        cls, folder: Folder, given: Mapping[Role, Binding], parameters: Mapping[str, object] | None = None
+    ) -> Iterator["Bound"]:
+        """With no folder, the current one's pipeline is used if there is one."""
+        has_pipeline = folder is not None or Path(PIPELINE_FILE).is_file()
+        with TemporaryDirectory(prefix="suture-") as scratch:
+            yield cls(Pipeline(folder or ".", parameters) if has_pipeline else None, given, Path(scratch))
+
+    def store(self, role: Role) -> Store:
+        if role == "target" and role not in self._stores:
+            self._stores[role] = open_store(role, self._location(role))
+        return self._stores.get(role) or super().store(role)
+
+
+@dataclass
+class View:
+    """A wanted table that is absent has no `warehouse.columns`. Work tables can be made; nothing else is written."""
+
+    warehouse: Warehouse
+    roles: BoundRoles
+    names: Names = field(default_factory=Names)
+    ledger: Ledger = field(default_factory=Ledger)
+    """The account of the source's tables that were read as text. Their rejected rows are left out, as in a run."""
+
+    def results(self, plan: Plan) -> dict[str, Any]:
+        """Carries out a plan that only reads."""
+        with Stepping(self.warehouse, None, lambda: None).prepared(plan) as results:
+            return results
+
+    def query(self, statement: Statement) -> str:
+        """A user's query, in the engine's dialect, as SQL that `warehouse.fetch` takes."""
+        from suture.sql.queries import bind_query
+
+        return bind_query(statement, self.warehouse.dialect, self.warehouse.table)
+
+
+@contextmanager
+def viewing(
+    bound: Bound,
+    tables: Iterable[TableName],
+    *,
+    cdm: Cdm | None = None,
+    engine: str | None = None,
+    resources: Resources | None = None,
+) -> Iterator[View]:
+    """The source as `sources:` types it, the vocabulary, and the published target. An unbound role has no tables.
+
+    The target's and the vocabulary's text is typed by `cdm`, or else the pipeline's. A column with a cell that does
+    not fit stays text, as does text in a database that is read in place: `quality.tables.CdmTable` reads either.
+    `engine` is for running a pipeline's own SQL. Without it, a PostgreSQL target is queried in its server.
+    """
+    wanted: dict[Role, set[str]] = {role: set() for role in ROLES}
+    for role, name in tables:
+        wanted[role].add(name)
+    wanted = {role: names for role, names in wanted.items() if names and role in bound.locations}
+    target = bound.store("target") if "target" in wanted or (engine and "target" in bound.locations) else None
+    cdm = cdm or (bound.pipeline.project.cdm if bound.pipeline else None)
+    with (
+        TemporaryDirectory(prefix="suture-") as work,
+        open_viewer(engine, Path(work), target, resources or Resources()) as warehouse,
+    ):
+        view = View(warehouse, BoundRoles(bound.pipeline, bound, warehouse))
+        for role, names in wanted.items():
+            stepping = Stepping(warehouse, None, lambda: None)
+            if role == "source":
+                with view.roles.importing((TableName(role, n) for n in names), stepping, view.names) as results:
+                    view.ledger = results.get(LEDGER, view.ledger)
+            elif as_text := _give(warehouse, role, bound.store(role), names, cdm):
+                with stepping.prepared(plan_typing(as_text, warehouse.dialect, view.names)):
+                    write_imports(stepping, warehouse)
+        warehouse.seal()
+        yield view
+
+
+def _give(warehouse: Warehouse, role: Role, store: Store, names: Collection[str], cdm: Cdm | None) -> list[Modelled]:
+    """Gives the engine the tables that have their types, and returns the others."""
+    if warehouse.read_in_place(role, store.location):
+        return []
+    warehouse.create(role, {})
+    as_text = []
+    for name in sorted(names):
+        model: Mapping[str, Column] = cdm.tables[name].columns if cdm and name in cdm.tables else {}
+        source = store.open(name, ReadOptions(), model)
+        if isinstance(source, TypedTable) and not any(
+            own.type == "text" != model.get(fold(own.name), own).type for own in source.column_types()
+        ):
+            warehouse.copy_in(role, name, source)
+        elif source:
+            as_text.append(Modelled(f"{role}.{name}", source, model))
+    return as_text
