@@ -1,6 +1,5 @@
 """An invented vocabulary in ATHENA's form, with a real download's proportions and the same bytes each time."""
 
-import random
 from pathlib import Path
 
 import duckdb
@@ -27,8 +26,12 @@ _DATES = "strftime(DATE '1970-01-01' + CAST(pick(n, 90, 3) * pick(n, 91, 9000) A
 # Words are as unevenly common as real ones. Three concepts in five are drugs, whose names repeat the most.
 _MACROS = f"""
 CREATE MACRO pick(n, salt, count) AS CAST(hash(n * 101 + salt) % CAST(count AS UBIGINT) AS BIGINT);
+CREATE MACRO syllable(rank, salt) AS concat(substr('bcdfghklmnprstvz', 1 + pick(rank, salt, 16), 1),
+    substr('aeiou', 1 + pick(rank, salt + 1, 5), 1));
+CREATE MACRO spelled(rank) AS coalesce({_COMMON_WORDS.split()}[rank], substr(concat(syllable(rank, 1),
+    syllable(rank, 3), syllable(rank, 5), syllable(rank, 7), syllable(rank, 9)), 1, 6 + rank % 5));
 CREATE MACRO word(n, salt) AS
-    getvariable('words')[CAST(pow(len(getvariable('words')), pick(n, salt, 1e6) / 1e6) AS INT)];
+    list_transform([CAST(pow($concepts / 10, pick(n, salt, 1000000) / 1e6) AS BIGINT)], lambda rank: spelled(rank))[1];
 CREATE MACRO invented(n, salt) AS CASE
     WHEN n % 5 < 3 THEN concat(word(n // 7, 1), ' ', 5 * (1 + pick(n, salt, 60)), ' MG ',
         {list(_FORMS)}[1 + n // 5 % 5],
@@ -69,14 +72,9 @@ def cached(bench: Bench, concepts: int) -> Path:
 
 
 def write(folder: Path, concepts: int) -> None:
-    chance = random.Random(0)
-    syllables = [
-        first + vowel + last for first in "bcdfghklmnprstvz" for vowel in "aeiou" for last in ("", "", "n", "l")
-    ]
-    invented = ("".join(chance.choices(syllables, k=chance.randint(2, 5))) for _ in range(concepts // 10))
     with duckdb.connect() as db:
-        db.execute("SET enable_progress_bar=false; SET VARIABLE words = ?", [[*_COMMON_WORDS.split(), *invented]])
-        db.execute(_MACROS)
+        db.execute("SET enable_progress_bar=false")
+        db.execute(_MACROS.replace("$concepts", str(concepts)))
         for table, rows in rows_of(concepts).items():
             cells, columns = _CELLS[table].replace("$concepts", str(concepts)), load_cdm("5.4").tables[table].columns
             query = f"FROM (SELECT {cells} FROM range(1, {rows + 1}) r(n)) t({', '.join(columns)})"

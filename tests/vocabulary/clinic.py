@@ -56,6 +56,7 @@ CONCEPTS = [
     concept(44, "Excision of kidney", "Procedure"),
     concept(45, "Biopsy of kidney", "Procedure"),
     concept(46, "=Quiescence", "Observation"),
+    concept(47, "Digoxin 0.25 MG Oral Tablet Box", "Drug", "RxNorm Extension", kind="Marketed Product"),
     concept(50, "Maturity onset diabetes", "Observation", "ICD10", standard="", code="E11.9"),
     concept(51, "Auricular fibrillation", standard="", invalid="U"),
     concept(52, "Withdrawn palpitations", invalid="D"),

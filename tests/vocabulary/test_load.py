@@ -135,6 +135,14 @@ def test_a_file_that_is_not_athenas(bundle, file, content, message):
         load_vocabulary(bundle, file)
 
 
+def test_a_line_that_is_not_text_is_named(bundle, file):
+    write_bundle(bundle, concept=[concept(number, "Ménière" * 20) for number in range(10_000)])
+    with (bundle / "CONCEPT.csv").open("ab") as content:
+        content.write("\t".join(map(str, concept(10_000, "Ménière"))).encode("cp1252"))
+    with pytest.raises(SutureError, match="line 10002: it is not UTF-8"):
+        load_vocabulary(bundle, file)
+
+
 def test_what_is_not_a_bundle(bundle, file, tmp_path):
     load_vocabulary(bundle, file)
     (bundle / "CONCEPT.csv").write_text("concept_id,concept_name\n")

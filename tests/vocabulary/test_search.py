@@ -32,6 +32,7 @@ def ids(text, vocab, **filters):
         ("endolymphatic hydrops", 11),
         ("E11.9", 50),
         ("e119", 50),
+        ("Digoxin 0.25 MG Oral Tablet Box", 47),
         ("mL", 41),
         ("ML", 40),
         ("37", 37),

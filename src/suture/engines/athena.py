@@ -27,13 +27,20 @@ class VocabularyWriter:
         self._connection.execute(f"CREATE OR REPLACE TABLE {table.name} ({', '.join(columns)})")
 
     def insert(
-        self, table: str, file: Path, columns: Sequence[Column], date_format: str, show: Callable[[float], None] | None
+        self,
+        table: str,
+        file: Path,
+        columns: Sequence[Column],
+        date_format: str,
+        has_points: bool,
+        show: Callable[[float], None] | None,
     ) -> int | None:
         """Adds the file's rows and returns how many, or None if the engine refuses a line."""
-        types = ", ".join(f"{c.name}: '{_SQL.types['text' if c.type == 'integer' else c.type]}'" for c in columns)
-        # The engine would round an id that a spreadsheet wrote as 4.5E+07.
+        # The engine would round an id that a spreadsheet wrote as 4.5E+07. Checking costs a tenth of the time.
+        checked = {column.name for column in columns if has_points and column.type == "integer"}
         whole = "CAST(CASE WHEN contains({0}, '.') THEN '.' ELSE {0} END AS BIGINT) AS {0}"
-        cells = ", ".join(whole.format(c.name) if c.type == "integer" else c.name for c in columns)
+        types = ", ".join(f"{c.name}: '{_SQL.types['text' if c.name in checked else c.type]}'" for c in columns)
+        cells = ", ".join(whole.format(c.name) if c.name in checked else c.name for c in columns)
         # ATHENA quotes nothing, and the sniffer would take a name's quote for the start of a quoted field.
         rows = (
             f"read_csv({_SQL.literal(escape(str(file.absolute())))}, auto_detect=false, header=true, delim='\t', "

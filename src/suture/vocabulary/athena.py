@@ -132,17 +132,17 @@ class _Load:
         files = []
         with self._counting() as counted:
             for name, member in self.members.items():
-                rows = self._load(name, counted[name])
+                rows = self._load(name, counted[name]())
                 added = self._merge_cpt4() if name == CPT4 else rows
                 files.append(LoadedFile(member.name, member.table, rows, added, rows - added))
         return files
 
     @contextmanager
-    def _counting(self) -> Iterator[dict[str, Callable[[], int]]]:
+    def _counting(self) -> Iterator[dict[str, Callable[[], lines.Count]]]:
         """Counts each file's lines, unpacking it if need be, while the engine loads the ones before."""
         stopped = Event()
 
-        def count(name: str) -> int:
+        def count(name: str) -> lines.Count:
             chunks = takewhile(lambda _: not stopped.is_set(), self.members[name].chunks())
             return lines.count_lines(chunks if self.members[name].is_plain else lines.copied(chunks, self.work / name))
 
@@ -156,7 +156,7 @@ class _Load:
         table = load_cdm("5.4").tables["concept" if name == CPT4 else name]
         self.database.create(replace(table, name=name), lines.is_identifier)
 
-    def _insert(self, name: str, file: Path) -> int | None:
+    def _insert(self, name: str, file: Path, count: lines.Count) -> int | None:
         sizes = [member.size + 1 for member in self.members.values()]
         position = list(self.members).index(name)
 
@@ -167,24 +167,24 @@ class _Load:
         show(0)
         self._create(name)
         layout = self.layouts[name]
-        return self.database.insert(name, file, layout.columns, layout.date_format, show if self.progress else None)
+        return self.database.insert(
+            name, file, layout.columns, layout.date_format, count.has_points, self.progress and show
+        )
 
-    def _load(self, name: str, counted: Callable[[], int]) -> int:
+    def _load(self, name: str, count: lines.Count) -> int:
         member, layout, copy = self.members[name], self.layouts[name], self.work / name
-        if not member.is_plain:
-            counted()
-        rows, expected = self._insert(name, member.path if member.is_plain else copy), counted() - 1
-        if rows != expected or layout.header_line > 1:
-            expected = lines.write_tidied(member, copy) - 1
-            rows = self._insert(name, copy)
+        rows = self._insert(name, member.path if member.is_plain else copy, count)
+        if rows != count.lines or layout.header_line > 1:
+            count = lines.write_tidied(member, copy)
+            rows = self._insert(name, copy, count)
         copy.unlink(missing_ok=True)
-        if rows != expected:
-            what = f"only {rows or 0:,} of its {expected:,} lines could be read"
+        if rows != count.lines:
+            what = f"only {rows or 0:,} of its {count.lines:,} lines could be read"
             fault = lines.first_fault(member, layout) or Problem(what, member.name, advice="Download it again.")
             raise InputError(fault, epilogue="Nothing was loaded.")
         if member.table == "concept":
             self._check_ids(name)
-        return expected
+        return count.lines
 
     def _check_ids(self, name: str) -> None:
         """A repeated concept would double the rows of every join."""

@@ -66,7 +66,14 @@ class Member:
 
     def text(self) -> Iterator[bytes]:
         """Whole lines of UTF-8, each ending in a line feed."""
-        return whole_lines(utf8_chunks(self.chunks(), self.name, ReadOptions()), self.name)
+        try:
+            yield from whole_lines(utf8_chunks(self.chunks(), self.name, ReadOptions()), self.name)
+        except InputError as error:
+            if "--encoding" not in (error.problems[0].advice or ""):
+                raise
+            lines = enumerate((line for chunk in self.chunks() for line in chunk.splitlines()), 1)
+            line = next((number for number, text in lines if text.decode(errors="ignore").encode() != text), None)
+            raise InputError(Problem("it is not UTF-8 text", self.name, line, advice="Download it again.")) from None
 
 
 @contextmanager

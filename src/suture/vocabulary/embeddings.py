@@ -8,7 +8,6 @@ import re
 import shutil
 from collections.abc import Sequence
 from functools import cache
-from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from threading import Lock
@@ -18,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from suture.errors import InputError, Problem, SutureError
+from suture.extras import require
 from suture.vocabulary.index import NameIndex
 from suture.vocabulary.model import Progress
 from suture.vocabulary.store import cache_folder, digest, state_of
@@ -36,11 +36,7 @@ _PIECE = 5_000
 def _extra(module: str) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    try:
-        return import_module(module)
-    except ImportError:
-        advice = "Install it with: pip install 'suture[embeddings]'"
-        raise SutureError(Problem("a model needs the embeddings extra", advice=advice)) from None
+    return require(module, "embeddings", "a model")
 
 
 def _repository(name: str) -> str | None:

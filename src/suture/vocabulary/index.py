@@ -19,6 +19,7 @@ CODE_NOISE = re.compile(r"[\s.\[\]{}'-]")
 _WRITER_BYTES = 1_000_000_000
 # Walking the names that hold a word costs about 20 ms a million, so commoner words only add to a score.
 _COMMON = 150_000
+_LONGEST_WORD = 40
 
 
 class Clause(NamedTuple):
@@ -55,8 +56,16 @@ def write_index(folder: Path, batches: Iterable[tuple[list[str], float]], progre
         advice = "Check the free disk space, or name another folder in SUTURE_CACHE."
         raise OutputError(Problem(f"the index cannot be written: {error}", str(folder), advice=advice)) from None
     index.reload()
-    words = sorted(word for word, _ in index.searcher().terms_with_prefix("text", "") if word.isalpha())
-    (folder / "words.txt").write_text("\n".join(words), "utf-8", newline="\n")
+    _write_words(index, folder)
+
+
+def _write_words(index: Index, folder: Path) -> None:
+    """Line n has the words of n letters, each between spaces."""
+    lines: list[list[str]] = [[] for _ in range(_LONGEST_WORD + 1)]
+    for word, _ in sorted(index.searcher().terms_with_prefix("text", "")):
+        if word.isalpha() and len(word) <= _LONGEST_WORD:
+            lines[len(word)].append(word)
+    (folder / "words.txt").write_text("\n".join(f" {' '.join(words)} " for words in lines), "utf-8")
 
 
 class NameIndex:
@@ -73,7 +82,7 @@ class NameIndex:
         index.config_reader("manual")
         self._schema, self._searcher = index.schema, index.searcher()
         self.size = self._searcher.num_docs
-        self.words = (folder / "words.txt").read_text("utf-8")
+        self.words_by_length = (folder / "words.txt").read_text("utf-8").split("\n")
         self.frequency = lru_cache(maxsize=200_000)(self._frequency)
         self.concept = lru_cache(maxsize=50_000)(self._concept)
         self._entry = lru_cache(maxsize=50_000)(self._read_entry)

@@ -42,11 +42,21 @@ def read_layout(member: Member) -> Layout:
     return Layout(columns, number, "%Y-%m-%d" if dashed else "%Y%m%d")
 
 
-def count_lines(chunks: Iterable[bytes]) -> int:
-    lines, chunk = 0, b"\n"
+class Count(NamedTuple):
+    lines: int
+    """Without the header."""
+    has_points: bool
+    """Whether any id could have decimals."""
+
+
+def count_lines(chunks: Iterable[bytes]) -> Count:
+    import numpy as np
+
+    ends, has_points, chunk = 0, False, b"\n"
     for chunk in chunks:
-        lines += chunk.count(b"\n")
-    return lines + (not chunk.endswith(b"\n"))
+        ends += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
+        has_points = has_points or b"." in chunk
+    return Count(ends - chunk.endswith(b"\n"), has_points)
 
 
 def copied(chunks: Iterable[bytes], file: Path) -> Iterator[bytes]:
@@ -56,8 +66,8 @@ def copied(chunks: Iterable[bytes], file: Path) -> Iterator[bytes]:
             yield chunk
 
 
-def write_tidied(member: Member, file: Path) -> int:
-    """Copies the file as UTF-8 with one kind of line end and no empty rows. Returns the lines in the copy."""
+def write_tidied(member: Member, file: Path) -> Count:
+    """Copies the file as UTF-8 with one kind of line end and no empty rows, and counts the copy's lines."""
     tidied = (re.sub(rb"\n\n+", b"\n", _BLANK.sub(b"", chunk)).lstrip(b"\n") for chunk in member.text())
     return count_lines(copied(filter(None, tidied), file))
 

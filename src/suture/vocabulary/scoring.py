@@ -190,11 +190,11 @@ def preference(concept: Concept) -> float:
 
 def explain(label: Label, entry: Entry, name: Name, found: Fit) -> list[str]:
     """What the name has of the label, in the label's own words."""
-    spelled = {stem(word): word for word in reversed(WORD.findall(entry.text))}
+    spelled = {stem(word[0]): word for word in reversed(list(WORD.finditer(entry.text)))}
     same, notes, missing = [], [], []
     for position, term in enumerate(label.terms):
         share, reading = found.readings.get(position, (0.0, ()))
-        words = " ".join(spelled[word] for word in reading if word in spelled)
+        words = _quoted([spelled[word] for word in reading if word in spelled])
         if share == 1 and set(reading) <= set(term.words):
             same.append(term.written)
         elif share:
@@ -206,3 +206,10 @@ def explain(label: Label, entry: Entry, name: Name, found: Fit) -> list[str]:
         names = " or ".join(sorted(specimen.name for specimen in shared or name.specimens))
         notes.append(f"same specimen ({names})" if shared else f"other specimen ({names})")
     return [f"has {', '.join(same)}"] * bool(same) + notes + [f"lacks {', '.join(missing)}"] * bool(missing)
+
+
+def _quoted(words: list[re.Match[str]]) -> str:
+    """The words as the name has them, so that "A1c" stays whole."""
+    return "".join(
+        word[0] + " " * (word.end() != after.start()) for word, after in pairwise(words + words[-1:])
+    ).strip()

@@ -89,7 +89,13 @@ class Vocabulary:
         """Concepts by id, code, name or synonym. With `standard`, others give way to the ones that they map to."""
         scope, text = self.scope(domains, vocabularies, standard), text[:LONGEST_TEXT]
         label = self._label(text, scope, unfinished=not text.endswith(" "))
-        found = [f._replace(score=f.score * 0.99) for f in self._by_words(label, scope, top)]
+        # An id or a code comes first, then a name typed in full, whatever kind of concept has it.
+        found = [
+            each._replace(
+                score=0.97 + each.score / 60 if each.entry.text.lower() == label.text.lower() else 0.97 * each.score
+            )
+            for each in self._by_words(label, scope, top)
+        ]
         found += self._by_code(label, scope)
         if label.text.isdecimal() and (concept := self.concept(int(label.text))):
             found += self._answers(Entry(concept), 1.0, scope, f"id {concept.concept_id}", by_words=False)

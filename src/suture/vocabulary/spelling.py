@@ -1,8 +1,7 @@
 """The vocabulary's words that a label's word may be: mistyped, cut short, or of the same root."""
 
 import re
-from collections import defaultdict
-from functools import cached_property, lru_cache
+from functools import cache, lru_cache
 
 from rapidfuzz import process
 from rapidfuzz.distance import OSA, Prefix
@@ -18,13 +17,7 @@ class Spelling:
     def __init__(self, index: NameIndex) -> None:
         self._index = index
         self.neighbours = lru_cache(maxsize=20_000)(self._neighbours)
-
-    @cached_property
-    def _by_length(self) -> dict[int, list[str]]:
-        words = defaultdict(list)
-        for word in self._index.words.split():
-            words[len(word)].append(word)
-        return dict(words)
+        self._of_length = cache(lambda length: index.words_by_length[length].split())
 
     def _neighbours(self, word: str, written: str, unfinished: bool) -> dict[str, float]:
         """Other words with how surely each is meant. `word` is the stem of `written`."""
@@ -33,7 +26,8 @@ class Spelling:
         known = self._index.frequency(word) > 0
         found = [*self._longer(word, known, unfinished), *self._same_root(word)]
         if not known and len(written) >= 4:
-            found += [*self._mistyped(word, 1 if len(written) < 8 else 2), *self._mistyped(written, 1)]
+            found += self._mistyped(word, 1 if len(written) < 8 else 2)
+            found += self._mistyped(written, 1) if written != word else []
         if len(word) >= 6:
             found += self._ending_with(word)
         best = sorted(found, key=lambda pair: (-pair[1], -self._index.frequency(pair[0]), pair[0]))
@@ -56,13 +50,20 @@ class Spelling:
 
     def _mistyped(self, word: str, most_edits: int) -> list[tuple[str, float]]:
         found = []
-        for length in range(len(word) - most_edits, len(word) + most_edits + 1):
-            words = self._by_length.get(length, [])
-            close = process.extract(word, words, scorer=OSA.distance, score_cutoff=most_edits, limit=50)
+        for length in range(len(self._index.words_by_length))[
+            max(len(word) - most_edits, 0) : len(word) + most_edits + 1
+        ]:
+            close = process.extract(
+                word, self._of_length(length), scorer=OSA.distance, score_cutoff=most_edits, limit=50
+            )
             found += [(other, 1 - 0.9 * edits / max(len(word), length)) for other, edits, _ in close]
         return found
 
     def _ending_with(self, word: str) -> list[tuple[str, float]]:
-        words = self._index.words
-        ends = [match.end() for match in re.finditer(f"{re.escape(word)}\n", words)][:50]
-        return [(words[words.rfind("\n", 0, end - 1) + 1 : end - 1], _END) for end in ends]
+        found = [
+            (words[match.end() - 1 - length : match.end() - 1], _END)
+            for length, words in enumerate(self._index.words_by_length)
+            if length > len(word)
+            for match in re.finditer(f"{re.escape(word)} ", words)
+        ]
+        return found[:50]

@@ -10,7 +10,7 @@ from platformdirs import user_cache_path
 
 from suture.errors import InputError, Problem
 from suture.vocabulary.bundle import find_members
-from suture.vocabulary.index import FORMAT, write_index
+from suture.vocabulary.index import CODE_NOISE, FORMAT, write_index
 from suture.vocabulary.model import Progress
 from suture.vocabulary.workspace import workspace
 
@@ -46,7 +46,6 @@ def build_index(vocabulary: Path, folder: Path, progress: Progress | None) -> No
     """Fills `folder`, whole or not at all, and removes the indexes of the vocabulary's earlier states."""
     from suture.engines.vocabulary_names import name_documents
     from suture.vocabulary.athena import load_vocabulary
-    from suture.vocabulary.index import CODE_NOISE
 
     with workspace(folder.with_name("index")) as work:
         database = vocabulary
