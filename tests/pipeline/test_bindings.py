@@ -133,9 +133,10 @@ def test_an_athena_folder_is_a_vocabulary_and_is_loaded_again_when_it_changes(tm
 @pytest.mark.parametrize("name", TARGETS)
 def test_every_kind_of_target_keeps_values_and_types_for_later_steps(tmp_path, name):
     scripts = {
-        "first": "CREATE TABLE a AS SELECT 9007199254740993 AS i, '007' AS s, 0.1::DECIMAL(20, 18) AS d, 0.5::DOUBLE AS f,"
-        " DATE '2020-02-29' AS day, TIMESTAMP '2020-01-01 10:00:00.25' AS moment, true AS b",
-        "second": "CREATE TABLE b AS SELECT i + 1, s, (d * 3)::TEXT, f, (day + 1)::TEXT, moment::TEXT, (NOT b)::INT FROM a",
+        "first": "CREATE TABLE a AS SELECT 9007199254740993 AS i, '007' AS s, 0.1::DECIMAL(20, 18) AS d,"
+        " 0.5::DOUBLE AS f, DATE '2020-02-29' AS day, TIMESTAMP '2020-01-01 10:00:00.25' AS moment, true AS b",
+        "second": "CREATE TABLE b AS SELECT i + 1, s, (d * 3)::TEXT, f, (day + 1)::TEXT,"
+        " moment::TEXT, (NOT b)::INT FROM a",
     }
     make_pipeline(tmp_path, scripts=scripts)
     expected = [(9007199254740994, "007", "0.300000000000000000", 0.5, "2020-03-01", "2020-01-01 10:00:00.25", 0)]

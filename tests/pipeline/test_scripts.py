@@ -60,7 +60,8 @@ ORDINARY = {
         [(1, "a", 2)],
     ),
     "indexes and keys": (
-        "CREATE TABLE u (id INT PRIMARY KEY); CREATE TABLE t (id INT REFERENCES u (id)); CREATE INDEX i ON target.t (id);"
+        "CREATE TABLE u (id INT PRIMARY KEY); CREATE TABLE t (id INT REFERENCES u (id));"
+        "CREATE INDEX i ON target.t (id);"
         "INSERT INTO u VALUES (1); INSERT OR IGNORE INTO u VALUES (1); INSERT INTO t FROM u",
         [(1,)],
     ),

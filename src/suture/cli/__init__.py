@@ -20,7 +20,7 @@ def _load_arrow_alone() -> None:
     """Arrow imports NumPy and pandas whenever they are installed, which takes longer than a small run."""
     hidden = {"numpy", "pandas"} - sys.modules.keys()
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    import pyarrow
+    import pyarrow.compute
 
     # It looks for pandas when it first makes an array, and remembers.
     pyarrow.array([])

@@ -59,7 +59,7 @@ def _words(text: str) -> list[str]:
     return [match[1].decode(errors="replace") for match in found if match]
 
 
-def script_error(error: duckdb.Error, statement: Statement, skipped: int) -> ScriptError:
+def script_error(error: duckdb.Error, statement: Statement, skipped: int, *, rehearse: bool) -> ScriptError:
     """`skipped` is how many characters were put before the statement's own."""
     kind, _, rest = str(error).partition(": ")
     try:
@@ -73,6 +73,8 @@ def script_error(error: duckdb.Error, statement: Statement, skipped: int) -> Scr
     position = max(0, int(details.get("position", 0)) - skipped)
     line = statement.line + statement.text.encode()[:position].count(b"\n")
     shown = _shown(error, whole, statement)
+    # A PIVOT makes column names of cells, so only a rehearsal may suggest names.
+    shown = shown if rehearse else shown.partition(" Candidate bindings:")[0].rstrip("!")
     failure = ScriptError(Problem(f"{kind}: {shown}".rstrip("."), statement.file, line))
     failure.private = whole if shown != whole else None
     return failure

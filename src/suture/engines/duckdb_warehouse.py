@@ -1,5 +1,6 @@
 """Pipelines on DuckDB. Each role is an attached database of that name, so scripts run exactly as written."""
 
+import glob
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -191,7 +192,7 @@ class DuckDBWarehouse(DuckDB, Warehouse):
         for role in () if self._in_memory else self._copied:
             self._database.execute(f"DETACH {role}")
             self._attach(role, self._work / f"{role}.duckdb", ", READ_ONLY")
-        self._database.execute("SET allowed_directories = ?", [[str(self._work / "out")]])
+        self._database.execute("SET allowed_directories = ?", [[out := str(self._work / "out"), glob.escape(out)]])
         self._database.execute("SET allowed_paths = ?", [self._readable])
         self._database.execute("SET allowed_configs = ['search_path', 'errors_as_json']")
         self._database.execute("SET enable_external_access = false; SET lock_configuration = true")
@@ -214,7 +215,7 @@ class DuckDBWarehouse(DuckDB, Warehouse):
                 is_count = [column[0] for column in result.description] == ["Count"]
                 row = result.fetchone()
             except duckdb.Error as error:
-                raise script_error(error, statement, skipped) from None
+                raise script_error(error, statement, skipped, rehearse=rehearse) from None
             connection.execute("SET errors_as_json = false")
         return int(row[0]) if row and is_count else None
 

@@ -25,16 +25,18 @@ class LocalFile(Settings):
     source: str | None = None
     target: str | None = None
     vocab: str | None = None
+    spark: str | None = None
 
 
 class Bindings:
     """An argument comes first, then the variable SUTURE_<ROLE>, then suture.local.yaml."""
 
-    def __init__(self, folder: Path, given: Mapping[Role, Binding]) -> None:
+    def __init__(self, folder: Path, given: Mapping[Role, Binding], spark: str | None = None) -> None:
         self._folder = folder
         local = (
             YamlFile(folder / BINDINGS_FILE).checked(LocalFile) if (folder / BINDINGS_FILE).exists() else LocalFile()
         )
+        self.spark = spark or os.environ.get("SUTURE_SPARK") or local.spark
         self.locations: dict[Role, str] = {}
         self._from_outside: set[Role] = set()
         for role in ROLES:
@@ -61,7 +63,7 @@ class Bindings:
     @cached_property
     def target(self) -> TargetStore:
         location = self._location("target")
-        target = open_target(location)
+        target = open_target(location, self.spark)
         for role in self.locations:
             if role != "target" and self._is_same(role, target):
                 what = f"the target is also the {role}, which is never written"
@@ -79,7 +81,8 @@ class Bindings:
             return self.target
         if role not in self._stores:
             location = self._location(role)
-            self._stores[role] = open_store(role, self._loaded(location) if role == "vocab" else location)
+            location = self._loaded(location) if role == "vocab" else location
+            self._stores[role] = open_store(role, location, self.spark)
         return self._stores[role]
 
     def _loaded(self, location: str) -> str:

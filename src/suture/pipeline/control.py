@@ -89,6 +89,7 @@ def note_leftover(work: Path, file: Path) -> None:
 
 
 def clear_draft(work: Path) -> None:
+    shutil.rmtree(work / "draft.spark", ignore_errors=True)
     with suppress(OSError, ValueError):
         for file in map(Path, json.loads((work / LEFTOVERS_FILE).read_text("utf-8"))):
             if file.name.startswith((work.name, "draft.")):

@@ -40,7 +40,7 @@ class Draft:
         self, pipeline: Pipeline, bindings: Bindings, work: Path, resources: Resources, closing: ExitStack
     ) -> None:
         self._pipeline, self._work, self._resources, self._closing = pipeline, work, resources, closing
-        self._target, self._name = bindings.target, pipeline.file.name
+        self._target, self._name, self._spark = bindings.target, pipeline.file.name, bindings.spark
         self._published = self._target.published()
         self._before = TargetState.read(self._published.state, self._name)
         self._version = self._target_version()
@@ -54,7 +54,8 @@ class Draft:
 
     def _open(self) -> None:
         engine = self._pipeline.file.engine
-        self.warehouse = self._closing.enter_context(open_warehouse(engine, self._work, self._target, self._resources))
+        warehouse = open_warehouse(engine, self._work, self._target, self._resources, spark=self._spark)
+        self.warehouse = self._closing.enter_context(warehouse)
 
     def _vouch(self, basis: _Basis | None) -> None:
         if basis:
@@ -87,8 +88,10 @@ class Draft:
         seed = self._seed(scope, scope.reset | self._claim(scope, take_over))
         self._forget(seed.dropped)
         self._vouch(None)
+        # First the draft that the run had, which may be beside another target, then any in the new one's place.
         clear_draft(self._work)
         note_leftover(self._work, self._target.draft_file(self._work))
+        clear_draft(self._work)
         self._target.begin_draft(self._work, seed)
         self._open()
         self._target.seed(self.warehouse, seed)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from suture.errors import PipelineError, Problem
 from suture.pipeline.bindings import Binding, Bindings
 from suture.schema import ROLES, Role
 
@@ -25,6 +26,8 @@ class RunOptions:
     """Run these scenarios, and those of these studies, in place of the default one."""
     take_over: Collection[str] = ()
     """Tables in the target that the pipeline may empty or replace though it did not make them."""
+    spark: str | None = None
+    """Spark's master URL, or a Spark Connect server's."""
     memory_limit: str | None = None
     threads: int | None = None
 
@@ -40,6 +43,8 @@ class RunOptions:
 def save_options(options: RunOptions, bindings: Bindings, work: Path) -> None:
     saved = vars(options) | {role: bindings.to_remember(role) for role in ROLES}
     saved |= {"parameters": dict(options.parameters), "steps": [*options.steps], "take_over": [*options.take_over]}
+    # A Spark Connect URL can end in a token.
+    saved["spark"] = None if ";" in (options.spark or "") else options.spark
     draft = work / f"{_FILE}.draft"
     draft.write_text(json.dumps(saved, default=str), "utf-8")
     draft.replace(work / _FILE)
@@ -48,7 +53,10 @@ def save_options(options: RunOptions, bindings: Bindings, work: Path) -> None:
 def resumed_options(given: RunOptions, work: Path) -> RunOptions:
     """The options that a run began with, and those given now on top."""
     file = work / _FILE
-    began = RunOptions(**json.loads(file.read_text("utf-8"))) if file.exists() else RunOptions()
+    if not file.exists():
+        advice = "End it with `suture pipeline stop`, and run the pipeline again."
+        raise PipelineError(Problem("the unfinished run's work folder is gone", str(work), advice=advice))
+    began = RunOptions(**json.loads(file.read_text("utf-8")))
     merged = replace(began, **{name: value for name, value in vars(given).items() if value})
     return replace(
         merged, parameters={**began.parameters, **given.parameters}, take_over=[*began.take_over, *given.take_over]

@@ -79,7 +79,7 @@ class _Runner:
         self._runs, self._pipeline, self._options, self._watch = runs, pipeline, options, watch or (lambda _: None)
         self.name = pipeline.file.name
         self._chosen = chosen_steps(pipeline, options.steps, options.from_step)
-        self._bindings = Bindings(pipeline.folder, options.bindings)
+        self._bindings = Bindings(pipeline.folder, options.bindings, options.spark)
         self._names = Names()
 
     def can_go_on(self, last: RunRecord) -> bool:
@@ -96,7 +96,8 @@ class _Runner:
         with self._bindings.target.lock():
             if supersedes:
                 end_run(self._runs, supersedes, "stopped")
-            with self._recording(rewind), ExitStack() as closing:
+            options = replace(self._options, from_step=None) if rewind else self._options
+            with self._recording(options), ExitStack() as closing:
                 if draft := self._draft(again, closing):
                     self._carry_out(draft)
             if run.status == "stopped":
@@ -104,14 +105,14 @@ class _Runner:
         return run
 
     @contextmanager
-    def _recording(self, rewind: bool) -> Iterator[None]:
+    def _recording(self, options: RunOptions) -> Iterator[None]:
         run, start = self._run, perf_counter()
-        (self._work / "out").mkdir(parents=True, exist_ok=True)
-        self._work.chmod(0o700)
-        save_options(replace(self._options, from_step=None) if rewind else self._options, self._bindings, self._work)
         run.status, run.problems, run.notes = "running", [], []
         run.process, run.bindings = this_process(), self._bindings.labels
         try:
+            (self._work / "out").mkdir(parents=True, exist_ok=True)
+            self._work.chmod(0o700)
+            save_options(options, self._bindings, self._work)
             with self._switch.listening():
                 self._show("Preparing the target")
                 yield

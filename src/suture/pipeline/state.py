@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from suture.errors import OutputError, Problem
@@ -40,7 +40,8 @@ class TargetState:
     def read(cls, text: str | None, pipeline: str) -> "TargetState":
         own = _pipelines(text).get(pipeline, {})
         done = {name: DoneStep(**step) for name, step in own.get("done", {}).items()}
-        return cls(**{name: own[name] for name in cls.__dataclass_fields__ if name in own} | {"done": done})
+        known: dict[str, Any] = {name: own[name] for name in cls.__dataclass_fields__ if name in own}
+        return replace(cls(**known), done=done)
 
     def for_new_run(self, run: str | None, present: Collection[str]) -> "TargetState":
         """A table that now has an unlisted name was made by someone else."""
@@ -65,7 +66,7 @@ class TargetState:
         pipelines = _pipelines(text)
         for other in pipelines.values():
             other["holds"] = {name: hold for name, hold in other["holds"].items() if name not in self.holds}
-        return json.dumps({"format": STATE_FORMAT, "pipelines": pipelines | {pipeline: asdict(self)}})
+        return json.dumps({"format": STATE_FORMAT, "pipelines": pipelines | {pipeline: self}}, default=vars)
 
     def held(self, hold: Hold) -> set[str]:
         return {name for name, own in self.holds.items() if own == hold}

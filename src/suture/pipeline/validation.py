@@ -61,13 +61,15 @@ def validate_pipeline(folder: str | PathLike[str] = ".", options: RunOptions | N
         pipeline = Pipeline(folder, options.parameters, options.scenarios, options.studies)
         steps, found.problems = pipeline.examine()
         found.steps = [planned.name for planned in steps]
-        bindings = Bindings(pipeline.folder, options.bindings)
+        bindings = Bindings(pipeline.folder, options.bindings, options.spark)
         target, resources = None, Resources(options.memory_limit, options.threads)
         with found.collecting():
             target = bindings.target if "target" in bindings.locations else None
         with (
             TemporaryDirectory() as work,
-            open_warehouse(pipeline.file.engine, Path(work), target, resources, rehearsal=True) as warehouse,
+            open_warehouse(
+                pipeline.file.engine, Path(work), target, resources, rehearsal=True, spark=bindings.spark
+            ) as warehouse,
         ):
             Rehearsal(pipeline, bindings, warehouse, found).run(steps, options)
     return found

@@ -16,6 +16,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 from suture import limits
 from suture.errors import Problem, ScriptError, did_you_mean
 from suture.schema import ROLES, Effect, TableName
+from suture.sql import spark_statements
 from suture.sql.mentions import READER, mentions
 
 # It logs the text of statements that it only half understands.
@@ -67,6 +68,7 @@ class Script:
 
     def __init__(self, text: str, file: str, dialect: str) -> None:
         self.file, self._dialect = file, sqlglot.Dialect.get_or_raise(dialect)
+        self._is_spark = dialect == "spark"
         self.problems: list[Problem] = []
         self.unknown_calls: dict[str, Problem] = {}
         """Table functions that are refused unless an earlier script defines them as macros."""
@@ -113,6 +115,9 @@ class Script:
         else:
             statement.tree = tree
             self._find_tables(statement, tree)
+        if self._is_spark:
+            for what, advice in spark_statements.faults(tokens, statement.tree, bool(statement.parameters)):
+                self._refuse(statement, what, advice)
         return statement
 
     def _refuse(self, statement: ScriptStatement, what: str, advice: str | None, node: exp.Expr | None = None) -> None:
@@ -204,7 +209,8 @@ class Script:
         if not isinstance(call, exp.Func) or isinstance(call, exp.GenerateSeries | exp.Explode | exp.Unnest):
             return
         name = (call.name if isinstance(call, exp.Anonymous) else call.sql_name()).lower()
-        if name not in _ROW_MAKERS and name not in self._macros:
+        makes_rows = name in _ROW_MAKERS or (self._is_spark and name in spark_statements.ROW_MAKERS)
+        if not makes_rows and name not in self._macros:
             what = f"{name}() is not allowed, since scripts know data only by role"
             advice = "Bind the data as the source, and read source.<table>."
             if READER.fullmatch(name):

@@ -32,7 +32,9 @@ def _connected(path: Path, mode: str = "ro") -> Iterator[sqlite3.Connection]:
             yield connection
     except sqlite3.Error as error:
         reason = str(error).partition(" with text")[0]
-        raise InputError(Problem(f"SQLite cannot use it: {reason}", str(path))) from None
+        hints = {"locked": "Close the program that has it open.", "disk ": "Check the free disk space."}
+        advice = next((hint for word, hint in hints.items() if word in reason), None)
+        raise InputError(Problem(f"SQLite cannot use it: {reason}", str(path), advice=advice)) from None
 
 
 class SQLiteTable(TypedTable):
