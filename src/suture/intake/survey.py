@@ -134,7 +134,7 @@ class Survey:
 
         def assemble(results: Results) -> Plan:
             evidence = {n: DateEvidence(*counts) for n, *counts in results[self._parts]}
-            orders = {n: min(own.orders, default="dmy") for n, own in evidence.items()}
+            orders: dict[int, DateOrder] = {n: min(own.orders or {"dmy"}) for n, own in evidence.items()}
             moments = f"""
                 SELECT col, moment FROM ({dates.assemble(sql, self._parts, orders, None)}) o
                 UNION ALL SELECT col, {moment} FROM {rows} AND {moment} IS NOT NULL"""

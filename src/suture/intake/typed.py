@@ -117,7 +117,7 @@ class TypedRows:
         for position, (column, *_) in columns.items():
             cells.use(position, _USES.get(column.type, "length" if column.length else "text"), column.name)
             if column.type == "float":
-                cells.use(position, "length")
+                cells.use(position, "length", column.name)
 
     def reading(self, position: int) -> Reading:
         """The cell in its declared type, and what is wrong with it."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, field_validator, model_validator
@@ -136,11 +137,12 @@ class _Loading:
 
     def plan(self) -> Plan:
         rows, columns = self._delivery.rows, self._delivery.columns
-        blanks = f"count({case((self._blank_key(), 1))})"
-        plan: list[Operation] = [Fetch(self._counts, f"SELECT count(*), {blanks} FROM {rows} r")]
+        plan: list[Operation] = [Fetch(self._counts, f"SELECT count(*) FROM {rows} r")]
         if self._key:
-            repeated = f"SELECT {self._keys()} FROM {rows} r GROUP BY {self._keys()} HAVING count(*) > 1"
-            plan += [Stage(self._repeated, repeated), Fetch(self._repeated, f"SELECT 1 FROM {self._repeated} LIMIT 1")]
+            keys, blank = self._keys(), self._blank_key()
+            odd = f"SELECT {keys}, count(*) AS copies FROM {rows} r GROUP BY {keys} HAVING count(*) > 1 OR {blank}"
+            counts = f"coalesce(sum({case((blank, 'copies'))}), 0), count({case((f'NOT {blank}', 1))})"
+            plan += [Stage(self._repeated, odd), Fetch(self._repeated, f"SELECT {counts} FROM {self._repeated}")]
         if self._into.style == "append":
             relation, values = self._delivery.content or (rows, [f"v{n}" for n in range(len(columns))])
             plan.append(Fetch(self._digest, f"SELECT count(*), {self._sql.checksum(values)} FROM {relation} r"))
@@ -148,7 +150,8 @@ class _Loading:
 
     def _check_keys(self, results: Results) -> Plan:
         rows, plan = self._delivery.rows, list[Operation]()
-        self._rows, self._blank = results.get(self._counts, [(0, 0)])[0]
+        (self._rows,) = results.get(self._counts, [(0,)])[0]
+        self._blank, repeated = map(int, results.get(self._repeated, [(0, 0)])[0])
         if self._into.style == "append" and self._rows:
             name = f"appended to {self._into.table}"
             mark = ":".join(map(str, results[self._digest][0]))
@@ -160,7 +163,7 @@ class _Loading:
             position = case(*((f"v{n} IS NULL", n) for n in self._key))
             self._reject(Reason.BLANK_KEY, f"{rows} r WHERE {self._blank_key()}", position)
             self._accepted = f"SELECT * FROM ({self._accepted}) r WHERE NOT {self._blank_key()}"
-        if results.get(self._repeated):
+        if repeated:
             plan += self._choose_among_repeats()
         if self._key and self._has_rows and self._into.style != "replace":
             plan += self._match()
@@ -197,7 +200,7 @@ class _Loading:
         ]
 
     def _match(self) -> Plan:
-        """Stages the lines whose key the table has, and whether they differ from its row."""
+        """Stages the lines whose key the table has, and in which columns they differ from its row."""
 
         def stored(n: int) -> str:
             column = self._delivery.columns[n]
@@ -205,15 +208,17 @@ class _Loading:
             return f"t.{self._sql.quote(name)}" if name else self._sql.null(column.type)
 
         same = " AND ".join(f"{stored(n)} = r.v{n}" for n in self._key)
-        differs = any_of(f"{stored(n)} IS DISTINCT FROM r.v{n}" for n in self._others)
-        counts = f"count(*), count(DISTINCT line), count({case(('differs', 1))})"
-        matched = f"SELECT r.line, {differs} AS differs FROM ({self._accepted}) r JOIN {self._table} t ON {same}"
+        flags = ", ".join(["r.line", *(f"{stored(n)} IS DISTINCT FROM r.v{n} AS d{n}" for n in self._others)])
+        pairs = f"SELECT {flags} FROM ({self._accepted}) r JOIN {self._table} t ON {same}"
+        each = [f"d{n}" for n in self._others]
+        matched = f"SELECT *, {any_of(each)} AS differs FROM ({pairs}) p"
+        counts = ", ".join(["count(*), count(DISTINCT line)", *(f"count({case((d, 1))})" for d in ("differs", *each))])
         return [Stage(self._matched, matched), Fetch(self._matched, f"SELECT {counts} FROM {self._matched}")]
 
     def _write(self, results: Results) -> Plan:
         into, delivery = self._into, self._delivery
         lost, conflicts = results.get(f"{self._repeated}_lost", [(0, 0)])[0]
-        pairs, matched, differing = results.get(self._matched, [(0, 0, 0)])[0]
+        pairs, matched, differing, *by_column = results.get(self._matched, [(0, 0, 0)])[0]
         if pairs > matched:
             what = f"target.{into.table} has several rows for a key ({', '.join(into.key)}) that this delivery has"
             raise PipelineError(Problem(what, advice="Add columns to the key, or remove the table's repeated rows."))
@@ -222,14 +227,20 @@ class _Loading:
         changed = f"(SELECT line FROM {self._matched} WHERE differs)"
         updated = differing if into.style == "upsert" else 0
         if updated:
-            update = self._rows_to_write(f"SELECT * FROM ({loaded}) r WHERE line IN {changed}", "upsert")
+            # A column store rewrites each column that an update names, so those that change in no row are left out.
+            positions = [*self._key, *compress(self._others, by_column)]
+            update = self._rows_to_write(f"SELECT * FROM ({loaded}) r WHERE line IN {changed}", "upsert", positions)
             plan.append(update._replace(key=[delivery.columns[n].name for n in self._key]))
         elif differing:
             self._reject(Reason.KEY_TAKEN, f"{changed} r")
             loaded = _without(loaded, changed)
-        insert = self._rows_to_write(new, "replace" if into.style == "replace" else "append")
+        insert = self._rows_to_write(
+            new, "replace" if into.style == "replace" else "append", range(len(delivery.columns))
+        )
         if not delivery.is_in_order or new != f"SELECT * FROM {delivery.rows} r":
             insert = insert._replace(query=f"{insert.query} ORDER BY {', '.join(delivery.order)}")
+        else:
+            insert = insert._replace(query=self._sql.in_order(insert.query, "r.line"))
         if into.style == "replace" and self._has_rows:
             plan.append(with_notes(f"The rows that earlier steps put in target.{into.table} were replaced."))
         figures = {
@@ -242,9 +253,9 @@ class _Loading:
         verdict = Verdict(f"SELECT line FROM ({loaded}) r", union_all(self._rejected) or None)
         return [*plan, insert, *self._account(verdict), _counted(figures)]
 
-    def _rows_to_write(self, rows: str, style: Style) -> Write:
-        sql, columns = self._sql, list(self._delivery.columns)
-        values = [f"r.v{n}" for n in range(len(columns))]
+    def _rows_to_write(self, rows: str, style: Style, positions: Sequence[int]) -> Write:
+        sql, columns = self._sql, [self._delivery.columns[n] for n in positions]
+        values = [f"r.v{n}" for n in positions]
         if style != "upsert":
             # The columns that the table has already are left out, so that their defaults apply.
             columns += [column for column in self._delivery.unfilled if fold(column.name) not in self._stored]
