@@ -1,5 +1,5 @@
 import pytest
-
+from engines.local_spark import ON_SPARK, LocalSpark, skip_without_spark
 from engines.sites import Site
 from servers import Postgres
 
@@ -41,11 +41,31 @@ def postgres_site(tmp_path, database):
     return Site(tmp_path / "postgres", "postgres", database.url("cdm"))
 
 
+@pytest.fixture(scope="session")
+def spark():
+    skip_without_spark()
+    yield (running := LocalSpark())
+    running.stop()
+
+
+@pytest.fixture
+def spark_site(tmp_path, spark):
+    return Site(tmp_path / "spark", "spark", tmp_path / "omop", spark=spark.master)
+
+
+@pytest.fixture
+def as_if_large(spark, monkeypatch):
+    """Spark cuts files into pieces, shuffles, and keeps work tables as Parquet, however few the rows."""
+    for name, size in {"SMALL_BYTES": 1, "PIECE_BYTES": 100}.items():
+        monkeypatch.setattr(f"suture.engines.spark.session.{name}", size)
+
+
 # An engine joins with a fixture called <name>_site and a line here. One that is slow to start takes
 # `marks=pytest.mark.xdist_group(name)`, so that all its tests share one worker's session.
 ENGINES = [
     pytest.param("duckdb_into_postgres"),
     pytest.param("postgres"),
+    pytest.param("spark", marks=ON_SPARK),
 ]
 
 

@@ -3,8 +3,8 @@
 import json
 
 import pytest
-
 from rules.test_cases import CASES, PEER_FAULTS
+
 from suture.package import DATA_FOLDER
 
 RULES = {"cdm": "5.3", "steps": [{"name": "rules", "rules": "rules.json"}]}

@@ -41,7 +41,10 @@ def echo_map_result(result: MapResult, *, as_json: bool) -> None:
         click.echo(f"\nThe {result.rules:,} rules fit the inputs and the CDM. Nothing was written.")
     elif logger.isEnabledFor(logging.INFO):
         echo_ledger(result.ledger)
-        click.echo(f"\nWritten to {printable(str(result.output))} in {result.seconds:.1f} s.")
-        click.echo("Lists there: rejects.tsv (rows), losses.tsv (cells), unmapped.tsv (values); counts in ledger.json.")
+        click.echo(f"\nWritten to {printable(str(result.database or result.output))} in {result.seconds:.1f} s.")
+        where = f"in {printable(str(result.output))}" if result.database else "there"
+        click.echo(
+            f"Lists {where}: rejects.tsv (rows), losses.tsv (cells), unmapped.tsv (values); counts in ledger.json."
+        )
     for note in result.notes if logger.isEnabledFor(logging.WARNING) else ():
         click.secho(f"Note: {printable(note)}", fg="yellow", err=True)

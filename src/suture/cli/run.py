@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 import suture
+from suture.address import is_url
 from suture.cli.ledger import echo_map_result
 from suture.cli.printing import json_option, progress_bar
 from suture.cli.reading import options, reading_options, separator
@@ -69,9 +70,13 @@ def _chunk_size(_ctx: click.Context, _param: click.Parameter, value: str | None)
 
 
 @run.command("map")
-@click.argument("inputs", nargs=-1, required=True, type=_PATH)
+@click.argument("inputs", nargs=-1)
 @click.option("--rules", required=True, metavar="FILE", help="A Carrot rules file, v1 or v2, or its JSON text.")
-@click.option("--output-folder", type=_PATH, default="output_data", show_default=True, help="Where the result goes.")
+@click.option(
+    "--output-folder", metavar="PATH", default="output_data", show_default=True, help="Where the result goes."
+)
+@click.option("--db", metavar="URL", help="Read the input tables from this database.")
+@click.option("--database", metavar="URL", help="Write the tables to PostgreSQL, or to a DuckDB or SQLite file.")
 @click.option(
     "--csv-separator",
     metavar="CHAR",
@@ -110,12 +115,14 @@ def _chunk_size(_ctx: click.Context, _param: click.Parameter, value: str | None)
 @click.option("--table", "tables", metavar="NAME", multiple=True, help="Write only this table; can be repeated.")
 @click.option("--log-file", metavar="PATH|auto|none", default="none", help="A text log; auto is logs/carrot.log.")
 @click.option("--use-profiler", "profile", is_flag=True, help="Sample memory and processor use into logs/.")
+@click.option("--spark", metavar="MASTER", help="Run on Spark: 'local[*]', a master URL, or sc:// for Spark Connect.")
 @_shared_options
 def map_(
     *,
-    inputs: tuple[Path, ...],
+    inputs: tuple[str, ...],
+    db: str | None,
     rules: str,
-    output_folder: Path,
+    output_folder: str,
     csv_separator: str,
     indexing_conf: Path | None,
     write_mode: str,
@@ -125,17 +132,21 @@ def map_(
     reading: ReadOptions,
     **given: Any,
 ) -> None:
-    """Convert the tables among INPUTS, which are files and folders.
+    """Convert the tables among INPUTS, which are files, folders and URLs.
 
     \b
     suture run map --rules rules.json --output-folder omop extract/
     """
+    if not inputs and not db:
+        raise click.UsageError("Give INPUTS, or a database with --db.")
+    if log_file == "auto" and is_url(output_folder):
+        raise click.UsageError("Give --log-file a path, since the output is not a folder.")
     limited = number_of_rows_to_process is not None and number_of_rows_to_process > 0
-    log = {"none": None, "auto": output_folder / "logs" / "carrot.log"}.get(log_file, Path(log_file))
+    log = {"none": None, "auto": Path(output_folder, "logs", "carrot.log")}.get(log_file, Path(log_file))
     with _logging_to(log):
         _convert(
             rules,
-            inputs,
+            [*inputs, *([db] if db else [])],
             output_folder,
             separator=csv_separator,
             first_ids=suture.read_first_ids(indexing_conf) if indexing_conf else {},
@@ -148,8 +159,8 @@ def map_(
 
 @run.command()
 @click.option("--rules-file", envvar="RULES_FILE", show_envvar=True, required=True, help="A rules file, v1 or v2.")
-@click.option("--inputs", envvar="INPUTS", show_envvar=True, required=True, help="The folder of input tables.")
-@click.option("--output", envvar="OUTPUT", show_envvar=True, required=True, help="The output folder.")
+@click.option("--inputs", envvar="INPUTS", show_envvar=True, required=True, help="A folder, database or bucket.")
+@click.option("--output", envvar="OUTPUT", show_envvar=True, required=True, help="A folder, database or bucket.")
 @click.option("--person", "person_table", envvar="PERSON", show_envvar=True, required=True, help="The person table.")
 @click.option("--omop-ddl-file", envvar="OMOP_DDL_FILE", show_envvar=True, help="PostgreSQL DDL that gives the CDM.")
 @click.option("--omop-config-file", envvar="OMOP_CONFIG_FILE", show_envvar=True, help="Names id and derived columns.")
@@ -194,17 +205,21 @@ def mapstream(
     if last_used_ids_file:
         given["first_ids"] = suture.read_first_ids(_path(last_used_ids_file), last_used=True)
         given["first_ids"].pop("person", None)
-    _convert(_path(rules_file), [_path(inputs)], _path(output), keep_person_ids=use_input_person_ids in _YES, **given)
+    _convert(_path(rules_file), [_place(inputs)], _place(output), keep_person_ids=use_input_person_ids in _YES, **given)
 
 
 run.add_command(mapstream, "v1")
 run.add_command(mapstream, "v2")
 
 
+def _place(text: str) -> str | Path:
+    return text if is_url(text) else _path(text)
+
+
 def _path(text: str) -> Path:
     """carrot-transform's prefix for its installed files leads to ours."""
-    if re.match(r"[\w+]{2,}://|minio:", text):
-        raise click.UsageError("Inputs and outputs are files and folders; a URL cannot stand for one.")
+    if is_url(text):
+        raise click.UsageError("Only the inputs and the output can be URLs.")
     if not text.startswith(_PACKAGED):
         return Path(text)
     return INSTALL_FOLDER / re.sub("^examples/", "data/", text.removeprefix(_PACKAGED))
@@ -212,8 +227,8 @@ def _path(text: str) -> Path:
 
 def _convert(
     rules: str | Path,
-    inputs: Sequence[Path],
-    output: Path,
+    inputs: Sequence[str | Path],
+    output: str | Path,
     *,
     as_json: bool,
     age_reference_date: datetime,

@@ -39,6 +39,8 @@ class MapOptions:
     first_ids: Mapping[str, int] = field(default_factory=dict)
 
     output_format: OutputFormat = "tsv"
+    database: str | None = field(default=None, repr=False)
+    """A URL or a database file that takes the tables in place of the output folder."""
     separator: str = "\t"
     append: bool = False
     split_outputs: bool = False
@@ -49,6 +51,8 @@ class MapOptions:
     profile: bool = False
     memory_limit: str | None = None
     threads: int | None = None
+    spark: str | None = None
+    """Spark's master URL, or a Spark Connect server's. Without one, the engine is DuckDB."""
 
     def __post_init__(self) -> None:
         faults = [
@@ -60,6 +64,15 @@ class MapOptions:
                 "format level 0 gives text, so it needs text output",
             ),
             (self.is_split and self.output_format == "duckdb", "a DuckDB file cannot be split by rule"),
+            (self.spark and self.output_format == "duckdb", "Spark cannot write a DuckDB file"),
+            (
+                self.spark and (self.memory_limit or self.threads),
+                "Spark takes its memory and cores from its own settings",
+            ),
+            (
+                self.database and (self.output_format != "tsv" or self.is_split or self.format_level == 0),
+                "a database takes whole, typed tables: no other format, no split and no format level 0",
+            ),
             (self.keep_person_ids and self.person_id_map, "person ids come from the source or from a map, not both"),
         ]
         if problems := [Problem(what, advice="Change the options.") for is_fault, what in faults if is_fault]:

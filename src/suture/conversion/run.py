@@ -2,24 +2,27 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from suture.address import is_url, without_secrets
 from suture.carrot.conventions import destinations
 from suture.carrot.rules import Selection, read_rules
 from suture.carrot.settings import Settings
 from suture.cdm import Cdm, load_cdm
 from suture.conversion.earlier import Earlier, EarlierRuns
 from suture.conversion.folder import LISTS, OutputFolder
+from suture.conversion.inputs import RunInputs
 from suture.conversion.options import MapOptions
 from suture.conversion.run_log import RunLog
+from suture.engines.base import Engine
+from suture.engines.base import Engine
 from suture.engines.duckdb import DuckDB
 from suture.engines.execute import Execution, Progress
 from suture.errors import Problem, RejectedRowsError, RulesError, did_you_mean, listed
-from suture.files.inputs import Inputs
 from suture.files.publish import Publisher
 from suture.files.table import FileTable
 from suture.files.text import read_text
@@ -27,6 +30,8 @@ from suture.intake.ledger import Ledger
 from suture.plan import LEDGER, Check, Names, Report, Stage, Write, preview
 from suture.schema import table_name
 from suture.steps.rules import RulesStep
+from suture.stores.base import TargetStore
+from suture.stores.binding import is_bucket, plain_binding
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 Watcher: TypeAlias = Callable[[str, float], None]
@@ -44,15 +49,17 @@ class MapResult:
     """For each table that the rules name, where it was found."""
     notes: list[str]
     ledger: Ledger = field(default_factory=Ledger)
-    output: Path | None = None
-    """None after a dry run."""
+    output: Path | str | None = None
+    """A folder, or a bucket's URL. None after a dry run."""
     log: Path | None = None
     seconds: float = 0
+    database: str | None = None
+    """Where the tables are, if not in `output`."""
 
     def as_json(self) -> dict[str, Any]:
         paths = {"output": self.output and str(self.output), "log": self.log and str(self.log)}
         facts = {"dataset": self.dataset, "rules": self.rules, "inputs": dict(self.inputs), "notes": self.notes}
-        return facts | self.ledger.as_json() | paths | {"seconds": self.seconds}
+        return facts | self.ledger.as_json() | paths | {"seconds": self.seconds, "database": self.database}
 
 
 def run_map(
@@ -62,11 +69,19 @@ def run_map(
     options: MapOptions | None = None,
     watch: Watcher | None = None,
 ) -> MapResult:
-    """Converts the tables among `inputs` by a Carrot rules file (or its JSON text), and publishes them in `output`."""
+    """Converts the tables among `inputs` by a Carrot rules file (or its JSON text), and publishes them in `output`.
+
+    An input or the output may be the URL of a database or a bucket, given as a string.
+    """
     options = options or MapOptions()
-    paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(path) for path in inputs]
-    log = RunLog(Path(output))
-    step = _checked_step(rules if isinstance(rules, str) else Path(rules), Inputs(paths, options.reading), options)
+    if isinstance(output, str) and is_bucket(output):
+        return _run_into_bucket(rules, inputs, output, options, watch)
+    if isinstance(output, str) and is_url(output):
+        options, output = replace(options, database=output), "output_data"
+    tables = RunInputs([inputs] if isinstance(inputs, str | os.PathLike) else inputs, options.reading)
+    log, database = RunLog(Path(output)), _database(options, tables)
+    options = replace(options, database=options.database and without_secrets(plain_binding(options.database)))
+    step = _checked_step(rules if isinstance(rules, str) else Path(rules), tables, options)
     settings = _settings(options, Earlier({}))
     count = len({rule.place for rule in step.bound.rules})
     origins = {name: source.origin for name, source in step.bound.sources.items()}
@@ -76,16 +91,45 @@ def run_map(
         known = Earlier({}, known_ids="earlier" if options.append or options.person_id_map else None)
         list(preview(step.plan(_settings(options, known), DuckDB.dialect, Names())))
         return result
-    log.facts |= {"dataset": result.dataset, "inputs": origins, "options": asdict(options), "notes": result.notes}
+    log.facts |= {"dataset": result.dataset, "inputs": origins, "options": _recorded(options), "notes": result.notes}
     with (
         Publisher.open(Path(output)) as publisher,
         log.recording(),
         log.profiling() if options.profile else nullcontext(),
+        _output(step, publisher, database, options) as (engine, folder),
     ):
-        ledger, moved = _convert(step, publisher, options, log, watch or (lambda _doing, _share: None))
+        ledger, moved = _convert(step, engine, folder, options, log, watch or (lambda _doing, _share: None))
     result.notes.extend(f"{path.name} was not Suture's, so it is kept as {path}." for path in moved)
     logger.info("Published %s rows in %s", f"{sum(ledger.targets.values()):,}", output)
-    return MapResult(result.dataset, count, origins, result.notes, ledger, Path(output), log.path, log.seconds)
+    result = replace(result, output=Path(output), database=options.database)
+    return replace(result, ledger=ledger, log=log.path, seconds=log.seconds)
+
+
+def _run_into_bucket(
+    rules: AnyPath, inputs: AnyPath | Iterable[AnyPath], url: str, options: MapOptions, watch: Watcher | None
+) -> MapResult:
+    from suture.conversion.bucket import OutputBucket
+    from suture.stores.bucket import Bucket
+
+    if options.dry_run:
+        return run_map(rules, inputs, options=options)
+    bucket = OutputBucket(Bucket(url))
+    with bucket.mirror(options) as folder:
+        result = run_map(rules, inputs, folder, options, watch)
+    return replace(result, notes=[*result.notes, *bucket.notes], output=without_secrets(url), log=None)
+
+
+def _database(options: MapOptions, inputs: RunInputs) -> TargetStore | None:
+    if options.database is None:
+        return None
+    from suture.conversion.database import checked_database
+
+    return checked_database(options.database, inputs.stores)
+
+
+def _recorded(options: MapOptions) -> dict[str, Any]:
+    """A Spark Connect URL can end in a token."""
+    return asdict(options) | {"spark": options.spark and options.spark.partition(";")[0]}
 
 
 def _cdm(options: MapOptions) -> Cdm:
@@ -96,7 +140,7 @@ def _cdm(options: MapOptions) -> Cdm:
     return parse_ddl(read_text(options.ddl_file), options.ddl_file.name)
 
 
-def _checked_step(rules: str | Path, inputs: Inputs, options: MapOptions) -> RulesStep:
+def _checked_step(rules: str | Path, inputs: RunInputs, options: MapOptions) -> RulesStep:
     tables = destinations(_cdm(options), options.config_file)
     selection = Selection(options.tables, options.objects, options.max_rules)
     step = RulesStep(read_rules(rules), tables, inputs, selection, allow_missing=options.allow_missing_data)
@@ -134,11 +178,33 @@ def _settings(options: MapOptions, earlier: Earlier) -> Settings:
     )
 
 
+def _engine(scratch: Path, options: MapOptions) -> Engine:
+    if options.spark is None:
+        return DuckDB(scratch, options.memory_limit, options.threads)
+    from suture.engines.spark.engine import Spark
+
+    return Spark(options.spark, scratch)
+
+
+@contextmanager
+def _output(
+    step: RulesStep, publisher: Publisher, database: TargetStore | None, options: MapOptions
+) -> Iterator[tuple[Engine, OutputFolder]]:
+    if database:
+        from suture.conversion.database import OutputDatabase
+
+        with OutputDatabase(database, publisher, options, _cdm(options)).drafting(step.tables) as output:
+            yield output.engine, output
+    else:
+        with DuckDB(publisher.scratch, options.memory_limit, options.threads) as engine:
+            yield engine, OutputFolder(publisher, engine, options)
+
+
 def _convert(
-    step: RulesStep, publisher: Publisher, options: MapOptions, log: RunLog, watch: Watcher
+    step: RulesStep, engine: Engine, folder: OutputFolder, options: MapOptions, log: RunLog, watch: Watcher
 ) -> tuple[Ledger, list[Path]]:
     names = Names()
-    with DuckDB(publisher.scratch, options.memory_limit, options.threads) as engine:
+    with _engine(publisher.scratch, options) as engine:
         folder = OutputFolder(publisher, engine, options)
         earlier = EarlierRuns(engine, names, step, options).read(folder)
         execution = Execution(engine, folder, _reporter(step, watch))

@@ -11,12 +11,12 @@ from threading import Lock
 import duckdb
 import pyarrow as pa
 
-from suture.engines.base import Engine
+from suture.engines.base import Engine, arrow_rows
 from suture.engines.messages import without_values
 from suture.errors import EngineError, OutputError, Problem, SutureError
 from suture.plan import Report, Row, Scan, Write
 from suture.schema import Column, source_schema
-from suture.sql import Dialect, any_of, case
+from suture.sql import Dialect
 
 Connection = duckdb.DuckDBPyConnection
 Config = dict[str, str | bool | int | float | list[str]]
@@ -75,12 +75,8 @@ class DuckDB(Engine):
             connection.close()
 
     def load(self, table: str, columns: Sequence[Column], rows: Sequence[Row]) -> None:
-        cells = list(zip(*rows, strict=True)) or [() for _ in columns]
-        arrays = [
-            pa.array(v, pa.int64() if c.type == "integer" else pa.string()) for c, v in zip(columns, cells, strict=True)
-        ]
         with self._connection() as connection:
-            connection.register("given", pa.Table.from_arrays(arrays, [c.name for c in columns]).to_reader())
+            connection.register("given", arrow_rows(columns, rows).to_reader())
             connection.execute(f"CREATE TABLE {table} AS {self.typed('SELECT * FROM given', columns)}")
 
     def stage(self, table: str, query: str, scan: Scan | None = None) -> None:
@@ -109,22 +105,17 @@ class DuckDB(Engine):
         with self._connection() as connection:
             yield from connection.sql(query).to_arrow_reader(BATCH_ROWS)
 
+    def sorted(
+        self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], order: Sequence[str]
+    ) -> Iterator[pa.RecordBatch]:
+        with self._connection() as connection, streaming(connection, "given", schema, batches):
+            connection.execute(f"CREATE TEMP TABLE ordered AS SELECT * FROM given ORDER BY {', '.join(order)}")
+            yield from connection.sql("SELECT * FROM ordered").to_arrow_reader(BATCH_ROWS)
+
     def export_text(self, rows: Write | Report, path: Path, separator: str) -> None:
         # Joining each line in SQL takes half the time of DuckDB's CSV writer, which inspects every cell for quoting.
-        sql, special = self.dialect, (separator, '"', "\n", "\r")
-        pieces, gap = [], ""
-        for column in rows.columns:
-            if isinstance(rows, Report) or column.name not in rows.empty:
-                cell = sql.cast(sql.quote(column.name), "text")
-                if column.type == "text" or (column.type == "datetime" and separator in ": "):
-                    needs_quotes = any_of(f"contains({cell}, {sql.literal(character)})" for character in special)
-                    cell = case((needs_quotes, f"""concat('"', replace({cell}, '"', '""'), '"')"""), otherwise=cell)
-                pieces += [sql.literal(gap), cell]
-                gap = ""
-            gap += separator
-        line = ", ".join([*pieces, sql.literal(gap[:-1])])
-        header = separator.join(sql.quote(c.name) if set(c.name) & set(special) else c.name for c in rows.columns)
-        query = f"SELECT concat({line}) AS {sql.quote(header)} FROM ({rows.query}) q"
+        header, line = self.delimited(rows, separator)
+        query = f"SELECT {line} AS {self.dialect.quote(header)} FROM ({rows.query}) q"
         self._copy(query, path, "FORMAT csv, HEADER true, QUOTE '', ESCAPE '', NEW_LINE '\\n', COMPRESSION none")
 
     def export_parquet(self, write: Write, path: Path, after: Path | None = None) -> None:
@@ -185,7 +176,8 @@ def translated(error: duckdb.Error) -> SutureError:
     if isinstance(error, duckdb.OutOfMemoryException):
         advice = "Raise --memory-limit, lower --threads, or free disk space beside the output."
         return EngineError(Problem("the engine ran out of memory or of room to spill to disk", advice=advice))
-    if isinstance(error, duckdb.IOException):
+    # A commit that finds the disk full fails as a transaction.
+    if isinstance(error, duckdb.IOException) or "Could not write file" in first_line:
         advice = "Check the free disk space and your permissions. Any earlier result is still there."
         # A failed background write wraps its cause in JSON.
         cause = re.sub(r'.*"exception_message":"(.*?)","errno".*', r"\1", first_line).replace('\\"', '"')

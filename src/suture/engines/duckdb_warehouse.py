@@ -34,6 +34,7 @@ _TYPES: dict[str, Type] = {
     "BOOLEAN": "boolean",
 }
 _BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "FLOAT": 32}
+_SPARE_BYTES, _ROWS_IN_HAND = 450 * 10**6, 500_000
 _OBJECTS = """
     SELECT table_name, 'table' FROM duckdb_tables() WHERE database_name = $role AND schema_name = 'main'
     UNION ALL SELECT view_name, 'view' FROM duckdb_views() WHERE database_name = $role AND schema_name = 'main'
@@ -49,6 +50,7 @@ class DuckDBWarehouse(DuckDB, Warehouse):
         """`draft` is the target's file, and `work` takes the rest. With no draft, all is in memory."""
         super().__init__(work, memory_limit, threads)
         self._work, self._in_memory = work.absolute(), draft is None
+        self._has_own_limit = bool(memory_limit)
         self._copied: set[Role] = set()
         self._attached: set[Role] = set()
         self._readable: list[str] = []
@@ -187,6 +189,20 @@ class DuckDBWarehouse(DuckDB, Warehouse):
             ):
                 for kind in [kinds[name]] if name in kinds else ["macro", "macro table", "type"]:
                     connection.execute(f"DROP {kind} IF EXISTS {self.table('target', name)}")
+
+    @contextmanager
+    def sparing(self, row_bytes: int) -> Iterator[None]:
+        if self._has_own_limit:
+            yield
+            return
+        threads, memory = self.fetch("SELECT current_setting('threads'), current_setting('memory_limit')")[0]
+        # Each thread holds a group of rows several times over, and that much cannot spill.
+        spare = max(_SPARE_BYTES, row_bytes * _ROWS_IN_HAND)
+        self._database.execute(f"SET threads = {min(threads, 2)}; SET memory_limit = '{spare}B'")
+        try:
+            yield
+        finally:
+            self._database.execute(f"SET threads = {threads}; SET memory_limit = '{memory}'")
 
     def seal(self) -> None:
         for role in () if self._in_memory else self._copied:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from suture.engines.base import Engine
+from suture.engines.capabilities import Capabilities
 from suture.plan import Statement, Write
 from suture.schema import Column, Role, Source
 
@@ -21,7 +23,7 @@ class Warehouse(Engine):
     A run first gives each role its tables, then calls `seal`, after which only the draft can be written.
     """
 
-    has_transactions: ClassVar[bool] = True
+    capabilities: ClassVar[Capabilities]
 
     @abstractmethod
     def table(self, role: Role, name: str) -> str: ...
@@ -75,6 +77,20 @@ class Warehouse(Engine):
 
     @abstractmethod
     def save_state(self, state: str) -> None: ...
+
+    def sparing(self, row_bytes: int) -> AbstractContextManager[None]:
+        """Before `seal`: the calls within, on rows about this wide, spill to disk sooner than fill the memory."""
+        return nullcontext()
+
+    def export_table(self, name: str, path: Path) -> None:
+        """Writes a table of the draft as one Parquet file."""
+        self.export_parquet(Write(name, f"SELECT * FROM {self.table('target', name)}", ()), path)
+
+    def query(self, statement: Statement) -> str:
+        """A user's query, in the engine's dialect, as SQL that can be fetched from."""
+        from suture.sql.queries import bind_query
+
+        return bind_query(statement, self.dialect, self.table)
 
     def count(self, name: str) -> int:
         return int(self.fetch(f"SELECT count(*) FROM {self.table('target', name)}")[0][0])

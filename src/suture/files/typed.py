@@ -23,7 +23,7 @@ class TypedTable(TextTable):
 
     def column_types(self) -> list[Column]:
         """The nearest of Suture's types to each column's own."""
-        return [_column(name, field.type) for name, field in zip(self.columns, self.schema, strict=True)]
+        return [column_of(name, field.type) for name, field in zip(self.columns, self.schema, strict=True)]
 
     def _describe(self, schema: pa.Schema, first_rows: pa.RecordBatch | pa.Table | None = None) -> None:
         if len(schema) > limits.COLUMNS:
@@ -37,16 +37,20 @@ class TypedTable(TextTable):
             ]
             self.sample = [[cell or "" for cell in row] for row in zip(*columns, strict=True)]
 
+    def _cell_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """The rows that are to be read as text."""
+        return self.typed_batches(names)
+
     def _batches(self, columns: Sequence[int]) -> Iterator[pa.RecordBatch]:
         names = [self.schema.names[n] for n in columns]
         line = 1
-        for batch in self.typed_batches(list(dict.fromkeys(names))):
+        for batch in self._cell_batches(list(dict.fromkeys(names))):
             cells = [self._cleaned(as_text(batch[name], self.origin, name)) for name in names]
             yield sound_rows(columns, pa.arange(line, line + len(batch)), cells)
             line += len(batch)
 
 
-def _column(name: str, kind: pa.DataType) -> Column:
+def column_of(name: str, kind: pa.DataType) -> Column:
     if pa.types.is_decimal(kind) and kind.precision <= 38:
         return Column(name, "decimal", kind.precision, scale=kind.scale)
     tests: dict[Type, Callable[[pa.DataType], bool]] = {
@@ -66,6 +70,11 @@ def as_text(cells: pa.Array, origin: str, column: str) -> pa.Array:
     except pa.ArrowException:
         what = f"a column of type {cells.type} cannot be read as cells of text"
         raise InputError(Problem(what, origin, place=f"column {column}", advice="Flatten it first.")) from None
+    if pa.types.is_decimal(cells.type):
+        # Arrow gives the smallest decimals an exponent, as in 0E-10.
+        tiny = pc.fill_null(pc.match_substring(text, "E"), False)
+        spelt = [f"{number:f}" for number in cells.filter(tiny).to_pylist()]
+        text = pc.replace_with_mask(text, tiny, pa.array(spelt, pa.string()))
     if pa.types.is_floating(cells.type):
         cells = cells.cast(pa.float64())
         whole = pc.and_(pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0**63))

@@ -100,7 +100,7 @@ class Draft:
 
     def _seed(self, scope: Scope, reset: set[str]) -> Seed:
         # A table that is kept from now on starts with none of the rows that were rebuilt until now.
-        newly_kept = self.state.held("kept") & self._before.held("made")
+        newly_kept = self.state.held("kept") & self._before.held("made").difference(self._before.unlisted)
         dropped, emptied = (reset & self.state.held("made")) | newly_kept, reset & self.state.held("filled")
         whole = tables_used(scope.steps).intersection(self._published.names) - dropped - emptied
         return Seed(whole, emptied, dropped)

@@ -5,11 +5,17 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from suture.engines.capabilities import CAPABILITIES
+from suture.errors import PipelineError, Problem
 from suture.sql import Dialect
+from suture.sql.postgres import PostgresDialect
+from suture.sql.spark import SparkDialect
 
 if TYPE_CHECKING:
     from suture.engines.warehouse import Warehouse
-    from suture.stores.base import TargetStore
+    from suture.stores.base import Store, TargetStore
+
+_DIALECTS = {"duckdb": Dialect, "postgres": PostgresDialect, "spark": SparkDialect}
 
 
 class Resources(NamedTuple):
@@ -18,11 +24,70 @@ class Resources(NamedTuple):
 
 
 def dialect_of(engine: str) -> Dialect:
-    return Dialect()
+    return _DIALECTS[engine]()
 
 
-def open_warehouse(engine: str, work: Path, target: TargetStore | None, resources: Resources) -> Warehouse:
-    """The engine with the draft that belongs to this work folder. With no target, the draft is thrown away."""
+def open_warehouse(
+    engine: str,
+    work: Path,
+    target: TargetStore | None,
+    resources: Resources,
+    *,
+    rehearsal: bool = False,
+    spark: str | None = None,
+) -> Warehouse:
+    """The engine with the draft that belongs to this work folder. A rehearsal's draft is thrown away."""
+    if any(resources) and not CAPABILITIES[engine].has_resource_limits:
+        what = f"the {engine} engine cannot be held to a memory limit or a number of threads"
+        raise PipelineError(Problem(what, advice="Leave those options out, and set its limits on the server."))
+    if engine == "spark":
+        return _spark(spark, work, target, rehearsal=rehearsal)
+    if target and target.location.lower().startswith("catalog://"):
+        what = "only the spark engine can write to Spark's catalog"
+        raise PipelineError(Problem(what, target.label, advice="Write `engine: spark`, or bind another target."))
+    if engine == "postgres":
+        return _postgres(work, target, rehearsal=rehearsal)
     from suture.engines.duckdb_warehouse import DuckDBWarehouse
 
-    return DuckDBWarehouse(work, target.draft_file(work) if target else None, *resources)
+    return DuckDBWarehouse(work, target.draft_file(work) if target and not rehearsal else None, *resources)
+
+
+def open_viewer(engine: str | None, work: Path, target: Store | None, resources: Resources) -> Warehouse:
+    """An engine that only reads. With none named, it is the target's server if that is one."""
+    is_server = bool(target and target.location.lower().startswith("postgres"))
+    if target and is_server and engine in (None, "postgres"):
+        from suture.address import Address
+        from suture.engines.postgres.viewer import PostgresViewer
+
+        return PostgresViewer(Address.parse(target.location), work)
+    if engine not in (None, "duckdb"):
+        raise PipelineError(Problem(f"outside a run, the {engine} engine cannot query this target"))
+    from suture.engines.duckdb_viewer import DuckDBViewer
+
+    return DuckDBViewer(work, *resources)
+
+
+def _spark(master: str | None, work: Path, target: TargetStore | None, *, rehearsal: bool) -> Warehouse:
+    from suture.engines.spark.engine import NO_DUCKDB_FILE
+    from suture.engines.spark.session import running_master
+    from suture.engines.spark.warehouse import SparkWarehouse
+    from suture.stores.duckdb_file import DuckDBFile
+
+    if isinstance(target, DuckDBFile):
+        raise PipelineError(NO_DUCKDB_FILE._replace(file=target.label))
+    if master is None and not rehearsal:
+        advice = "Give --spark MASTER, such as 'local[*]', set SUTURE_SPARK, or write `spark:` in suture.local.yaml."
+        raise PipelineError(Problem("the spark engine has no master", advice=advice))
+    return SparkWarehouse(master or running_master() or "local[1]", work, rehearsal=rehearsal)
+
+
+def _postgres(work: Path, target: TargetStore | None, *, rehearsal: bool) -> Warehouse:
+    from suture.engines.postgres.warehouse import PostgresWarehouse
+    from suture.stores.postgres import PostgresSchema
+
+    if not isinstance(target, PostgresSchema):
+        advice = "Give --target postgresql://USER@HOST/DATABASE?schema=NAME."
+        raise PipelineError(
+            Problem("the postgres engine runs where its target is, which must be PostgreSQL", advice=advice)
+        )
+    return PostgresWarehouse(target.address, work, rehearsal=rehearsal)

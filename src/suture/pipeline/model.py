@@ -8,6 +8,7 @@ from pydantic import Discriminator, Field, StrictBool, StrictFloat, StrictInt, S
 
 from suture.steps.base import Settings, Step
 from suture.steps.carrot import CarrotStep
+from suture.steps.check import CheckStep
 from suture.steps.declared import SourceSettings
 from suture.steps.derived.step import DeriveStep
 from suture.steps.load import LoadStep
@@ -23,6 +24,7 @@ STEP_KINDS: tuple[type[Step], ...] = (
     PythonStep,
     StandardiseStep,
     DeriveStep,
+    CheckStep,
 )
 
 
@@ -61,7 +63,7 @@ class PipelineFile(Settings):
     license: str | None = None
     cdm: str | None = None
     """The target starts with the tables of this CDM: 5.3, 5.4, or the path of a site's DDL file."""
-    engine: Literal["duckdb", "postgres"] = "duckdb"
+    engine: Literal["duckdb", "postgres", "spark"] = "duckdb"
     """Scripts are written in this engine's dialect, and run on it."""
     max_rejected: float | None = Field(default=None, ge=0, le=100)
     """The run fails if a greater percentage of any source table's rows is rejected."""

@@ -24,7 +24,7 @@ from suture.pipeline.scope import chosen_steps
 from suture.pipeline.stepping import Stepping
 from suture.plan import LEDGER, Names
 from suture.schema import TableName
-from suture.steps.base import FIGURES, MEMORY, NOTES, Context
+from suture.steps.base import FIGURES, MEMORY, NOTES, REFUSAL, Context
 
 Watcher: TypeAlias = Callable[[RunRecord], None]
 """Is shown the run's record whenever it changes and several times a second, not always from the same thread."""
@@ -195,11 +195,11 @@ class _Runner:
         draft.publish()
 
     def _tables_to_read(self, draft: Draft) -> set[TableName]:
-        """Those of the steps to do, and those that a view or macro of an earlier step may read on their behalf."""
-        kinds, accounts = draft.warehouse.objects("target"), self._run.sources or {}
+        accounts = self._run.sources or {}
         read = {name for planned in draft.steps for name in planned.footprint.reads}
         for step, footprint in self._pipeline.steps:
-            if step.name in draft.state.done and any(kinds.get(name) != "table" for name in footprint.writes):
+            if step.name in draft.state.fresh and footprint.lingering:
+                # Publishing reads the views.
                 read |= footprint.reads
             elif step.name in draft.state.fresh:
                 # The lists of rejected rows are written afresh, and must still have every table's.
@@ -209,7 +209,8 @@ class _Runner:
     def _read_sources(self, draft: Draft, roles: BoundRoles) -> None:
         self._show("Reading the sources")
         stepping = Stepping(draft.warehouse, self._work, self._switch.check)
-        with roles.importing(self._tables_to_read(draft), stepping, self._names) as results:
+        sparing = any(planned.footprint.in_batches for planned in draft.steps)
+        with roles.importing(self._tables_to_read(draft), stepping, self._names, sparing=sparing) as results:
             if LEDGER in results:
                 self._run.sources = (self._run.sources or {}) | results[LEDGER].as_json()["sources"]
                 self._account(stepping, results, "_sources")
@@ -217,6 +218,8 @@ class _Runner:
     def _account(self, stepping: Stepping, results: Mapping[str, Any], name: str) -> None:
         lists = self._pipeline.folder / LEDGER_FOLDER / name
         stepping.keep_lists(lists)
+        if refusal := results.get(REFUSAL):
+            raise refusal
         try:
             results.get(LEDGER, Ledger()).enforce(self._pipeline.file.max_rejected)
         except RejectedRowsError as error:

@@ -41,6 +41,10 @@ class Dialect:
     def null(self, of: Type) -> str:
         return self.cast("NULL", of)
 
+    def concat(self, texts: Sequence[str]) -> str:
+        """Those of the texts that are not null, joined."""
+        return f"concat({', '.join(texts)})"
+
     def matches(self, text: str, pattern: str) -> str:
         """Whether the whole text fits the pattern."""
         return f"regexp_full_match({text}, {self.literal(pattern)})"
@@ -93,6 +97,10 @@ class Dialect:
     def in_order(self, query: str, number: str = "n") -> str:
         """A plain selection from a table that `numbered` filled, in that table's order."""
         return query
+
+    def with_previous(self, table: str, value: str, order: str) -> str:
+        """A query for each row's value as `own`, and the row before's as `previous`."""
+        return f"SELECT {value} AS own, lag({value}) OVER (ORDER BY {order}) AS previous FROM {table}"
 
     def checksum(self, values: Sequence[str]) -> str:
         """An aggregate of the rows' values that their order does not affect, and no version of the engine."""

@@ -61,6 +61,10 @@ class ScriptStatement:
     """The target's tables, views, sequences and macros, by lower-case name."""
     parameters: list[str] = field(default_factory=list)
     syntax_error: Problem | None = None
+    calls: set[str] = field(default_factory=set)
+    """The words that stand before a bracket, among which are the macros that it calls."""
+    is_lingering: bool = False
+    """It defines a view or a macro, which reads its tables only when it is used."""
 
 
 class Script:
@@ -100,6 +104,9 @@ class Script:
         statement.parameters = [name for name, _, _ in parameters_in(tokens, text)]
         if not self._is_allowed(statement, tokens):
             return statement
+        statement.calls = {one.text.lower() for one, then in pairwise(tokens) if then.token_type == TokenType.L_PAREN}
+        defined = _DEFINITION.match(" ".join(token.text.upper() for token in tokens[:8]))
+        statement.is_lingering = bool(defined and defined[1] in ("VIEW", "MACRO", "FUNCTION"))
         try:
             tree = self._dialect.parser().parse(tokens, text)[0]
         except sqlglot.ParseError as error:

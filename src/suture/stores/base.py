@@ -8,10 +8,12 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from suture.address import without_secrets
 from suture.errors import OutputError, Problem
 from suture.schema import ReadOptions, Source
 
 if TYPE_CHECKING:
+    from suture.cdm import Cdm
     from suture.engines.warehouse import Warehouse
 
 
@@ -22,7 +24,11 @@ class Store(ABC):
     @property
     def label(self) -> str:
         """For messages and records: never with a password."""
-        return self.location
+        return without_secrets(self.location)
+
+    def identity(self) -> str:
+        """The same for two bindings of one place."""
+        return self.label
 
     @abstractmethod
     def tables(self) -> Sequence[str]:
@@ -58,6 +64,13 @@ class Publication(NamedTuple):
     """What the run wrote, as it stands in the draft."""
     dropped: Collection[str]
     state: str
+    cdm: Cdm | None = None
+    made: Collection[str] = ()
+    """The tables whose definition is the draft's."""
+    filled: Collection[str] = ()
+    """The site's own tables, whose definition stays."""
+    unwritten: Collection[str] = ()
+    """The CDM's tables that no step has written. A site may have loaded them itself."""
 
 
 class TargetStore(Store):
@@ -77,6 +90,13 @@ class TargetStore(Store):
     @abstractmethod
     def publish(self, warehouse: Warehouse, work: Path, publication: Publication) -> None:
         """All or nothing."""
+
+    def version_for(self, written: Collection[str]) -> str:
+        """The version, for a run that writes only these tables."""
+        return self.version()
+
+    def discard_draft(self) -> None:
+        """With the lock held, removes what an engine keeps in the target's server."""
 
     def draft_file(self, work: Path) -> Path:
         """Where the DuckDB engine keeps the draft of the run whose work folder this is."""

@@ -1,28 +1,46 @@
 """Tells from a binding's text which kind of store it is."""
 
+import os
 import re
 from pathlib import Path
 
+from suture.address import Address, is_url
 from suture.engines.duckdb_file import is_duckdb
 from suture.errors import PipelineError, Problem
 from suture.files.text import opened
 from suture.schema import TABLE_EXTENSION, Role
 from suture.stores.base import Store, TargetStore
 
-_URL = re.compile(r"[\w+]{2,}://")
+_POSTGRES = ("postgres", "postgresql")
+_FILE_URL = re.compile(r"(?i)(?:sqlite|duckdb)(?:\+\w+)?:///([^?]+)")
 
 
-def is_url(binding: str) -> bool:
-    return bool(_URL.match(binding))
+def plain_binding(binding: str) -> str:
+    """SQLAlchemy's URL of a database file stands for its path."""
+    file = _FILE_URL.fullmatch(binding)
+    return file[1] if file else binding
 
 
-def open_store(role: Role, binding: str) -> Store:
-    if not is_url(binding) and not Path(binding).exists():
+def is_bucket(binding: str) -> bool:
+    return is_url(plain_binding(binding)) and Address.parse(binding).scheme.partition("+")[0] in ("s3", "minio")
+
+
+def open_store(role: Role, binding: str, spark: str | None = None) -> Store:
+    binding = plain_binding(binding)
+    if is_url(binding):
+        return _server(binding, spark, is_target=False)
+    if not Path(binding).exists():
         raise PipelineError(Problem(f"the {role} is not there", binding, advice=f"Bind it with --{role}."))
     return _store(binding)
 
 
-def open_target(binding: str) -> TargetStore:
+def open_target(binding: str, spark: str | None = None) -> TargetStore:
+    binding = plain_binding(binding)
+    if is_url(binding):
+        if isinstance(server := _server(binding, spark, is_target=True), TargetStore):
+            return server
+        advice = "Bind PostgreSQL, a .duckdb or .sqlite file, or a folder for Parquet files."
+        raise PipelineError(Problem("this can be read, but cannot be a target", server.label, advice=advice))
     store, path = _store(binding), Path(binding)
     from suture.stores.folder import Files
 
@@ -32,9 +50,25 @@ def open_target(binding: str) -> TargetStore:
     return store
 
 
+def _server(url: str, spark: str | None, *, is_target: bool) -> Store:
+    if Address.parse(url).scheme.partition("+")[0] in _POSTGRES:
+        from suture.stores.postgres import PostgresSchema
+
+        return PostgresSchema(url, is_target=is_target)
+    if kind == "catalog":
+        from suture.stores.spark_catalog import SparkCatalog
+
+        return SparkCatalog(url, spark or os.environ.get("SUTURE_SPARK"))
+    if is_bucket(url):
+        from suture.stores.bucket import Bucket
+
+        return Bucket(url)
+    from suture.stores.other_database import OtherDatabase
+
+    return OtherDatabase(url)
+
+
 def _store(binding: str) -> TargetStore:
-    if is_url(binding):
-        raise PipelineError(Problem("a URL cannot be bound", advice="Bind a file or a folder."))
     path = Path(binding)
     is_new = not path.exists() or (path.is_file() and not path.stat().st_size)
     if is_duckdb(path) or (is_new and path.suffix.lower() in (".duckdb", ".ddb", ".db")):
@@ -48,6 +82,10 @@ def _store(binding: str) -> TargetStore:
     from suture.stores.folder import Files
 
     return Files(path)
+
+
+def is_database_file(path: Path) -> bool:
+    return is_duckdb(path) or _is_sqlite(path)
 
 
 def _is_sqlite(path: Path) -> bool:

@@ -1,0 +1,131 @@
+"""A database as the place of a rules run's tables. The ledger and the lists stay in the output folder."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from suture.carrot.settings import PERSON_IDS
+from suture.cdm import Cdm
+from suture.conversion.folder import LEDGER_FILE, OutputFolder
+from suture.conversion.options import MapOptions
+from suture.engines.duckdb_warehouse import DuckDBWarehouse
+from suture.errors import OutputError, Problem
+from suture.files.publish import Publisher
+from suture.pipeline.state import TargetState
+from suture.plan import Report, Write
+from suture.schema import Source
+from suture.stores.base import Publication, Seed, Store, TargetStore
+from suture.stores.binding import open_target
+from suture.stores.duckdb_file import DuckDBFile
+from suture.stores.folder import Files
+
+_HOLDER = "suture run map"
+"""The name under which the database knows the tables of rules runs, beside those of pipelines."""
+_MAP = "person_ids"
+
+
+def checked_database(binding: str, inputs: Collection[Store]) -> TargetStore:
+    store = open_target(binding)
+    if isinstance(store, Files):
+        raise OutputError(
+            Problem("this is no database", store.label, advice="Give a URL, or a .duckdb or .sqlite file.")
+        )
+    if any(other.identity() == store.identity() for other in inputs):
+        what = "it is also an input, which is never written"
+        raise OutputError(Problem(what, store.label, advice="Give the result a schema or file of its own."))
+    return store
+
+
+class OutputDatabase(OutputFolder):
+    engine: DuckDBWarehouse
+
+    def __init__(self, store: TargetStore, publisher: Publisher, options: MapOptions, cdm: Cdm) -> None:
+        self._store, self._publisher, self._options, self._cdm = store, publisher, options, cdm
+
+    @contextmanager
+    def drafting(self, tables: Collection[str]) -> Iterator["OutputDatabase"]:
+        store, options, work = self._store, self._options, self._publisher.scratch
+        # Only a DuckDB file needs its draft on disk, since the draft becomes the file.
+        draft = store.draft_file(work) if isinstance(store, DuckDBFile) else None
+        with store.lock():
+            self._published = store.published()
+            self._seed = self._claim([*tables, _MAP])
+            self._version = store.version_for(self._state.holds)
+            _remove(draft)
+            try:
+                store.begin_draft(work, self._seed)
+                with DuckDBWarehouse(work, draft, options.memory_limit, options.threads) as self.engine:
+                    store.seed(self.engine, self._seed)
+                    self._written: set[str] = set()
+                    super().__init__(self._publisher, self.engine, options)
+                    yield self
+            finally:
+                _remove(draft)
+
+    def _claim(self, tables: Collection[str]) -> Seed:
+        present, append = self._published.names, self._options.append
+        state = self._state = TargetState.read(self._published.state, _HOLDER).for_new_run(None, present)
+        problems = []
+        for name in tables:
+            if name not in present:
+                state.holds[name] = "made"
+            elif state.holds.get(name) in (None, "kept"):
+                state.holds[name] = "filled" if self._store.is_empty(name) else "kept"
+            if state.holds[name] == "kept" and not append:
+                what = f"its table {name} has rows that no rules run put there, and the result would replace them"
+                problems.append(Problem(what, self._store.label, advice="Empty the table, or add with --write-mode a."))
+        if problems:
+            raise OutputError(*problems)
+        if append:
+            return Seed({*tables, "person"}.intersection(present), (), ())
+        return Seed((), state.held("filled"), state.held("made"))
+
+    @property
+    def _form(self) -> dict[str, str]:
+        return super()._form | {"format": "database"}
+
+    @property
+    def person_ids(self) -> Path:
+        """The database's map, which changes in one commit with its tables, as a file like the folder's."""
+        file = self._publisher.scratch / super().person_ids.name
+        if _MAP in self._seed.whole and not file.exists():
+            rows = f"SELECT * FROM {self.engine.table('target', _MAP)}"
+            self.engine.export_text(Report(_MAP, rows, PERSON_IDS), file, self._options.separator)
+            file.with_name(LEDGER_FILE).touch()
+        return file
+
+    def parts_of(self, table: str) -> list[Source]:
+        return [self.engine.source("target", table)] if table in self._seed.whole else []
+
+    def write(self, write: Write) -> None:
+        # Columns of nulls are left to the table, which may be a site's with defaults or without them.
+        self.engine.create("target", {write.table: write.columns})
+        self.engine.write(
+            write._replace(columns=[column for column in write.columns if column.name not in write.empty])
+        )
+        self._written.add(write.table)
+
+    def report(self, report: Report) -> None:
+        super().report(report)
+        if report.name == _MAP:
+            self.write(Write(_MAP, report.query, [c._replace(name=c.name.lower()) for c in report.columns]))
+
+    def publish(self, ledger: dict[str, Any], inputs: Collection[Path]) -> list[Path]:
+        store, state = self._store, self._state
+        if store.version_for(state.holds) != self._version:
+            what = "something else wrote to it during the run, and publishing would undo that"
+            raise OutputError(Problem(what, store.label, advice="Run again."))
+        tables, dropped = self._written.union(self._seed.emptied), set(self._seed.dropped) - self._written
+        state.holds = {name: hold for name, hold in state.holds.items() if name not in dropped}
+        text = state.written_into(self._published.state, _HOLDER)
+        publication = Publication(
+            sorted(tables), dropped, text, self._cdm, set(self._seed.dropped), state.held("filled")
+        )
+        store.publish(self.engine, self._publisher.scratch, publication)
+        return super().publish(ledger | {"database": store.label}, inputs)
+
+
+def _remove(draft: Path | None) -> None:
+    for file in (draft, draft.with_name(f"{draft.name}.wal")) if draft else ():
+        file.unlink(missing_ok=True)

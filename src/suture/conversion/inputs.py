@@ -1,0 +1,35 @@
+"""The tables that a rules run may read: in files and folders, in databases and in buckets."""
+
+import os
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+from suture.address import is_url
+from suture.errors import InputError, Problem
+from suture.files.inputs import Inputs
+from suture.schema import ReadOptions, Source
+from suture.stores.binding import is_database_file, open_store
+
+
+class RunInputs:
+    def __init__(
+        self, places: Iterable[str | os.PathLike[str]], options: ReadOptions, spark: str | None = None
+    ) -> None:
+        given = list(dict.fromkeys(places))
+        stored = [
+            place for place in given if (isinstance(place, str) and is_url(place)) or is_database_file(Path(place))
+        ]
+        self._files = Inputs([Path(place) for place in given if place not in stored], options)
+        self._options, self.stores = options, [open_store("source", os.fspath(place), spark) for place in stored]
+
+    @property
+    def names(self) -> Sequence[str]:
+        return [*self._files.names, *(name for store in self.stores for name in store.tables())]
+
+    def open(self, name: str, wanted: Collection[str] = ()) -> Source | None:
+        tables = (self._files.open(name, wanted), *(store.open(name, self._options, wanted) for store in self.stores))
+        found = [table for table in tables if table]
+        if len(found) > 1:
+            what = f"the table '{name}' may be {' or '.join(table.origin for table in found)}"
+            raise InputError(Problem(what, advice="Keep one of them among the inputs."))
+        return found[0] if found else None

@@ -1,0 +1,149 @@
+"""Tables of any database that SQLAlchemy can reach, as sources of rows."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pyarrow as pa
+
+from suture.address import Address
+from suture.engines.duckdb import DuckDB
+from suture.engines.messages import without_values
+from suture.errors import InputError, Problem
+from suture.extras import require
+from suture.files.typed import TypedTable
+from suture.schema import Column, ReadOptions, arrow_type
+
+_BATCH_ROWS = 50_000
+_MOST_DIGITS = 38
+
+
+class Database:
+    def __init__(self, address: Address) -> None:
+        self._address, self.schema = address, address.options.get("schema")
+        self.library = library = require("sqlalchemy", "databases", f"a {address.scheme} URL")
+        place = library.make_url(f"{address.scheme}://{address.host}")
+        options = {name: value for name, value in address.options.items() if name != "schema"}
+        url = place.set(username=address.user or None, password=address.password, database=address.path or None)
+        try:
+            self._engine = library.create_engine(url.set(query=options), poolclass=library.NullPool)
+        except ImportError as error:
+            what = f"its driver, {error.name}, is not installed"
+            advice = "Install it, or name another in the URL, as in mysql+pymysql://."
+            raise InputError(Problem(what, address.label, advice=advice)) from None
+        except (library.exc.ArgumentError, ValueError):
+            raise InputError(Problem("SQLAlchemy knows no such kind of database or option", address.label)) from None
+
+    @contextmanager
+    def connected(self) -> Iterator[Any]:
+        """Nothing is ever committed."""
+        address, errors = self._address, self.library.exc.SQLAlchemyError
+        try:
+            connection = self._engine.connect()
+        except (errors, TypeError) as error:
+            reason = address.scrubbed(str(getattr(error, "orig", error)).splitlines()[0])
+            raise InputError(Problem(f"cannot connect: {reason}", address.label, advice="Check the URL.")) from None
+        try:
+            with connection:
+                if self._engine.dialect.name in ("mysql", "mariadb"):
+                    connection.exec_driver_sql("SET time_zone = '+00:00'")
+                yield connection
+        except errors as error:
+            reason = without_values(str((getattr(error, "orig", None) or error).args[-1]))
+            raise InputError(Problem(f"cannot be read: {reason}", address.label)) from None
+
+    def names(self) -> list[str]:
+        with self.connected() as connection:
+            inspector = self.library.inspect(connection)
+            return sorted([*inspector.get_table_names(self.schema), *inspector.get_view_names(self.schema)])
+
+
+class OtherTable(TypedTable):
+    """Rows come in the order of the primary key, or else of all the columns.
+
+    They are sorted here, since a server's collation may leave ties, and some types cannot be sorted there.
+    """
+
+    def __init__(self, database: Database, table: str, options: ReadOptions) -> None:
+        self._database, self._table, self.origin, self.options = database, table, f"table {table}", options
+        with database.connected() as connection:
+            inspector = database.library.inspect(connection)
+            described = inspector.get_columns(table, database.schema)
+            key = inspector.get_pk_constraint(table, database.schema)["constrained_columns"]
+        self._columns = {found["name"]: _column(found["name"], found["type"], database.library) for found in described}
+        self._key = key or list(self._columns)
+        self._describe(pa.schema((name, arrow_type(column)) for name, column in self._columns.items()))
+
+    def typed_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        for batch in self._cell_batches(names):
+            yield pa.record_batch([self._typed(batch[name], self._columns[name]) for name in names], list(names))
+
+    def _typed(self, cells: pa.Array, column: Column) -> pa.Array:
+        try:
+            return cells.cast(arrow_type(column))
+        except pa.ArrowInvalid:
+            what = f"it has a value that is no {column.type}, such as a date of zeros"
+            advice = "Declare the column's type under `sources:`, and such rows are rejected."
+            raise InputError(Problem(what, self.origin, place=f"column {column.name}", advice=advice)) from None
+
+    def _cell_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        fetched = list(dict.fromkeys([*self._key, *names]))
+        schema = pa.schema((f"c{n}", pa.string()) for n in range(len(fetched)))
+        with TemporaryDirectory() as scratch, DuckDB(Path(scratch)) as engine:
+            order = [
+                f"TRY_CAST(c{n} AS {engine.dialect.column_type(self._columns[name])}), c{n}"
+                for n, name in enumerate(self._key)
+            ]
+            for batch in engine.sorted(schema, self._unordered(fetched, schema), order):
+                yield batch.rename_columns(fetched)
+
+    def _unordered(self, names: Sequence[str], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        sql = self._database.library
+        table = sql.table(self._table, *map(sql.column, names), schema=self._database.schema)
+        with self._database.connected() as connection:
+            for rows in connection.execution_options(yield_per=_BATCH_ROWS).execute(sql.select(table)).partitions():
+                yield pa.record_batch([_as_text(cells) for cells in zip(*rows, strict=True)], schema=schema)
+
+
+def _column(name: str, kind: Any, library: Any) -> Column:
+    if isinstance(kind, library.Integer):
+        is_huge = getattr(kind, "unsigned", False) and isinstance(kind, library.BigInteger)
+        return Column(name, "decimal", 20) if is_huge else Column(name, "integer")
+    if isinstance(kind, library.Float):
+        return Column(name, "float")
+    # A number with no stated digits stays text, which loses none of them.
+    if isinstance(kind, library.Numeric) and 0 <= (kind.scale or 0) <= (kind.precision or -1) <= _MOST_DIGITS:
+        return Column(name, "decimal", kind.precision, scale=kind.scale or 0)
+    # Oracle's DATE, which has a time of day, is a DateTime.
+    if isinstance(kind, library.DateTime):
+        return Column(name, "datetime")
+    if isinstance(kind, library.Date):
+        return Column(name, "date")
+    return Column(name, "boolean" if isinstance(kind, library.Boolean) else "text")
+
+
+def _as_text(cells: Sequence[Any]) -> pa.Array:
+    """A column of one Python type is converted at once. Only a mixed or unusual one goes cell by cell."""
+    kinds = set(map(type, cells)) - {type(None)}
+    if kinds <= {str} or kinds == {date}:
+        return pa.array(cells).cast(pa.string())
+    return pa.array([None if cell is None else _spelt(cell) for cell in cells], pa.string())
+
+
+def _spelt(cell: object) -> str:
+    match cell:
+        case bool():
+            return str(cell).lower()
+        case float() if cell.is_integer() and abs(cell) < 2**63:
+            return str(int(cell))
+        case Decimal():
+            return f"{cell:f}"
+        case bytes():
+            return cell.hex()
+        case datetime() if cell.tzinfo:
+            return str(cell.astimezone(UTC).replace(tzinfo=None))
+    return str(cell)

@@ -1,0 +1,164 @@
+"""What a schema holds, and its tables as sources of rows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from suture.engines.postgres.session import Session
+from suture.files.typed import TypedTable
+from suture.schema import Column, ReadOptions, Type, arrow_type
+from suture.sql.postgres import exact
+
+STATE_TABLE = "suture_state"
+MOST_DIGITS = 38
+_FLOAT_DIGITS = 15
+_KINDS = {"r": "table", "p": "table", "v": "view", "m": "materialized view", "f": "foreign table", "S": "sequence"}
+_TYPES: dict[str, Type] = {
+    **dict.fromkeys(("int2", "int4", "int8"), "integer"),
+    **dict.fromkeys(("float4", "float8"), "float"),
+    **dict.fromkeys(("timestamp", "timestamptz"), "datetime"),
+    "numeric": "decimal",
+    "date": "date",
+    "bool": "boolean",
+}
+_COLUMNS = """
+    SELECT attname, b.typname, CASE t.typtype WHEN 'd' THEN t.typtypmod ELSE atttypmod END, attnotnull,
+        format_type(atttypid, atttypmod), atthasdef OR attidentity <> '', attgenerated <> '', attcollation <> 0
+    FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+    JOIN pg_type b ON b.oid = CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.oid END
+    WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
+_UNIQUE_KEYS = """
+    SELECT ARRAY(
+        SELECT attname::text FROM unnest(indkey[0:indnkeyatts - 1]) WITH ORDINALITY k (number, place)
+        JOIN pg_attribute ON attrelid = indrelid AND attnum = number ORDER BY place)
+    FROM pg_index WHERE indrelid = to_regclass($1) AND indisunique AND indpred IS NULL AND indexprs IS NULL
+        AND (indisprimary OR NOT $2)"""
+
+
+class Stored(NamedTuple):
+    """A column as the server defines it."""
+
+    column: Column
+    base: str
+    """The catalog's name for its type, such as int4."""
+    declared: str
+    has_default: bool = False
+    is_generated: bool = False
+    has_collation: bool = False
+
+    @property
+    def name(self) -> str:
+        return exact(self.column.name)
+
+    def value(self, of: Type) -> str:
+        """The value as COPY must give it."""
+        if of == "text":
+            return f"CAST({self.name} AS TEXT)"
+        return f"CAST({self.name} AS TIMESTAMP)" if of == "datetime" else self.name
+
+
+def describe(name: str, base: str, modifier: int, required: bool = False) -> Column:
+    """A NUMERIC with no limit, as the CDM's own DDL has, is nearest to a float."""
+    kind, size = _TYPES.get(base, "text"), modifier - 4
+    if kind == "decimal" and size >= 0 and size & 0xFFFF <= size >> 16 <= MOST_DIGITS:
+        return Column(name, kind, size >> 16, required, size & 0xFFFF)
+    length = size if base in ("varchar", "bpchar") and size > 0 else None
+    return Column(name, "float" if kind == "decimal" else kind, length, required)
+
+
+def columns_of(session: Session, table: str) -> list[Stored]:
+    return [Stored(describe(*row[:4]), row[1], *row[4:]) for row in session.fetch(_COLUMNS, table)]
+
+
+def unique_keys(session: Session, table: str, *, primary: bool = False) -> list[list[str]]:
+    return [names for (names,) in session.fetch(_UNIQUE_KEYS, table, primary)]
+
+
+def objects_in(session: Session, schema: str) -> dict[str, tuple[str, str]]:
+    """The name in SQL and the kind of each table, view and sequence, by lower-case name."""
+    query = """
+        SELECT relname, relkind FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE nspname = $1 AND relkind::text = ANY($2) AND relname <> $3 AND (relkind <> 'S' OR NOT EXISTS (
+            SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = pg_class.oid AND refobjsubid > 0))
+        ORDER BY relname = lower(relname), relname"""
+    found = session.fetch(query, schema, list(_KINDS), STATE_TABLE)
+    return {name.lower(): (exact(schema, name), _KINDS[kind]) for name, kind in found}
+
+
+def has_schema(session: Session, schema: str) -> bool:
+    return bool(session.fetch("SELECT 1 FROM pg_namespace WHERE nspname = $1", schema))
+
+
+def read_state(session: Session, schema: str) -> str | None:
+    table = exact(schema, STATE_TABLE)
+    return session.value(f"SELECT state FROM {table}") if session.value("SELECT to_regclass($1)", table) else None
+
+
+def write_state(session: Session, schema: str, state: str) -> None:
+    table = exact(schema, STATE_TABLE)
+    if not session.value("SELECT to_regclass($1)", table):
+        session.run(f"CREATE TABLE {table} (state TEXT)")
+    session.run(f"DELETE FROM {table}")
+    session.run(f"INSERT INTO {table} VALUES ($1)", state)
+
+
+def database_of(session: Session) -> str:
+    """The same for every URL that leads to one database."""
+    return str(session.value("SELECT concat(pg_postmaster_start_time(), ' ', current_database())"))
+
+
+def stamp_of(session: Session, table: str, kind: str) -> str:
+    """A row's xmin is the transaction that last wrote it. The server's own counters lag, and a crash resets them."""
+    row = "xmin::text::bigint" if kind in ("table", "materialized view") else "hashtextextended(ROW(t.*)::text, 0)"
+    shape = [(stored.name, stored.declared) for stored in columns_of(session, table)]
+    return repr((shape, session.fetch(f"SELECT count(*), sum({row}) FROM {table} t")))
+
+
+Reader = Callable[[str, pa.Schema, str], Iterator[pa.RecordBatch]]
+
+
+class PostgresTable(TypedTable):
+    """Rows come in the order of the primary key, or else of all the columns, with text in code-point order."""
+
+    def __init__(self, session: Session, table: str, read: Reader, origin: str, options: ReadOptions) -> None:
+        self._table, self._read, self.origin, self.options = table, read, origin, options
+        self._stored = {stored.column.name: stored for stored in columns_of(session, table)}
+        self._columns = {name: stored.column for name, stored in self._stored.items()}
+        self._fit_numerics(session)
+        key = next(iter(unique_keys(session, table, primary=True)), list(self._stored))
+        self._order = ", ".join(map(self._sort_key, key))
+        self._describe(pa.schema((name, arrow_type(column)) for name, column in self._columns.items()))
+
+    def _fit_numerics(self, session: Session) -> None:
+        """A NUMERIC with no limit is read as the first of float, decimal and text that keeps all its values' digits."""
+        unlimited = [s for s in self._stored.values() if (s.base, s.column.type) == ("numeric", "float")]
+        figures = [
+            f"max(length(trunc(abs({s.name}))::text)), max(min_scale({s.name})), "
+            f"max(length(trim(replace(abs({s.name})::text, '.', ''), '0')))"
+            for s in unlimited
+        ]
+        found = session.fetch(f"SELECT {', '.join(figures)} FROM {self._table}")[0] if figures else ()
+        for position, stored in enumerate(unlimited):
+            whole, scale, significant = (figure or 0 for figure in found[3 * position : 3 * position + 3])
+            if max(whole, significant) > _FLOAT_DIGITS or scale > MOST_DIGITS:
+                name, fits = stored.column.name, whole + scale <= MOST_DIGITS
+                self._columns[name] = Column(name, "decimal", MOST_DIGITS, scale=scale) if fits else Column(name)
+
+    def _sort_key(self, name: str) -> str:
+        stored = self._stored[name]
+        return f't.{stored.name}::text COLLATE "C"' if stored.column.type == "text" else f"t.{stored.name}"
+
+    def typed_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return self._select([self._columns[name] for name in names])
+
+    def _cell_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        # As text, an infinite date reaches the reader of dates, which rejects its row.
+        stored = [self._stored[name] for name in names or list(self._stored)[:1]]
+        return self._select([s.column if s.base.startswith("float") else Column(s.column.name) for s in stored])
+
+    def _select(self, columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
+        values = ", ".join(self._stored[column.name].value(column.type) for column in columns)
+        limit = "" if self.options.max_rows is None else f" LIMIT {self.options.max_rows}"
+        schema = pa.schema((column.name, arrow_type(column)) for column in columns)
+        return self._read(f"SELECT {values} FROM {self._table} t ORDER BY {self._order}{limit}", schema, self.origin)

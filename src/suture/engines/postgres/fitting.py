@@ -1,0 +1,81 @@
+"""Finds, before anything is published, the values of a draft's table that PostgreSQL would refuse or alter."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from suture.engines.postgres.catalog import Stored
+from suture.engines.warehouse import Warehouse
+from suture.errors import Problem
+from suture.schema import Column
+from suture.sql import Dialect, case
+
+_BITS = {"int2": 15, "int4": 31}
+_NUMBERS = ("integer", "float", "decimal")
+_MOST_FIGURES = 100
+_MEND = "Mend the mapping, or change the column."
+
+
+class _Test(NamedTuple):
+    column: str
+    condition: str
+    what: str
+    advice: str = _MEND
+
+
+class Fitting:
+    def __init__(
+        self, warehouse: Warehouse, name: str, columns: Sequence[Column], stored: Mapping[str, Stored]
+    ) -> None:
+        """`stored` has, by lower-case name, what the server's table has or will have."""
+        self._warehouse, self._name, self._table = warehouse, name, warehouse.table("target", name)
+        self._sql, self._columns, self._stored = warehouse.dialect, columns, stored
+        self.rows, *counts = self._figures(["count(*)", *(f"count({self._sql.quote(c.name)})" for c in columns)])
+        self._filled = {column.name.lower(): count for column, count in zip(columns, counts, strict=True)}
+        self.sent = [c for c in columns if self._filled[c.name.lower()] and not stored[c.name.lower()].is_generated]
+        """A column with no values is left out, so that its default applies."""
+
+    def _figures(self, aggregates: Sequence[str]) -> list[int]:
+        groups = (aggregates[n : n + _MOST_FIGURES] for n in range(0, len(aggregates), _MOST_FIGURES))
+        return [n for g in groups for n in self._warehouse.fetch(f"SELECT {', '.join(g)} FROM {self._table}")[0]]
+
+    def _problem(self, columns: str, count: int, what: str, advice: str = _MEND) -> Problem:
+        rows = f"{count:,} row{'s have' if count > 1 else ' has'}"
+        return Problem(f"{rows} {what}", f"target.{self._name}", place=f"column {columns}", advice=advice)
+
+    def problems(self, keys: Sequence[Sequence[str]]) -> Iterator[Problem]:
+        tests = [test for c in self.sent for test in _tests(self._sql, c, self._stored[c.name.lower()])]
+        counts = self._figures([f"count({case((test.condition, 1))})" for test in tests])
+        yield from (self._problem(t.column, n, t.what, t.advice) for t, n in zip(tests, counts, strict=True) if n)
+        for name, stored in self._stored.items():
+            filled = self._filled.get(name, 0)
+            if stored.column.required and filled < self.rows and (filled or not stored.has_default):
+                yield self._problem(name, self.rows - filled, "no value, and one is required")
+        for key in (key for key in keys if all(self._filled.get(name.lower()) for name in key)):
+            names = [self._sql.quote(name) for name in key]
+            whole = " AND ".join(f"{name} IS NOT NULL" for name in names)
+            groups = f"SELECT count(*) AS n FROM {self._table} WHERE {whole} GROUP BY {', '.join(names)}"
+            if repeated := self._warehouse.fetch(f"SELECT sum(n) FROM ({groups} HAVING count(*) > 1) g")[0][0]:
+                yield self._problem(", ".join(key), repeated, "the same key as another", "Give each its own.")
+
+
+def _tests(sql: Dialect, column: Column, stored: Stored) -> Iterator[_Test]:
+    name, value, room = column.name, sql.quote(column.name), stored.column
+    text = sql.cast(value, "text")
+    if column.type == "text" and (has_nul := sql.has_nul(text)):
+        yield _Test(name, has_nul, "a NUL character, which PostgreSQL cannot store", "Remove it from the source.")
+    if room.type == "text" and room.length:
+        advice = "Widen the column, or shorten the text; for rules, with --fit-lengths or `fit_lengths: true`."
+        yield _Test(name, f"length({text}) > {room.length}", f"text too long for {stored.declared}", advice)
+    if (column.type, room.type) == ("datetime", "date"):
+        yield _Test(name, f"{value} <> {sql.cast(value, 'date')}", "a time of day, which a date would lose")
+    if column.type in _NUMBERS:
+        limit = 2 ** _BITS[stored.base] if stored.base in _BITS else None
+        if room.type == "decimal" and room.length:
+            limit = 10 ** (room.length - room.scale)
+        if limit:
+            too_large = f"{value} >= {limit} OR {value} < -{limit}"
+            yield _Test(name, too_large, f"a number too large for {stored.declared}")
+        if column.type != "integer" and room.type in ("integer", "decimal"):
+            exact = value if column.type == "decimal" else f"CAST({text} AS DECIMAL(38, 18))"
+            differs = case((f"abs({value}) < 1e19", f"{exact} <> round({exact}, {room.scale})"))
+            yield _Test(name, differs, f"more decimal places than {stored.declared} keeps")

@@ -1,0 +1,50 @@
+"""PostgreSQL's spelling."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from suture.schema import Type
+from suture.sql.dialect import Dialect, case
+
+
+class PostgresDialect(Dialect):
+    name = "postgres"
+    types: ClassVar[Mapping[Type, str]] = {**Dialect.types, "text": "TEXT", "float": "DOUBLE PRECISION"}
+
+    def quote(self, name: str) -> str:
+        """Names ignore letter case on every engine. Here that takes keeping them all in lower case."""
+        return exact(name.lower())
+
+    def matches(self, text: str, pattern: str) -> str:
+        return f"({text} ~ {self.literal(f'^(?:{pattern})$')})"
+
+    def has_nul(self, text: str) -> None:
+        return None
+
+    def iso_moment(self, text: str, pattern: str) -> str:
+        return case((self.matches(text, pattern), self.cast(text, "datetime")))
+
+    def years_before(self, day: str, years: str) -> str:
+        return f"({day} - make_interval(years => CAST({years} AS INTEGER)))"
+
+    def first(self, value: str, order: str, where: str) -> str:
+        return f"(array_agg({value} ORDER BY {order}) FILTER (WHERE {where}))[1]"
+
+    def numbered(self, query: str, order: Sequence[str]) -> str:
+        return f"SELECT row_number() OVER (ORDER BY {', '.join(order)}) AS n, * FROM ({query}) q"
+
+    def in_order(self, query: str, number: str = "n") -> str:
+        return f"{query} ORDER BY {number}"
+
+    def checksum(self, values: Sequence[str]) -> str:
+        return f"sum(CAST(CAST('x' || left(md5(CAST(ROW({', '.join(values)}) AS TEXT)), 16) AS BIT(64)) AS BIGINT))"
+
+    def spread(self, relation: str, shared: Mapping[str, str], varying: Mapping[str, Sequence[str]]) -> str:
+        columns = [f"{value} AS {name}" for name, value in shared.items()]
+        columns += [f"unnest(ARRAY[{', '.join(values)}]) AS {name}" for name, values in varying.items()]
+        return f"SELECT {', '.join(columns)} FROM {relation}"
+
+
+def exact(*names: str) -> str:
+    """A name as the server's catalog spells it, with its schema if that is given first."""
+    return ".".join(map(Dialect().quote, names))

@@ -1,0 +1,26 @@
+"""The load step gives the same tables, counts and rejects on every engine."""
+
+FIRST = "ID,Seen,Sex,Dose,ICU\n1,31/01/2020,M,1.5,yes\n2,01/02/2020,F,,no\n2,01/02/2020,M,,no\n,,F,1,\n3,never,X,2,\n"
+SECOND = "ID,Seen,Sex,Dose,ICU\n1,31/01/2020,F,1.5,yes\n4,2020-03-01,M,0.25,\n4,2020-03-01,M,0.25,\n5,,M,9,no\n"
+
+
+def pipeline(**declared):
+    columns = {"id": "integer", "seen": "date", "dose": "decimal(4, 2)", "icu": "boolean", **declared}
+    mapped = {"sex": {"recode": {"M": 8507, "F": 8532}, "type": "integer"}, "twice": {"sql": "id * 2", "type": "float"}}
+    loads = {
+        "current": {"style": "upsert", "key": "id", "map": mapped, "filter": "coalesce(dose, 0) < $most"},
+        "history": {"style": "append"},
+        "latest": {"distinct": True, "sort": "seen desc", "key": "id", "wins": "last"},
+    }
+    steps = [
+        {"name": name, "load": {"from": "source.t", "into": f"target.{name}", **own}} for name, own in loads.items()
+    ]
+    return {"parameters": {"most": 5}, "sources": {"t": {"columns": columns}}, "steps": steps}
+
+
+def test_deliveries_in_every_style(on_both):
+    on_both(pipeline(), {"source/t.csv": FIRST})
+    for _ in range(2):
+        found = on_both(pipeline(seen="datetime"), {"source/t.csv": SECOND})
+        assert [(row["id"], row["sex"]) for row in found.tables["current"]] == [(1, 8532), (4, 8507)]
+        assert len(found.tables["history"]) == 8
