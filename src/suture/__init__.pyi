@@ -1,4 +1,10 @@
 # The public functions. This one list serves type checkers and the lazy imports alike.
+from .audit.checks import CheckOptions as CheckOptions
+from .audit.checks import OffendingRows as OffendingRows
+from .audit.checks import check_target as check_target
+from .audit.checks import last_checks as last_checks
+from .audit.checks import offending_rows as offending_rows
+from .audit.checks import write_dqd_json as write_dqd_json
 from .conversion.first_ids import read_first_ids as read_first_ids
 from .conversion.options import MapOptions as MapOptions
 from .conversion.run import MapResult as MapResult
@@ -26,6 +32,8 @@ from .pipeline.runner import run_pipeline as run_pipeline
 from .pipeline.starting import init_pipeline as init_pipeline
 from .pipeline.validation import Validation as Validation
 from .pipeline.validation import validate_pipeline as validate_pipeline
+from .quality.results import CheckReport as CheckReport
+from .quality.results import CheckResult as CheckResult
 from .schema import ReadOptions as ReadOptions
 from .steps.mapping import FieldMapping as FieldMapping
 from .steps.mapping import TableMapping as TableMapping

@@ -69,6 +69,10 @@ class RejectedRowsError(SutureError):
     """More was rejected than the run allows."""
 
 
+class ChecksFailedError(SutureError):
+    """The work was done, but its result failed a check."""
+
+
 def did_you_mean(name: str, candidates: Iterable[str]) -> str | None:
     """Advice naming the candidate that is closest to `name`, if any is close."""
     near = near_name(name, candidates)

@@ -30,7 +30,7 @@ binding_options = options(
     click.option("--target", metavar="BINDING", help="What target. stands for.  [env var: SUTURE_TARGET]"),
     click.option("--vocab", metavar="BINDING", help="What vocab. stands for.  [env var: SUTURE_VOCAB]"),
 )
-_resource_options = options(
+resource_options = options(
     click.option("--memory-limit", metavar="SIZE", help="Work within this much memory, such as 4GB."),
     click.option("--threads", type=click.IntRange(1), help="Use this many processor cores.  [default: all]"),
 )
@@ -53,6 +53,7 @@ def run_options(command: Command) -> Command:
     return options(
         folder_option,
         binding_options,
+        click.option("--spark", metavar="MASTER", help="Where Spark runs, as in 'local[*]'.  [env var: SUTURE_SPARK]"),
         click.option(
             "-p",
             "--param",
@@ -136,7 +137,7 @@ def _run(function: Callable[..., RunRecord], folder: Path, chosen: RunOptions, a
 @run_options
 @click.option("--step", "steps", metavar="NAME", multiple=True, help="Run only this step; can be repeated.")
 @click.option("--from", "from_step", metavar="NAME", help="Run this step and those after it.")
-@_resource_options
+@resource_options
 @json_option
 def run(folder: Path, chosen: RunOptions, as_json: bool) -> None:
     """Run the steps in order, and publish the target when all are done.
@@ -149,7 +150,7 @@ def run(folder: Path, chosen: RunOptions, as_json: bool) -> None:
 
 @pipeline.command()
 @run_options
-@_resource_options
+@resource_options
 @json_option
 def resume(folder: Path, chosen: RunOptions, as_json: bool) -> None:
     """Go on with a run that was paused, failed or was killed.

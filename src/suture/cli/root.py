@@ -8,9 +8,14 @@ import click
 
 from suture import SutureError, __version__
 from suture.cli.printing import printable
+from suture.errors import ChecksFailedError
 
-_COMMANDS = ("demo", "run", "pipeline", "vocab", "concepts", "display", "info")
+_COMMANDS = ("demo", "run", "pipeline", "vocab", "concepts", "check", "display", "info")
 _LEVELS = (logging.ERROR, logging.WARNING, logging.INFO, logging.DEBUG)
+
+
+class _ChecksFailed(click.ClickException):
+    exit_code = 3
 
 
 class _Root(click.Group):
@@ -24,7 +29,8 @@ class _Root(click.Group):
         try:
             return super().invoke(ctx)
         except SutureError as error:
-            raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from None
+            failure = _ChecksFailed if isinstance(error, ChecksFailedError) else click.ClickException
+            raise failure("\n".join(map(printable, str(error).split("\n")))) from None
         except BrokenPipeError:
             raise
         except OSError as error:

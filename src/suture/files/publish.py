@@ -32,6 +32,18 @@ def exclusive(lock: Path, busy: Problem) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def replacing(file: Path) -> Iterator[Path]:
+    """Gives a path to write, whose file then takes this one's place whole."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_name(f".{os.getpid()}.{file.name}")
+    try:
+        yield draft
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 class Publisher:
     """Write files into `new`, then `publish` them. `scratch` is for working files."""
 

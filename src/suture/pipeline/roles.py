@@ -1,7 +1,7 @@
 """Gives the engine the tables that steps read, and answers steps' questions about them."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple, cast
 
 from suture.engines.warehouse import Warehouse
@@ -14,7 +14,7 @@ from suture.intake.typed import Declared, TypedRows, WithUnknowns, header_of, is
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.pipeline import Pipeline
 from suture.pipeline.stepping import Stepping
-from suture.plan import LEDGER, Decide, Names, Note, Operation, Plan, Results, Row, Write
+from suture.plan import LEDGER, Decide, Names, Note, Operation, Plan, Results, Row, Statement, Write
 from suture.schema import ROLES, Column, ReadOptions, Role, Source, TableName
 from suture.steps.base import Footprint
 from suture.steps.declared import SourceSettings
@@ -48,6 +48,9 @@ class BoundRoles:
 
     def declared(self, role: Role, name: str) -> Sequence[Declared]:
         return self._settings(name).declared() if role == "source" else []
+
+    def query(self, statement: Statement) -> str:
+        return self._warehouse.query(statement)
 
     def fetch(self, query: str) -> list[Row]:
         return self._warehouse.fetch(query)
@@ -98,7 +101,9 @@ class BoundRoles:
         return imports
 
     @contextmanager
-    def importing(self, tables: Iterable[TableName], stepping: Stepping, names: Names) -> Iterator[Results]:
+    def importing(
+        self, tables: Iterable[TableName], stepping: Stepping, names: Names, *, sparing: bool = False
+    ) -> Iterator[Results]:
         """Gives the engine these tables. Those read as text are accounted for first, and written if that stands."""
         wanted = set(tables)
         imports = [
@@ -107,9 +112,16 @@ class BoundRoles:
             if role != "target"
             for text in self.provide(role, {n.name for n in wanted if n.role == role})
         ]
-        with stepping.prepared(plan_imports(imports, self._warehouse, names) if imports else []) as results:
+        plan = plan_imports(imports, self._warehouse, names) if imports else []
+        memory = self._warehouse.sparing(sum(map(_row_bytes, imports))) if sparing and imports else nullcontext()
+        with memory, stepping.prepared(plan) as results:
             yield results
             write_imports(stepping, self._warehouse)
+
+
+def _row_bytes(text: TextImport) -> int:
+    """Of the widest of the first rows, as an engine holds it."""
+    return 24 * len(text.columns) + max((sum(map(len, row)) for row in text.source.sample), default=0)
 
 
 def write_imports(stepping: Stepping, warehouse: Warehouse) -> None:

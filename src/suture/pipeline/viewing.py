@@ -71,9 +71,7 @@ class View:
 
     def query(self, statement: Statement) -> str:
         """A user's query, in the engine's dialect, as SQL that `warehouse.fetch` takes."""
-        from suture.sql.queries import bind_query
-
-        return bind_query(statement, self.warehouse.dialect, self.warehouse.table)
+        return self.warehouse.query(statement)
 
 
 @contextmanager
@@ -84,6 +82,7 @@ def viewing(
     cdm: Cdm | None = None,
     engine: str | None = None,
     resources: Resources | None = None,
+    reading: ReadOptions | None = None,
 ) -> Iterator[View]:
     """The source as `sources:` types it, the vocabulary, and the published target. An unbound role has no tables.
 
@@ -107,14 +106,16 @@ def viewing(
             if role == "source":
                 with view.roles.importing((TableName(role, n) for n in names), stepping, view.names) as results:
                     view.ledger = results.get(LEDGER, view.ledger)
-            elif as_text := _give(warehouse, role, bound.store(role), names, cdm):
+            elif as_text := _give(warehouse, role, bound.store(role), names, cdm, reading or ReadOptions()):
                 with stepping.prepared(plan_typing(as_text, warehouse.dialect, view.names)):
                     write_imports(stepping, warehouse)
         warehouse.seal()
         yield view
 
 
-def _give(warehouse: Warehouse, role: Role, store: Store, names: Collection[str], cdm: Cdm | None) -> list[Modelled]:
+def _give(
+    warehouse: Warehouse, role: Role, store: Store, names: Collection[str], cdm: Cdm | None, reading: ReadOptions
+) -> list[Modelled]:
     """Gives the engine the tables that have their types, and returns the others."""
     if warehouse.read_in_place(role, store.location):
         return []
@@ -122,7 +123,7 @@ def _give(warehouse: Warehouse, role: Role, store: Store, names: Collection[str]
     as_text = []
     for name in sorted(names):
         model: Mapping[str, Column] = cdm.tables[name].columns if cdm and name in cdm.tables else {}
-        source = store.open(name, ReadOptions(), model)
+        source = store.open(name, reading, model)
         if isinstance(source, TypedTable) and not any(
             own.type == "text" != model.get(fold(own.name), own).type for own in source.column_types()
         ):

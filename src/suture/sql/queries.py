@@ -28,7 +28,7 @@ def bind_query(query: Statement, sql: Dialect, table: Callable[[Role, str], str]
             splices.append((start, node.args["table"].meta["start"], ""))
         elif isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier) and (node.db or first not in named):
             alias = "" if node.alias else f" AS {sql.quote(node.name)}"
-            role = cast(Role, first if node.db and first in ROLES else "target")
+            role: Role = first if node.db and first in ROLES else "target"
             splices.append((start, node.this.meta["end"] + 1, table(role, node.name.lower()) + alias))
     for start, end, new in sorted(splices, reverse=True):
         text = text[:start] + new + text[end:]

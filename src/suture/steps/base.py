@@ -12,7 +12,7 @@ from suture.cdm import Cdm
 from suture.errors import PipelineError, Problem
 from suture.files.text import read_text
 from suture.intake.typed import Declared
-from suture.plan import Names, Plan, Row
+from suture.plan import Names, Plan, Row, Statement
 from suture.schema import Column, Effect, Role, Source, TableName
 from suture.sql import Dialect
 from suture.steps.scenarios import Scenario
@@ -21,6 +21,8 @@ NOTES = "notes"
 """The name under which a plan notes sentences for the user. They are recorded, so they quote no cell."""
 FIGURES = "figures"
 """The name under which a plan notes counts of its own, by name."""
+REFUSAL = "refusal"
+"""The name under which a plan notes an error that ends the run once the plan's lists are written."""
 MEMORY = "memory"
 """The name under which a plan notes the JSON that its step is given as `Context.memory` in later runs."""
 
@@ -88,6 +90,9 @@ class Roles(Protocol):
     def declared(self, role: Role, name: str) -> Sequence[Declared]:
         """The columns that `sources:` declares for a table."""
 
+    def query(self, statement: Statement) -> str:
+        """A user's query as SQL that can be fetched from."""
+
     def fetch(self, query: str) -> list[Row]:
         """A few figures that the plan depends on, such as the highest id in use."""
 
@@ -121,6 +126,12 @@ class Footprint:
     files: list[str] = field(default_factory=list)
     """The pipeline's files that the step is made of."""
     parameters: set[str] = field(default_factory=set)
+    in_batches: bool = False
+    """It takes a source table a batch at a time, so reading that table in should not fill the memory either."""
+    lingering: dict[str, set[TableName]] = field(default_factory=dict)
+    """For each view and macro that it defines, the tables which that will read whenever it is used."""
+    calls: set[str] = field(default_factory=set)
+    """The functions that it calls and that may be macros."""
     unless_defined: dict[str, Problem] = field(default_factory=dict)
     """Problems that stand unless an earlier step defines something of that name, such as a macro."""
 

@@ -1,0 +1,1 @@
+"""The public functions that examine bound data outside a run."""

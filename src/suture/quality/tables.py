@@ -1,0 +1,130 @@
+"""A CDM's tables as they are really stored, and the SQL that reads their fields in the CDM's types."""
+
+from collections.abc import Collection, Sequence
+from typing import Protocol
+
+from suture.cdm import Cdm, Table
+from suture.plan import Fetch, Names, Results
+from suture.schema import Column, Role, Type, fold
+from suture.sql import Dialect, case, dates, numbers
+
+REFERENCE_TABLES = ("concept", "concept_ancestor", "domain")
+"""What the checks of a site's own tables look up, in the vocabulary or else in the target."""
+
+_NUMBERS, _DATES = ("integer", "float", "decimal"), ("date", "datetime")
+_LEAP_DAY = "([1-9][0-9](0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)-02-29"
+
+
+class Catalog(Protocol):
+    def table(self, role: Role, name: str) -> str: ...
+
+    def columns(self, role: Role, name: str) -> Sequence[Column] | None: ...
+
+
+class LackingError(Exception):
+    """A check cannot be made without something that the data does not have."""
+
+
+class CdmTable:
+    """Each expression is about the row called `alias`."""
+
+    def __init__(self, sql: Dialect, relation: str, stored: Sequence[Column], model: Table) -> None:
+        self._sql, self.relation, self.model, self.name = sql, relation, model, model.name
+        self.stored = {fold(column.name): column for column in stored}
+        self.rows = 0
+        self.filled: dict[str, int] = {}
+        """How many rows have a value in each field, once they are counted."""
+
+    def is_native(self, field: str) -> bool:
+        """Whether the field is stored in a type like the CDM's."""
+        types = {self.stored[field].type, self.model.columns[field].type}
+        return len(types) == 1 or types <= set(_NUMBERS) or types <= set(_DATES)
+
+    def cell(self, field: str, alias: str = "t") -> str:
+        """As it is stored, or as text if that is in a type unlike the CDM's."""
+        cell = f"{alias}.{self._sql.quote(self.stored[field].name)}"
+        return cell if self.is_native(field) else f"nullif(trim({self._sql.cast(cell, 'text')}), '')"
+
+    def value(self, field: str, alias: str = "t") -> str:
+        """In the CDM's type, with times cut to dates. Null where it does not fit, or an optional field is absent."""
+        sql, model = self._sql, self.model.columns[field]
+        wanted: Type = "date" if model.type in _DATES else model.type
+        if field not in self.stored and model.required:
+            raise LackingError(f"there is no field {self.name}.{field}")
+        if field not in self.stored or self.filled.get(field) == 0:
+            return sql.null(wanted)
+        cell = self.cell(field, alias)
+        if self.is_native(field) or wanted == "text":
+            return sql.cast(cell, "date") if self.stored[field].type == "datetime" and wanted == "date" else cell
+        if wanted == "integer":
+            return numbers.integer(sql, cell)
+        if wanted == "date":
+            day = f"substring({cell}, 1, 10)"
+            leap = (sql.matches(day, _LEAP_DAY), sql.cast(day, "date"))
+            return case(leap, otherwise=sql.cast(dates.iso(sql, day), "date"))
+        return case((numbers.is_plain(sql, cell), sql.cast(cell, "float")))
+
+    def misfit(self, field: str) -> str | None:
+        """Whether a value does not fit the CDM's type. None if the stored type rules that out."""
+        cell = self.cell(field)
+        if not self.is_native(field):
+            return f"{cell} IS NOT NULL AND {self.value(field)} IS NULL"
+        has_fractions = self.model.columns[field].type == "integer" != self.stored[field].type
+        return f"{cell} <> floor({cell})" if has_fractions else None
+
+    @property
+    def fields(self) -> list[str]:
+        return [field for field in self.model.columns if field in self.stored]
+
+
+class Dataset:
+    """The target's tables and the vocabulary's. Carry out `census`, and give the results to `record`."""
+
+    def __init__(self, catalog: Catalog, sql: Dialect, cdm: Cdm, names: Names, wanted: Collection[str]) -> None:
+        self.sql, self._prefix = sql, names("census")
+
+        def found(role: Role, tables: Collection[str]) -> dict[str, CdmTable]:
+            stored = {name: catalog.columns(role, name) for name in sorted(tables)}
+            return {n: CdmTable(sql, catalog.table(role, n), own, cdm.tables[n]) for n, own in stored.items() if own}
+
+        self.tables, self._vocabulary = found("target", wanted), found("vocab", set(REFERENCE_TABLES) & set(wanted))
+        self._counted: list[CdmTable] = []
+        self._glanced: list[CdmTable] = []
+
+    def census(self, checked: Collection[str]) -> list[Fetch]:
+        """Counts the rows and values of the checked tables. Of the others it asks only whether they have a row."""
+        self._counted = [table for name, table in self.tables.items() if name in checked]
+        self._glanced = [t for t in (*self.tables.values(), *self._vocabulary.values()) if t not in self._counted]
+        queries = [
+            f"SELECT {', '.join(['count(*)', *(f'count({t.cell(f)})' for f in t.fields)])} FROM {t.relation} t"
+            for t in self._counted
+        ]
+        queries += [f"SELECT count(*) FROM (SELECT 1 AS one FROM {t.relation} t LIMIT 1) q" for t in self._glanced]
+        return [Fetch(f"{self._prefix}_{n}", query) for n, query in enumerate(queries)]
+
+    def record(self, results: Results) -> None:
+        for n, table in enumerate([*self._counted, *self._glanced]):
+            table.rows, *filled = results.get(f"{self._prefix}_{n}", [(0,)])[0]
+            table.filled = dict(zip(table.fields, filled, strict=False))
+
+    def table(self, name: str) -> CdmTable:
+        if name not in self.tables:
+            raise LackingError(f"there is no table {name}")
+        return self.tables[name]
+
+    def lookup(self, name: str, *fields: str) -> str:
+        """A relation of these fields. A vocabulary table has the bound vocabulary's rows, and the target's own."""
+        copies = [copy for copy in (self._vocabulary.get(name), self.tables.get(name)) if copy]
+        filled = [copy for copy in copies if copy.rows]
+        if name in REFERENCE_TABLES and not (filled if name == "concept" else copies):
+            raise LackingError(f"neither the target nor a vocabulary has {name}; give --vocab")
+        first, *others = filled or copies[:1] or [self.table(name)]
+
+        def select(table: CdmTable) -> str:
+            return f"SELECT {', '.join(f'{table.value(f)} AS {f}' for f in fields)} FROM {table.relation} t"
+
+        if not others or name == "concept_ancestor":
+            return f"({select(first)})"
+        same = f"{first.value(fields[0], 'v')} = {others[0].value(fields[0])}"
+        is_new = f"NOT EXISTS (SELECT 1 FROM {first.relation} v WHERE {same})"
+        return f"({select(first)} UNION ALL {select(others[0])} WHERE {is_new})"
