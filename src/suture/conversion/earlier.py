@@ -113,11 +113,11 @@ class EarlierRuns:
         return self._engine.fetch(query)[0][0] or 0
 
     def _describe(self, table: str, column: int) -> _IdColumn:
-        steps = f"SELECT i{column} AS i, lag(i{column}) OVER (ORDER BY line) AS previous FROM {table}"
+        steps = self._sql.with_previous(table, f"i{column}", "line")
         breaks = ", ".join(
-            f"count({case((test, 1))}) = 0" for test in ("i IS NULL", "i < previous", "i - 1 <> previous")
+            f"count({case((test, 1))}) = 0" for test in ("own IS NULL", "own < previous", "own - 1 <> previous")
         )
-        return _IdColumn(*self._engine.fetch(f"SELECT {breaks}, min(i) FROM ({steps}) s")[0])
+        return _IdColumn(*self._engine.fetch(f"SELECT {breaks}, min(own) FROM ({steps}) s")[0])
 
     def _is_swapped(self, table: str, path: Path) -> bool:
         """carrot-cdm writes the two columns under each other's headers. Its new ids count up by one in each line."""

@@ -78,7 +78,7 @@ def run_map(
         return _run_into_bucket(rules, inputs, output, options, watch)
     if isinstance(output, str) and is_url(output):
         options, output = replace(options, database=output), "output_data"
-    tables = RunInputs([inputs] if isinstance(inputs, str | os.PathLike) else inputs, options.reading)
+    tables = RunInputs([inputs] if isinstance(inputs, str | os.PathLike) else inputs, options.reading, options.spark)
     log, database = RunLog(Path(output)), _database(options, tables)
     options = replace(options, database=options.database and without_secrets(plain_binding(options.database)))
     step = _checked_step(rules if isinstance(rules, str) else Path(rules), tables, options)
@@ -196,7 +196,7 @@ def _output(
         with OutputDatabase(database, publisher, options, _cdm(options)).drafting(step.tables) as output:
             yield output.engine, output
     else:
-        with DuckDB(publisher.scratch, options.memory_limit, options.threads) as engine:
+        with _engine(publisher.scratch, options) as engine:
             yield engine, OutputFolder(publisher, engine, options)
 
 
@@ -204,11 +204,9 @@ def _convert(
     step: RulesStep, engine: Engine, folder: OutputFolder, options: MapOptions, log: RunLog, watch: Watcher
 ) -> tuple[Ledger, list[Path]]:
     names = Names()
-    with _engine(publisher.scratch, options) as engine:
-        folder = OutputFolder(publisher, engine, options)
-        earlier = EarlierRuns(engine, names, step, options).read(folder)
-        execution = Execution(engine, folder, _reporter(step, watch))
-        ledger: Ledger = execution.run(step.plan(_settings(options, earlier), engine.dialect, names))[LEDGER]
+    earlier = EarlierRuns(engine, names, step, options).read(folder)
+    execution = Execution(engine, folder, _reporter(step, watch))
+    ledger: Ledger = execution.run(step.plan(_settings(options, earlier), engine.dialect, names))[LEDGER]
     for operation, seconds in execution.progress.seconds:
         logger.debug(
             "%s %s took %.3f s", type(operation).__name__, "" if isinstance(operation, Check) else operation[0], seconds

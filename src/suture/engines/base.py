@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, Self
 
-from suture.errors import EngineError
 from suture.plan import Report, Row, Scan, Write
 from suture.schema import Column
-from suture.sql import Dialect
+from suture.sql import Dialect, any_of, case
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -30,7 +29,9 @@ class Engine(ABC):
 
     def adopt(self, table: str, file: Path) -> None:
         """Makes a work table of a Parquet file's rows, in order. The file stays until the table is dropped."""
-        raise EngineError(f"the {self.dialect.name} engine cannot take a Python model's tables")
+        from suture.engines.adopting import as_scan
+
+        self.stage(table, *as_scan(table, file, self.dialect))
 
     @abstractmethod
     def drop(self, table: str) -> None: ...
@@ -68,11 +69,36 @@ class Engine(ABC):
         values = ", ".join(f"CAST({sql.quote(c.name)} AS {sql.column_type(c)}) AS {sql.quote(c.name)}" for c in columns)
         return f"SELECT {values} FROM ({query}) q"
 
+    def delimited(self, rows: Write | Report, separator: str) -> tuple[str, str]:
+        """The header of a text file, and the SQL that makes a line of each row."""
+        sql, special = self.dialect, (separator, '"', "\n", "\r")
+        pieces, gap = [], ""
+        for column in rows.columns:
+            if isinstance(rows, Report) or column.name not in rows.empty:
+                cell = sql.cast(sql.quote(column.name), "text")
+                if column.type == "text" or (column.type == "datetime" and separator in ": "):
+                    needs_quotes = any_of(f"contains({cell}, {sql.literal(character)})" for character in special)
+                    cell = case((needs_quotes, f"""concat('"', replace({cell}, '"', '""'), '"')"""), otherwise=cell)
+                pieces += [sql.literal(gap), cell]
+                gap = ""
+            gap += separator
+        names = (Dialect().quote(c.name) if set(c.name) & set(special) else c.name for c in rows.columns)
+        return separator.join(names), sql.concat([*pieces, sql.literal(gap[:-1])])
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def arrow_rows(columns: Sequence[Column], rows: Sequence[Row]) -> pa.Table:
+    """The rows of a `Load`, in which all but integers are text."""
+    import pyarrow as pa
+
+    cells = list(zip(*rows, strict=True)) or [() for _ in columns]
+    types = (pa.int64() if column.type == "integer" else pa.string() for column in columns)
+    return pa.table(list(map(pa.array, cells, types)), [column.name for column in columns])
 
 
 class Target(Protocol):

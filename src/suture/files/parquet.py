@@ -15,23 +15,23 @@ from suture.files.typed import BATCH_ROWS, TypedTable
 from suture.schema import ReadOptions
 
 
+@contextmanager
+def parquet_file(path: Path) -> Iterator[parquet.ParquetFile]:
+    try:
+        with opened(path) as file:
+            yield parquet.ParquetFile(file)
+    except pa.ArrowException:
+        raise InputError(Problem("it is not a readable Parquet file", path.name, advice="Copy it again.")) from None
+
+
 class ParquetFile(FileTable, TypedTable):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)
-        with self._file() as file:
+        with parquet_file(self.path) as file:
             self._describe(file.schema_arrow, next(file.iter_batches(limits.TITLE_ROWS), None))
 
-    @contextmanager
-    def _file(self) -> Iterator[parquet.ParquetFile]:
-        try:
-            with opened(self.path) as file:
-                yield parquet.ParquetFile(file)
-        except pa.ArrowException:
-            what = "it is not a readable Parquet file"
-            raise InputError(Problem(what, self.origin, advice="Copy it again.")) from None
-
     def typed_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        with self._file() as file:
+        with parquet_file(self.path) as file:
             rows = 0
             for batch in file.iter_batches(BATCH_ROWS, columns=names):
                 yield batch

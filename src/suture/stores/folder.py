@@ -10,7 +10,6 @@ from suture.engines.warehouse import Warehouse
 from suture.files.inputs import Inputs, open_table
 from suture.files.publish import Publisher
 from suture.files.text import read_text
-from suture.plan import Write
 from suture.schema import ReadOptions, Source
 from suture.stores.base import Publication, Published, TargetStore, file_stamp
 
@@ -56,7 +55,7 @@ class Files(TargetStore):
             if warehouse.columns("target", name) is not None:
                 # A sealed engine can write only inside the run's work folder.
                 file = work / "out" / _file_name(name)
-                warehouse.export_parquet(Write(name, f"SELECT * FROM {warehouse.table('target', name)}", ()), file)
+                warehouse.export_table(name, file)
                 shutil.move(file, self._publisher.new / file.name)
         (self._publisher.new / STATE_FILE).write_text(publication.state, "utf-8")
         self._publisher.publish({STATE_FILE, *map(_file_name, (*publication.tables, *publication.dropped))})

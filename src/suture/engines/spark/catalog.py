@@ -1,0 +1,178 @@
+"""A database of Spark's catalog: its tables as sources of rows, and how a draft takes their place.
+
+Spark has no transactions. New tables are first built beside the old under other names, and a journal then lists the
+swaps. Each swap can be done twice, so whoever finds a journal finishes it.
+"""
+
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+
+import pyarrow as pa
+
+from suture import limits
+from suture.engines.spark.failures import translating
+from suture.engines.spark.layout import arrow_schema, write_parts
+from suture.engines.spark.session import UNKNOWN_BYTES, Session
+from suture.errors import OutputError, Problem
+from suture.files.parts import ParquetParts
+from suture.files.typed import TypedTable
+from suture.schema import ReadOptions
+from suture.sql.spark import SparkDialect
+from suture.sql.spark_statements import PLAIN_NAME
+
+_SQL = SparkDialect()
+STATE_TABLE, _JOURNAL, _NEW = "suture_state", "suture_journal", "suture_new_"
+_MADE_HERE = "suture.made"
+JOURNAL_FORMAT = 1
+
+
+class CatalogTable(TypedTable):
+    """A table has no order of its own, so its rows are numbered in the order of their values, from the left."""
+
+    size = UNKNOWN_BYTES
+
+    def __init__(self, session: Session, name: str, origin: str, options: ReadOptions | None = None) -> None:
+        self._session, self.name, self.origin, self.options = session, name, origin, options or ReadOptions()
+        with translating():
+            schema = arrow_schema(session.spark.table(name).schema)
+        self._describe(schema)
+        keys = [f"{_SQL.quote(field.name)} NULLS LAST" for field in schema if not pa.types.is_nested(field.type)]
+        self._order = f"ORDER BY {', '.join(keys)}" if keys else ""
+
+    @cached_property
+    def sample(self) -> Sequence[Sequence[str]]:  # type: ignore[override]
+        texts = (_SQL.quote(field.name) if field.type == pa.string() else "NULL" for field in self.schema)
+        first = f"SELECT {', '.join(texts)} FROM {self.name} {self._order} LIMIT {limits.TITLE_ROWS}"
+        with translating():
+            return [[cell or "" for cell in row] for row in self._session.spark.sql(first).collect()]
+
+    def snapshot(self, session: Session, folder: Path) -> ParquetParts:
+        return write_parts(
+            session.spark.sql(f"SELECT * FROM {self.name} {self._order}"), folder, self.origin, self.options
+        )
+
+    def typed_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """For other engines. Spark's own reads the table on the executors."""
+        limit = "" if self.options.max_rows is None else f" LIMIT {self.options.max_rows}"
+        rows = f"SELECT {', '.join(map(_SQL.quote, names))} FROM {self.name} {self._order}{limit}"
+        with translating():
+            schema = pa.schema(map(self.schema.field, names))
+            packed = self._session.spark.sql(rows).mapInArrow(_packed, "batch BINARY")
+            for (batch,) in packed.toLocalIterator():
+                yield from pa.ipc.open_stream(batch).read_all().cast(schema).to_batches()
+
+
+def _packed(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Each batch as one cell, since Spark streams only rows to a client, and rebuilds their values in Python."""
+    for batch in batches:
+        with pa.ipc.new_stream(sink := pa.BufferOutputStream(), batch.schema) as writer:
+            writer.write_batch(batch)
+        yield pa.record_batch([pa.array([sink.getvalue().to_pybytes()])], ["batch"])
+
+
+class Database:
+    def __init__(self, session: Session, name: str) -> None:
+        self._session, self._spark = session, session.spark
+        self._name = ".".join(map(_SQL.quote, name.split(".")))
+
+    def _sql(self, statement: str, **values: object) -> list[tuple[str, ...]]:
+        with translating():
+            return [tuple(row) for row in self._spark.sql(statement, values or None).collect()]
+
+    def _table(self, name: str) -> str:
+        return f"{self._name}.{_SQL.quote(name)}"
+
+    def exists(self) -> bool:
+        with translating():
+            return self._spark.catalog.databaseExists(self._name)
+
+    def is_forgotten_at_exit(self) -> bool:
+        """Spark's default catalog is in memory, and has only the database `default` unless someone makes another."""
+        with translating():
+            return self._name == "`default`" and self._spark.conf.get("spark.sql.catalogImplementation") == "in-memory"
+
+    def _all(self) -> set[str]:
+        return {name.lower() for _, name, temporary in self._sql(f"SHOW TABLES IN {self._name}") if not temporary}
+
+    def tables(self) -> list[str]:
+        return sorted(name for name in self._all() - {STATE_TABLE, _JOURNAL} if not name.startswith(_NEW))
+
+    def open(self, name: str, origin: str, options: ReadOptions) -> CatalogTable:
+        self._sql(f"REFRESH TABLE {self._table(name)}")
+        return CatalogTable(self._session, self._table(name), origin, options)
+
+    def stamp(self, name: str) -> str:
+        """Spark gives each file that it writes a new name. A table that is not made of files is summed."""
+        self._sql(f"REFRESH TABLE {self._table(name)}")
+        with translating():
+            files = sorted(self._spark.table(self._table(name)).inputFiles())
+        summed = f"SELECT count(*), sum(CAST(xxhash64(to_json(struct(*))) AS DECIMAL(28))) FROM {self._table(name)}"
+        return sha256(repr(files or self._sql(summed)).encode()).hexdigest()[:16]
+
+    def _text_of(self, table: str) -> str | None:
+        if table not in self._all():
+            return None
+        self._sql(f"REFRESH TABLE {self._table(table)}")
+        return next((text for (text,) in self._sql(f"SELECT * FROM {self._table(table)}")), None)
+
+    def state(self) -> str | None:
+        return self._text_of(STATE_TABLE)
+
+    def _is_the_sites(self, name: str) -> bool:
+        return _MADE_HERE not in (key for key, _ in self._sql(f"SHOW TBLPROPERTIES {self._table(name)}"))
+
+    def _create(self, name: str, query: str, **values: object) -> None:
+        table = self._table(name)
+        self._sql(f"CREATE TABLE {table} USING parquet TBLPROPERTIES ('{_MADE_HERE}' = 'true') AS {query}", **values)
+
+    def publish(self, tables: Mapping[str, str], dropped: Collection[str], state: str) -> None:
+        """`tables` has each one's name in the draft."""
+        if odd := [name for name in tables if not PLAIN_NAME.fullmatch(name)]:
+            what = f"Spark's catalog cannot hold the name '{odd[0]}'"
+            raise OutputError(Problem(what, advice="Use letters, digits and underscores."))
+        present, refilled = self._all(), []
+        for name, draft in tables.items():
+            if name in present and self._is_the_sites(name) and self._fits(draft, name):
+                # The site's table keeps its format and grants. A value that it refuses must fail now, not in the swap.
+                self._sql(f"CREATE TABLE {self._table(_NEW + name)} LIKE {self._table(name)} USING parquet")
+                self._sql(f"INSERT INTO {self._table(_NEW + name)} BY NAME SELECT * FROM {draft}")
+                refilled.append(name)
+            else:
+                self._create(_NEW + name, f"SELECT * FROM {draft}")
+        self._create(_NEW + STATE_TABLE, "SELECT :text AS state", text=state)
+        swaps = {"format": JOURNAL_FORMAT, "new": [*tables, STATE_TABLE], "refilled": refilled, "dropped": [*dropped]}
+        self._create(_JOURNAL, "SELECT :text AS swaps", text=json.dumps(swaps))
+        self.settle()
+
+    def _fits(self, draft: str, name: str) -> bool:
+        with translating():
+            new, old = (self._spark.table(table).columns for table in (draft, self._table(name)))
+        return sorted(map(str.lower, new)) == sorted(map(str.lower, old))
+
+    def settle(self) -> None:
+        """Finishes the swaps of a journal, and clears away tables that were built for none."""
+        if journal := self._text_of(_JOURNAL):
+            swaps, present = json.loads(journal), self._all()
+            if swaps["format"] != JOURNAL_FORMAT:
+                raise OutputError(Problem("a newer Suture began to publish here", advice="Upgrade Suture."))
+            for name in swaps["dropped"]:
+                self._drop(name)
+            for name in (name for name in swaps["new"] if _NEW + name in present):
+                self._swap(name, refill=name in swaps["refilled"])
+        for name in sorted(name for name in self._all() if name == _JOURNAL or name.startswith(_NEW)):
+            self._drop(name)
+
+    def _swap(self, name: str, *, refill: bool) -> None:
+        old, new = self._table(name), self._table(_NEW + name)
+        if refill:
+            self._sql(f"INSERT OVERWRITE {old} BY NAME SELECT * FROM {new}")
+            self._drop(_NEW + name)
+        else:
+            self._drop(name)
+            self._sql(f"ALTER TABLE {new} RENAME TO {old}")
+
+    def _drop(self, name: str) -> None:
+        self._sql(f"DROP TABLE IF EXISTS {self._table(name)}")

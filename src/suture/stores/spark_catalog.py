@@ -1,0 +1,72 @@
+"""A database of Spark's catalog, bound as catalog://NAME."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+
+from platformdirs import user_state_path
+
+from suture.address import Address
+from suture.engines.spark.catalog import Database
+from suture.engines.spark.session import Session
+from suture.engines.spark.warehouse import SparkWarehouse
+from suture.engines.warehouse import Warehouse
+from suture.errors import PipelineError, Problem
+from suture.files.publish import exclusive
+from suture.schema import ReadOptions, Source, table_name
+from suture.stores.base import Publication, Published, TargetStore
+
+
+class SparkCatalog(TargetStore):
+    def __init__(self, url: str, master: str | None) -> None:
+        self.location, self._master, self._name = url, master, Address.parse(url).host.lower()
+
+    @cached_property
+    def _database(self) -> Database:
+        if self._master is None:
+            advice = "Give --spark MASTER, or set SUTURE_SPARK."
+            raise PipelineError(Problem("a catalog is reached through Spark", self.label, advice=advice))
+        database = Database(Session(self._master), self._name)
+        if not database.exists() or database.is_forgotten_at_exit():
+            advice = "Create it in a catalog that lasts, such as a Hive metastore or a Spark Connect server's."
+            raise PipelineError(Problem("Spark has no such database", self.label, advice=advice))
+        return database
+
+    def identity(self) -> str:
+        return f"catalog {self._name.removeprefix('spark_catalog.')}"
+
+    def tables(self) -> Sequence[str]:
+        return self._database.tables()
+
+    def _find(self, table: str) -> str | None:
+        return next((name for name in self.tables() if name in (table.lower(), table_name(table))), None)
+
+    def open(self, table: str, options: ReadOptions, wanted: Collection[str] = ()) -> Source | None:
+        name = self._find(table)
+        return self._database.open(name, f"{self._name}.{name}", options) if name else None
+
+    def stamp(self, table: str) -> str:
+        name = self._find(table)
+        return self._database.stamp(name) if name else ""
+
+    def version(self) -> str:
+        return sha256(repr(self.published()).encode()).hexdigest()[:16]
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """A catalog has no locks. A run from elsewhere is noticed by `version` instead."""
+        folder = user_state_path("suture", ensure_exists=True)
+        place = f"{str(self._master).partition(';')[0]} {self.identity()}"
+        with exclusive(folder / f"{sha256(place.encode()).hexdigest()[:16]}.lock", self._busy()):
+            self._database.settle()
+            yield
+
+    def published(self) -> Published:
+        return Published(self.tables(), self._database.state())
+
+    def publish(self, warehouse: Warehouse, work: Path, publication: Publication) -> None:
+        assert isinstance(warehouse, SparkWarehouse)
+        tables = {name: warehouse.table("target", name) for name in publication.tables}
+        self._database.publish(tables, publication.dropped, publication.state)
