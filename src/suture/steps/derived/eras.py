@@ -5,13 +5,18 @@ from collections.abc import Mapping
 from pydantic import Field
 
 from suture.cdm import Table
-from suture.plan import Fetch, Plan, Stage, Write
+from suture.errors import PipelineError, Problem
+from suture.plan import Check, Fetch, Plan, Stage, Write
 from suture.sql import case
 from suture.sql.spans import merged, span
 from suture.steps.base import Context, Settings
 from suture.steps.tables import fill, needed_vocabulary_table
 
 NO_INGREDIENT = "drug exposures whose concept has no ingredient in concept_ancestor, and so no era"
+_NO_ANCESTORS = Problem(
+    "the vocab's concept_ancestor is empty, so drugs have no ingredients",
+    advice="Load an ATHENA download that has CONCEPT_ANCESTOR.csv, or do not derive drug_era.",
+)
 _KEYS = ("person_id", "concept_id")
 
 
@@ -47,10 +52,13 @@ def drug_eras(context: Context, table: Table, settings: EraSettings) -> Plan:
     stretches = f"SELECT s.*, {length} AS covered FROM ({merged(sql, spans, _KEYS, 0, ['records'])}) s"
     eras = merged(sql, stretches, _KEYS, settings.gap_days, ["records", "covered"])
     values = {"drug_concept_id": "concept_id", "drug_exposure_count": "records", "gap_days": f"{length} - covered"}
-    left_out = f"SELECT count(*) FROM {exposures} e WHERE drug_concept_id NOT IN (SELECT drug_id FROM {ingredients})"
+    left_out = f"FROM {exposures} e WHERE drug_concept_id NOT IN (SELECT drug_id FROM {ingredients})"
+    ancestors = context.roles.table("vocab", "concept_ancestor")
+    no_hierarchy = f"SELECT 1 {left_out} AND NOT EXISTS (SELECT 1 FROM {ancestors}) LIMIT 1"
     return [
         Stage(ingredients, _ingredients(context, f"SELECT drug_concept_id FROM {exposures} e")),
-        Fetch(NO_INGREDIENT, left_out),
+        Check(no_hierarchy, lambda _: PipelineError(_NO_ANCESTORS)),
+        Fetch(NO_INGREDIENT, f"SELECT count(*) {left_out}"),
         _write(context, table, eras, values),
     ]
 

@@ -63,6 +63,7 @@ class Compiler:
                     (f"NOT {cells.present(start)}", problem(Reason.NO_DATE, start)),
                 ),
                 cells.moment(start).problem,
+                self._origin.typed.problem,
                 case(("person_id.id IS NULL", problem(Reason.UNKNOWN_PERSON, person))),
             ]
         )
@@ -87,7 +88,7 @@ class Compiler:
         label = None if fields.label is None else f"c{fields.label}"
         codings = {CODE: Coding(labels[fields.code], f"c{fields.code}", tried, "event_system", label)}
         if fields.value is not None and declared.value and declared.value.vocabulary:
-            is_number = f"{self._cells.decimal(fields.value).value} IS NOT NULL"
+            is_number = f"{fields.quantity(fields.value)[1]} IS NOT NULL"
             codings[VALUE] = Coding(
                 labels[fields.value], f"c{fields.value}", declared.value.vocabulary, may_be_plain=is_number
             )

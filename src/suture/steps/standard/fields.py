@@ -19,6 +19,7 @@ from suture.steps.standard.links import LINKS
 from suture.steps.standard.origin import Origin
 
 _USES: dict[Type, Use] = {"integer": "integer", "float": "number", "date": "date", "datetime": "date"}
+_OPERATORS = {"<=": 4171754, "\u2264": 4171754, ">=": 4171755, "\u2265": 4171755, "<": 4171756, ">": 4172704}
 _TYPE = Column("type", "integer")
 
 
@@ -113,9 +114,8 @@ class Fields:
             f"{prefix}_source_concept_id": Field("m.source_concept_id", self.code),
             f"{prefix}_source_value": self._copy(self.code),
             f"{prefix}_type_concept_id": kind._replace(value=f"coalesce(m.type_concept_id, {kind.value}, 0)"),
-            "operator_concept_id": Field("m.operator_concept_id", self.code),
             **self._dates(name, others.get("days_supply")),
-            **self._values(),
+            **self._values(table),
             **self._units(),
         }
         for column, other in others.items():
@@ -154,11 +154,14 @@ class Fields:
             fields |= {"verbatim_end_date": end} if end else {}
         return fields
 
-    def _values(self) -> dict[str, Field]:
+    def _values(self, table: Table) -> dict[str, Field]:
+        concept, operator = Field("m.value_as_concept_id", self.code), Field("m.operator_concept_id", self.code)
         if self.value is None:
-            return {"value_as_concept_id": Field("m.value_as_concept_id", self.code)}
+            return {"value_as_concept_id": concept, "operator_concept_id": operator}
         sql, number = self._cells.sql, self._cells.decimal(self.value).value
-        concept = Field("m.value_as_concept_id", self.code)
+        if "operator_concept_id" in table.columns:
+            sign, number = self.quantity(self.value)
+            operator = Field(coalesce([sign, operator.value]), self.value)
         if self._declared.value and self._declared.value.vocabulary:
             # A value that is a code is no quantity, though it may be all digits.
             number = case(("coalesce(v.concept_id, 0) = 0", number))
@@ -169,7 +172,21 @@ class Fields:
             "value_as_string": text._replace(value=case((f"{number} IS NULL", text.value))),
             "value_as_concept_id": concept,
             "value_source_value": text,
+            "operator_concept_id": operator,
         }
+
+    def quantity(self, position: int) -> tuple[str | None, str]:
+        """A value's operator concept and its number. Beyond its range a laboratory gives values such as <0.5."""
+        sql, cell, exact = self._cells.sql, f"e.c{position}", self._cells.decimal(position)
+        if not exact.problem:
+            return None, exact.value
+        rest = sql.remove(cell, f"^({'|'.join(_OPERATORS)}) *")
+        # Such cells have no say in the column's decimal mark, so a comma in one is read only if others settled it.
+        has_commas = self._cells.marks.get(position) == "comma"
+        number = numbers.number(sql, rest, "comma") if has_commas else case((numbers.is_plain(sql, rest), rest))
+        sign = case(*((f"{cell} LIKE {sql.literal(f'{sign}%')}", concept) for sign, concept in _OPERATORS.items()))
+        is_bound = f"{sign} IS NOT NULL"
+        return case((is_bound, case((f"{number} IS NOT NULL", sign)))), case((is_bound, number), otherwise=exact.value)
 
     def _units(self) -> dict[str, Field]:
         if self.unit is None:

@@ -42,13 +42,15 @@ def look_up(context: Context, codes: str) -> Lookup:
 
     A key has a row for each vocabulary to try, and is read in the one of lowest preference that knows the code.
     """
-    known, edges, chosen, sources, targets = map(context.names, ("known", "edges", "chosen", "sources", "targets"))
+    known, stated, edges = map(context.names, ("known", "stated", "edges"))
+    chosen, sources, targets = map(context.names, ("chosen", "sources", "targets"))
     vocabulary = needed_vocabulary_table(context, "concept", _CONCEPT)
     concepts = {_VOCABULARY: vocabulary, _SITE: vocabulary_table(context, "target", "concept", _CONCEPT)}
     present = {tier: table for tier, table in concepts.items() if table}
     plan = [
         Stage(known, union_all([_concepts_of(codes, table, tier) for tier, table in present.items()])),
-        Stage(edges, union_all([*_relationships(context, known), *_maps(context, codes)])),
+        Stage(stated, union_all([*_relationships(context, known), *_maps(context, codes)])),
+        Stage(edges, _without_copies(stated)),
         Stage(chosen, _chosen(known, edges)),
         Stage(sources, _sources(codes, known, edges, chosen)),
         Stage(targets, _targets(chosen, present)),
@@ -103,6 +105,13 @@ def _maps(context: Context, codes: str) -> list[str]:
         for tier, role in roles.items()
         if (table := vocabulary_table(context, role, "source_to_concept_map", _MAP))
     ]
+
+
+def _without_copies(stated: str) -> str:
+    """Where the target only repeats the vocabulary's relationships for a code, the site has not mapped it."""
+    tier = f"SELECT code_key, preference, relationship_id, concept_id FROM {stated} WHERE tier = "
+    own = f"SELECT code_key FROM ({tier}{_SITE} EXCEPT {tier}{_VOCABULARY}) own"
+    return f"SELECT * FROM {stated} WHERE tier <> {_SITE} OR code_key IN ({own})"
 
 
 def _reading(known: str, edges: str) -> str:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, cast
 from suture.errors import InputError, PipelineError, Problem, ScriptError, did_you_mean
 from suture.intake.cells import Cells, Use
 from suture.intake.staging import take_in
+from suture.intake.typed import Declared, TypedRows, place_columns
 from suture.plan import Check, Operation, Plan, Stage
 from suture.schema import ReadOptions, Role, TableName, bare, fold, table_name
 from suture.sql import numbers
@@ -70,8 +71,10 @@ class _InEngine:
 class Origin:
     """Say what is needed with `use`; `cells` can be read in the plan that follows `take_in`."""
 
-    def __init__(self, context: Context, declared: Declaration, cells: Cells) -> None:
+    def __init__(self, context: Context, declared: Declaration, cells: Cells, types: Sequence[Declared] = ()) -> None:
         self._context, self._line, self.cells = context, declared.line, cells
+        self.typed = TypedRows(cells, place_columns(cells.source, types))
+        """The columns that `sources:` declares, so that a row which scripts do not see is rejected here too."""
 
     @classmethod
     def open(cls, context: Context, declared: Declaration, step: str) -> Origin | None:
@@ -83,7 +86,7 @@ class Origin:
         if table.role == "source":
             wanted = [name for name in (*declared.code, *declared.start, *declared.person.column) if name]
             if found := roles.source("source", table.name, wanted):
-                return cls(context, declared, Cells(context.sql, 0, table.name, found))
+                return cls(context, declared, Cells(context.sql, 0, table.name, found), roles.declared(*table))
         elif columns := roles.columns(*table):
             source = _InEngine(str(table), f"SELECT * FROM {roles.table(*table)}", [c.name for c in columns])
             return cls(context, declared, Cells(context.sql, 0, str(table), source))
