@@ -336,3 +336,34 @@ def test_replace_does_not_empty_a_table_that_was_kept(tmp_path):
 def test_mistakes_are_found_by_validate(tmp_path, load, message):
     (problem,) = validate(loading(tmp_path, "id,v\n1,2\n", **load)).problems
     assert message in str(problem)
+
+
+def test_codes_in_the_pipeline_are_read_as_written(tmp_path):
+    pipeline = """
+        format: 1
+        name: test
+        sources: {cases: {unknown_values: [1900-01-01, 099]}}
+        steps:
+          - name: cases
+            load:
+              from: source.cases
+              into: target.cases
+              map: {v: {recode: {01: 007, 1: 1.10, TRUE: null}, otherwise: keep}}
+    """
+    text = "id,v\na,01\nb,1\nc,TRUE\nd,1900-01-01\ne,099\nf,99\n"
+    run(make_pipeline(tmp_path, {"pipeline.yaml": pipeline, "source/cases.csv": text}))
+    assert [v for _, v in stored(tmp_path)] == ["007", "1.10", None, None, None, "99"]
+
+
+def test_a_typed_tables_smallest_decimals_are_loaded(tmp_path):
+    values = [Decimal(0), Decimal("-0.0000000001"), None, Decimal("12.5")]
+    loading(tmp_path)
+    pq.write_table(pa.table({"x": pa.array(values, pa.decimal128(38, 10))}), tmp_path / "source/cases.parquet")
+    run(tmp_path)
+    assert [x for (x,) in stored(tmp_path)] == values
+
+
+def test_an_upsert_may_change_a_different_column_in_each_row(tmp_path):
+    run(loading(tmp_path, "id,a,b,c\n1,x,x,x\n2,x,x,x\n", style="upsert", key="id"))
+    run(write_files(tmp_path, {"source/cases.csv": "id,a,b,c\n1,y,x,x\n2,x,x,\n"}))
+    assert rows(tmp_path, "cases") == [("1", "y", "x", "x"), ("2", "x", "x", None)]

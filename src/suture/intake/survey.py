@@ -24,6 +24,7 @@ _IDENTIFIER = re.compile(
     r"|\w (number|num)$"
 )
 _ROOMY_DIGITS = 18
+_LIKE_A_VALUE = re.compile(r"(?![12][0-9]{3}$)[-+]?[0-9][-0-9/.,: TZ]*")
 
 
 class Proposal(NamedTuple):
@@ -69,6 +70,11 @@ class Survey:
         self._values, self._parts, self._moments = names("values"), names("date_parts"), names("moments")
         for position in self._header:
             self._cells.use(position, "text")
+
+    @property
+    def table(self) -> str:
+        """The work table of the rows, with the text of column n as `cn`."""
+        return self._cells.table
 
     def plan(self) -> Plan:
         return take_in([self._cells], self._names, self._count)
@@ -164,6 +170,16 @@ class Survey:
         return [Note(SURVEY, Findings(proposals, self._cells.rows, self._cells.faults))]
 
 
+def lacks_header(source: Source) -> bool:
+    """Whether the header looks like a row of data, which must not be shown as names."""
+    return any(map(_LIKE_A_VALUE.fullmatch, source.columns))
+
+
+def words_of(name: str) -> str:
+    """A column's name as lower-case words."""
+    return " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+
+
 def _text(name: str, why: str | None) -> Proposal:
     return Proposal(Column(name), why_text=why)
 
@@ -181,11 +197,10 @@ def _as_date(name: str, evidence: DateEvidence, invalid: int, timed: int) -> Pro
 
 
 def _as_number(name: str, facts: _Facts, *, any_comma: bool) -> Proposal:
-    words = " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))).lower()
     digits = facts.whole_digits + facts.scale
     if facts.leading_zero:
         return _text(name, "a number would lose the leading zeros")
-    if _IDENTIFIER.search(words):
+    if _IDENTIFIER.search(words_of(name)):
         return _text(name, "named like an id or a code, which is no quantity")
     if facts.integers == facts.filled:
         return Proposal(Column(name, "integer"))

@@ -1,6 +1,5 @@
 """Drafts the `sources:` block from the data. It holds names, types and counts, and never a cell."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,7 +8,7 @@ from ruamel.yaml.comments import CommentedMap
 
 from suture.errors import InputError
 from suture.files.typed import TypedTable
-from suture.intake.survey import SURVEY, Findings, Proposal, Survey
+from suture.intake.survey import SURVEY, Findings, Proposal, Survey, lacks_header
 from suture.intake.typed import own_types
 from suture.pipeline.engines import Resources, open_warehouse
 from suture.pipeline.stepping import Stepping
@@ -19,7 +18,6 @@ from suture.steps.widening import holds, spelt
 from suture.stores.base import Store
 
 _FORMATS = {"dmy": "DD/MM/YYYY", "mdy": "MM/DD/YYYY"}
-_LIKE_A_VALUE = re.compile(r"(?![12][0-9]{3}$)[-+]?[0-9][-0-9/.,: TZ]*")
 
 
 def draft_sources(store: Store) -> tuple[CommentedMap, list[str]]:
@@ -30,7 +28,7 @@ def draft_sources(store: Store) -> tuple[CommentedMap, list[str]]:
             source = store.open(name, ReadOptions(declared_in=f"sources.{name}"))
             if source is None:
                 continue
-            if any(map(_LIKE_A_VALUE.fullmatch, source.columns)):
+            if lacks_header(source):
                 notes.append(f"'{name}' was not drafted, since its header looks like a row of data.")
                 continue
             findings = _surveyed(source)

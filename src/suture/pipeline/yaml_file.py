@@ -8,7 +8,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from suture import limits
 from suture.errors import PipelineError, Problem, did_you_mean
@@ -18,6 +18,7 @@ Model = TypeVar("Model", bound=BaseModel)
 Place = Sequence[str | int]
 
 _EXPECTED = {"model_type": "keys and values", "dict_type": "keys and values", "mapping_type": "keys and values"}
+_CELL_LISTS = ("recode", "unknown_values", "true_values", "false_values")
 
 
 class YamlFile:
@@ -28,6 +29,7 @@ class YamlFile:
         try:
             self._root: Node | None = yaml.compose(read_text(path, limits.PIPELINE_BYTES))
             self._check_size()
+            _keep_spellings(self._root)
             self.data: Any = self._root and yaml.constructor.construct_document(self._root)
         except (YAMLError, ValueError, TypeError) as error:
             mark = getattr(error, "problem_mark", None)
@@ -107,3 +109,16 @@ def _keys(annotation: object, seen: set[type]) -> set[str]:
     return {field.alias or name for name, field in fields.items()}.union(
         *(_keys(f.annotation, seen) for f in fields.values())
     )
+
+
+def _keep_spellings(node: Node | None, *, are_cells: bool = False) -> None:
+    """Values that stand for cells are text as written: YAML would make 7 of the code 007, and 1.1 of 1.10."""
+    if isinstance(node, MappingNode):
+        for key, value in node.value:
+            _keep_spellings(key, are_cells=are_cells)
+            _keep_spellings(value, are_cells=are_cells or key.value in _CELL_LISTS)
+    elif isinstance(node, SequenceNode):
+        for item in node.value:
+            _keep_spellings(item, are_cells=are_cells)
+    elif isinstance(node, ScalarNode) and are_cells and node.value not in ("", "~", "null", "<<"):
+        node.tag = "tag:yaml.org,2002:str"

@@ -15,7 +15,7 @@ from suture.steps import drift
 from suture.steps.base import FIGURES, Context
 from suture.steps.load import LoadSettings
 from suture.steps.mapping import MAPPING
-from suture.steps.matching import Field, Matching, find, warnings
+from suture.steps.matching import ByName, Field, Matching, warnings
 from suture.steps.selection import Selection
 from suture.steps.styles import Delivery, Verdict, deliver, remembering, with_notes
 from suture.steps.widening import spelt
@@ -28,8 +28,8 @@ _FEWEST_RETYPED = 5
 class Loader:
     def __init__(self, load: LoadSettings, context: Context) -> None:
         self._load, self._context, self._sql = load, context, context.sql
-        memory = context.memory or {}
         is_new = context.roles.columns("target", load.table) is None
+        memory = {} if is_new and load.style != "replace" else context.memory or {}
         self._made_it = is_new or (load.style != "replace" and memory.get("made") == load.table)
         source = self._open()
         self._matching = matching = Matching(load, source, context, made_it=self._made_it)
@@ -52,12 +52,12 @@ class Loader:
         return source
 
     def _sort_keys(self, fields: Sequence[Field]) -> Iterator[str]:
-        positions = {field.column.name: i for i, field in enumerate(fields)}
+        positions = ByName((field.column.name, i) for i, field in enumerate(fields))
         for written in self._load.sort:
             name, _, direction = written.strip().rpartition(" ")
             if direction.lower() not in ("asc", "desc") or not name:
                 name, direction = written, "asc"
-            if (i := find(name, positions)) is None:
+            if (i := positions.find(name)) is None:
                 what = f"'{name}' is not among the loaded columns, so it cannot be sorted by"
                 raise PipelineError(Problem(what, advice=did_you_mean(name, positions)))
             # A row with a blank never wins over one with a value.

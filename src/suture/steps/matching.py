@@ -1,5 +1,6 @@
 """Works out a load's target columns, and matches the source's columns to them."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
@@ -32,17 +33,27 @@ class Field(NamedTuple):
         return self.expression is not None or self.settings.recode is not None
 
 
-def find(name: str, candidates: Mapping[str, _Value]) -> _Value | None:
-    """By the exact name if there is one, else ignoring case, spaces and punctuation. A tie is refused."""
-    for spelling in (fold, bare):
-        wanted = spelling(name)
-        found = [other for other in candidates if spelling(other) == wanted]
-        if len(found) > 1:
+class ByName(dict[str, _Value]):
+    """Things that are known by columns' names. It does not change once it is made."""
+
+    def __init__(self, items: Iterable[tuple[str, _Value]]) -> None:
+        super().__init__(items)
+        self._exact, self._alike = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
+        for name in self:
+            self._exact[fold(name)].append(name)
+            self._alike[bare(name)].append(name)
+
+    def find(self, name: str, *, exactly: bool = False) -> _Value | None:
+        """By the exact name if there is one, else ignoring case, spaces and punctuation. A tie is refused."""
+        found = self._exact.get(fold(name)) or (None if exactly else self._alike.get(bare(name)))
+        if found and len(found) > 1:
             advice = "Write the one that is meant in full, under `map:` if need be."
             raise PipelineError(Problem(f"'{name}' may be any of the columns {listed(found)}", advice=advice))
-        if found:
-            return candidates[found[0]]
-    return None
+        return self[found[0]] if found else None
+
+
+def _spellings(names: Iterable[str]) -> ByName[str]:
+    return ByName((name, name) for name in names)
 
 
 class Matching:
@@ -56,23 +67,18 @@ class Matching:
             for n, name in enumerate(header_of(source))
             if n in self.declared or not is_padding(source, n)
         }
-        self.positions = {declared.column.name: n for n, declared in self.sources.items()}
-        self.ignored = {n for name in load.ignore if (n := find(name, self.positions)) is not None}
+        self.positions = ByName((declared.column.name, n) for n, declared in self.sources.items())
+        self.ignored = {n for name in load.ignore if (n := self.positions.find(name)) is not None}
+        self._offered = ByName((name, n) for name, n in self.positions.items() if n not in self.ignored)
         self.filter = Expression(load.filter, context.project) if load.filter else None
         self.filter_inputs = self._inputs(self.filter) if self.filter else {}
-        self._stored = {column.name: column for column in context.roles.columns("target", load.table) or ()}
-        cdm = context.project.cdm and context.project.cdm.tables.get(load.table)
-        for column in cdm.columns.values() if cdm else ():
-            if (stored := self._stored.get(column.name)) and stored.type == column.type == "text":
-                self._stored[column.name] = stored._replace(length=stored.length or column.length)
-            if stored and column.required:
-                self._stored[column.name] = self._stored[column.name]._replace(required=True)
+        self._stored = ByName((column.name, column) for column in _stored_columns(load.table, context))
         self._has_own_definition = bool(self._stored) and not made_it
         self.fields: list[Field] = []
         self.unfilled: list[Column] = []
         self.names = self._target_names()
-        targets = {name: name for name in self.names}
-        self._definitions = {find(name, targets): definition for name, definition in load.columns.items()}
+        targets = _spellings(self.names)
+        self._definitions = {targets.find(name): definition for name, definition in load.columns.items()}
         self._settings = {self._target(name, targets): settings for name, settings in load.map.items()}
         for name in self.names:
             self._match(name, targets)
@@ -81,40 +87,40 @@ class Matching:
             raise PipelineError(Problem(what, advice=f"Its columns are {listed([*self.positions])}; see `map:`."))
 
     def _target_names(self) -> list[str]:
-        load, stored = self._load, {name: name for name in self._stored}
+        load, stored = self._load, _spellings(self._stored)
         names = [*stored] if self._has_own_definition else []
         if load.columns or self._has_own_definition:
-            names += [find(name, stored) or name for name in load.columns]
+            names += [stored.find(name) or name for name in load.columns]
             return list({fold(name): name for name in names}.values())
         # The source's columns in their order, less those that only feed a column of another name.
         renamed = {name: self._position(s.origin) for name, s in load.map.items() if s and s.origin}
-        mapped = {name: find(name, self.positions) for name in load.map}
+        mapped = {name: self.positions.find(name) for name in load.map}
         for n, (column, *_) in self.sources.items():
             own = [name for name in load.map if renamed.get(name, mapped[name]) == n]
             is_taken = any(fold(name) == fold(column.name) for name in load.map)
             names += own or ([] if n in self.ignored or is_taken else [column.name])
         names = list({fold(name): name for name in (*names, *load.map)}.values())
         exact = {fold(name) for name in names}
-        spare = {name: name for name in stored if fold(name) not in exact}
-        return [find(name, spare) or name for name in names]
+        spare = _spellings(name for name in stored if fold(name) not in exact)
+        return [spare.find(name) or name for name in names]
 
-    def _target(self, name: str, targets: Mapping[str, str]) -> str:
-        if (found := find(name, targets)) is None:
+    def _target(self, name: str, targets: ByName[str]) -> str:
+        if (found := targets.find(name)) is None:
             advice = did_you_mean(name, targets) or "Add it under `columns:`."
             raise PipelineError(Problem(f"target.{self._load.table} has no column '{name}' to map", advice=advice))
         return found
 
     def _position(self, name: str) -> int:
-        if (position := find(name, self.positions)) is None:
+        if (position := self.positions.find(name)) is None:
             advice = did_you_mean(name, self.positions) or f"Its columns are {listed([*self.positions])}."
             raise PipelineError(Problem(f"{self._load.source} has no column '{name}'", advice=advice))
         return position
 
     def _inputs(self, expression: Expression) -> dict[str, int]:
-        names = [n for n in expression.columns if not expression.has_own_names or find(n, self.positions) is not None]
+        names = [n for n in expression.columns if not expression.has_own_names or self.positions.find(n) is not None]
         return {name: self._position(name) for name in names}
 
-    def _match(self, name: str, targets: Mapping[str, str]) -> None:
+    def _match(self, name: str, targets: ByName[str]) -> None:
         settings = self._settings.get(name, FieldSettings())
         definition = self._definitions.get(name) or ColumnSettings()
         expression = Expression(settings.sql, self._project) if settings and settings.sql else None
@@ -122,9 +128,9 @@ class Matching:
         if settings and name in self._settings and not expression:
             position = self._position(settings.origin or name)
         elif settings and not expression:
-            position = find(name, {other: n for other, n in self.positions.items() if n not in self.ignored})
+            position = self._offered.find(name)
             # `dose` and `dose %` are near enough to match, but not where each has a column of its own.
-            if position is not None and find(self.sources[position].column.name, targets) != name:
+            if position is not None and targets.find(self.sources[position].column.name) != name:
                 position = None
         is_copy = position is not None and settings and settings.recode is None
         origin = self.sources[position].column if is_copy and position is not None else None
@@ -138,7 +144,7 @@ class Matching:
             self.unfilled.append(column)
 
     def _column(self, name: str, definition: ColumnSettings, written: str | None, origin: Column | None) -> Column:
-        stored = find(name, self._stored) if any(fold(other) == fold(name) for other in self._stored) else None
+        stored = self._stored.find(name, exactly=True)
         if "type" in definition.model_fields_set or definition.length:
             column = definition.column(name)
         elif written:
@@ -195,6 +201,16 @@ class Matching:
             warning=_narrowing(source, column) if source and not field.is_derived else None,
             description=field.definition.description,
         )
+
+
+def _stored_columns(table: str, context: Context) -> Iterator[Column]:
+    """With the lengths and required columns of the CDM, which its tables are stored without."""
+    cdm = context.project.cdm.tables.get(table) if context.project.cdm else None
+    for column in context.roles.columns("target", table) or ():
+        if cdm and (standard := cdm.columns.get(column.name.lower())):
+            length = column.length or (standard.length if column.type == standard.type == "text" else None)
+            column = column._replace(length=length, required=column.required or standard.required)
+        yield column
 
 
 def _narrowing(source: Column, target: Column) -> str | None:
