@@ -22,7 +22,7 @@ _MINIO = re.compile(r"minio:(?P<login>[^:]+:.+@)(?P<scheme>https?://)(?P<rest>[^
 _SECRET_OPTION = re.compile(r"password|passwd|pwd|secret|token|odbc_connect|scram_\w+_key", re.IGNORECASE)
 _MALFORMED = Problem(
     "a URL is malformed, and is not shown in case it holds a password",
-    advice="Write SCHEME://USER:PASSWORD@HOST:PORT/DATABASE?schema=NAME, with any @ ? or & in a value as %40 %3F or %26.",
+    advice="Write SCHEME://USER:PASSWORD@HOST:PORT/DATABASE?schema=NAME, with @ ? & in values as %40 %3F %26.",
 )
 
 

@@ -19,7 +19,6 @@ from suture.conversion.inputs import RunInputs
 from suture.conversion.options import MapOptions
 from suture.conversion.run_log import RunLog
 from suture.engines.base import Engine
-from suture.engines.base import Engine
 from suture.engines.duckdb import DuckDB
 from suture.engines.execute import Execution, Progress
 from suture.errors import Problem, RejectedRowsError, RulesError, did_you_mean, listed

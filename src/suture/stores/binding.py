@@ -51,7 +51,8 @@ def open_target(binding: str, spark: str | None = None) -> TargetStore:
 
 
 def _server(url: str, spark: str | None, *, is_target: bool) -> Store:
-    if Address.parse(url).scheme.partition("+")[0] in _POSTGRES:
+    kind = Address.parse(url).scheme.partition("+")[0]
+    if kind in _POSTGRES:
         from suture.stores.postgres import PostgresSchema
 
         return PostgresSchema(url, is_target=is_target)

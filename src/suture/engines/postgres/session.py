@@ -128,7 +128,7 @@ class Session:
         return rows[0][0] if rows else None
 
     def copy_in(self, table: str, batches: Iterable[pa.RecordBatch], options: str = "") -> None:
-        """`table` may have a list of columns. The server reads each value as text, so none is taken for another type."""
+        """`table` may have a list of columns. Values go as text, so none is taken for another type."""
         with self.cursor() as cursor, cursor.copy(f"COPY {table} FROM STDIN (FORMAT csv{options})".encode()) as copy:
             for batch in batches:
                 text = pa.BufferOutputStream()
