@@ -19,7 +19,7 @@ from suture.engines.warehouse import Warehouse
 from suture.errors import InputError, Problem
 from suture.files.typed import TypedTable
 from suture.plan import Statement, Write
-from suture.schema import Column, ReadOptions, Role, Source, Type
+from suture.schema import Column, ReadOptions, Role, Source, TableName, Type
 
 _MOVES_ROWS = {"SELECT", "INSERT", "UPDATE", "DELETE", "MERGE_INTO"}
 _CREATES_AS = re.compile(r"create\s+(or\s+replace\s+)?(temp\w*\s+)?table\b", re.IGNORECASE)
@@ -39,6 +39,11 @@ _OBJECTS = """
     SELECT table_name, 'table' FROM duckdb_tables() WHERE database_name = $role AND schema_name = 'main'
     UNION ALL SELECT view_name, 'view' FROM duckdb_views() WHERE database_name = $role AND schema_name = 'main'
     UNION ALL SELECT sequence_name, 'sequence' FROM duckdb_sequences() WHERE database_name = $role"""
+_DEFINITIONS = """
+    SELECT DISTINCT function_name, if(function_type = 'macro', 'macro', 'macro table') FROM duckdb_functions()
+    WHERE database_name = 'target' AND schema_name = 'main' AND NOT internal
+    UNION ALL SELECT type_name, 'type' FROM duckdb_types()
+    WHERE database_name = 'target' AND schema_name = 'main' AND NOT internal"""
 
 
 class DuckDBWarehouse(DuckDB, Warehouse):
@@ -55,6 +60,7 @@ class DuckDBWarehouse(DuckDB, Warehouse):
         self._attached: set[Role] = set()
         self._readable: list[str] = []
         self._transaction: tuple[int, Connection] | None = None
+        self._spellings: dict[TableName, str] = {}
         self._is_guarded = False
         self._hidden_state: str | None = None
         # The host's time zone would make a moment's date differ from site to site.
@@ -112,11 +118,16 @@ class DuckDBWarehouse(DuckDB, Warehouse):
             connection.execute("CREATE SCHEMA IF NOT EXISTS target.suture; DROP SCHEMA target.suture CASCADE")
 
     def table(self, role: Role, name: str) -> str:
-        return f"{role}.main.{self.dialect.quote(name)}"
+        return f"{role}.main.{self.dialect.quote(self._spellings.get(TableName(role, name), name))}"
+
+    def spell(self, spellings: Mapping[TableName, str]) -> None:
+        self._spellings |= spellings
 
     def objects(self, role: Role) -> Mapping[str, str]:
         with self._connection() as connection:
-            return {name.lower(): kind for name, kind in connection.execute(_OBJECTS, {"role": role}).fetchall()}
+            found = connection.execute(_OBJECTS, {"role": role}).fetchall()
+        self.spell({TableName(role, name.lower()): name for name, _ in found if not name.isascii()})
+        return {name.lower(): kind for name, kind in found}
 
     def columns(self, role: Role, name: str) -> Sequence[Column] | None:
         if role not in self._attached:
@@ -183,12 +194,22 @@ class DuckDBWarehouse(DuckDB, Warehouse):
             tables = [name for (name,) in connection.execute(f"{made} ORDER BY table_oid DESC").fetchall()]
             for name in (name for name in tables if name in emptied):
                 connection.execute(f"DELETE FROM {self.table('target', name)}")
-            for name in (
-                *(name for name in tables if name in dropped),
-                *(name for name in dropped if name not in tables),
-            ):
-                for kind in [kinds[name]] if name in kinds else ["macro", "macro table", "type"]:
-                    connection.execute(f"DROP {kind} IF EXISTS {self.table('target', name)}")
+            doomed = [(name, "table") for name in tables if name in dropped]
+            doomed += [(name, kind) for name, kind in kinds.items() if name in dropped and kind != "table"]
+            for name, kind in doomed:
+                connection.execute(f"DROP {kind} {self.table('target', name)}")
+            for name, kind in connection.execute(_DEFINITIONS).fetchall() if set(dropped) - kinds.keys() else ():
+                if name.lower() in dropped:
+                    connection.execute(f"DROP {kind} {self.table('target', name)}")
+
+    def export_parquet(self, write: Write, path: Path, after: Path | None = None) -> None:
+        """Parquet has no integer as wide as a sum, and DuckDB would write one as a float."""
+        with self._connection() as connection:
+            described = [] if write.columns else connection.execute(f"DESCRIBE {write.query}").fetchall()
+        if wide := [self.dialect.quote(name) for name, kind, *_ in described if kind in ("HUGEINT", "UHUGEINT")]:
+            narrowed = ", ".join(f"CAST({name} AS BIGINT) AS {name}" for name in wide)
+            write = write._replace(query=f"SELECT * REPLACE ({narrowed}) FROM ({write.query})")
+        super().export_parquet(write, path, after)
 
     @contextmanager
     def sparing(self, row_bytes: int) -> Iterator[None]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar
 from suture.engines.base import Engine
 from suture.engines.capabilities import Capabilities
 from suture.plan import Statement, Write
-from suture.schema import Column, Role, Source
+from suture.schema import Column, Role, Source, TableName
 
 if TYPE_CHECKING:
     from suture.files.typed import TypedTable
@@ -91,6 +91,9 @@ class Warehouse(Engine):
         from suture.sql.queries import bind_query
 
         return bind_query(statement, self.dialect, self.table)
+
+    def spell(self, spellings: Mapping[TableName, str]) -> None:
+        """How scripts write names with capitals beyond ASCII, for an engine to which Ä and ä are different letters."""
 
     def count(self, name: str) -> int:
         return int(self.fetch(f"SELECT count(*) FROM {self.table('target', name)}")[0][0])

@@ -150,8 +150,21 @@ def is_a(value: object, package: str, name: str) -> bool:
     return package in sys.modules and isinstance(value, getattr(sys.modules[package], name))
 
 
+def is_mixed(cells: Iterable[object]) -> bool:
+    """Arrow would go by the first cell, and cut a datetime to a date or read a number as one."""
+    types = set(map(type, cells))
+    if len(types - {type(None)}) < 2:
+        return False
+    # NaN, NaT and NA stand for no value.
+    types = {type(cell) for cell in cells if str(cell) not in ("None", "nan", "NaT", "<NA>") or isinstance(cell, str)}
+    families = (bool, datetime.datetime, datetime.date, str, bytes)
+    return len({next((family for family in families if issubclass(own, family)), None) for own in types}) > 1
+
+
 def column_of(name: object, cells: Any, output: str) -> pa.Array:
     try:
+        if getattr(cells, "dtype", object) == object and is_mixed(cells):  # noqa: E721 - a dtype only equals it
+            raise TypeError(f"it has {', '.join(sorted({type(cell).__name__ for cell in cells}))}")
         return pa.array(cells, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError) as error:
         what = f"the values of column '{name}' in the output '{output}' have no one type that holds them all"

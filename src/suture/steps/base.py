@@ -132,6 +132,8 @@ class Footprint:
     """For each view and macro that it defines, the tables which that will read whenever it is used."""
     calls: set[str] = field(default_factory=set)
     """The functions that it calls and that may be macros."""
+    spellings: dict[TableName, str] = field(default_factory=dict)
+    """For `Warehouse.spell`."""
     unless_defined: dict[str, Problem] = field(default_factory=dict)
     """Problems that stand unless an earlier step defines something of that name, such as a macro."""
 

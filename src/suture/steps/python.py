@@ -37,6 +37,10 @@ class PythonStep(ModelSettings):
         wiring = self.wiring(project)
         reads = {reading.table for reading in wiring.readings}
         footprint = Footprint(reads=reads, files=wiring.files, parameters=set(wiring.parameters))
+        footprint.in_batches = any(
+            reading.table.role != "target" and wiring.model.inputs[name].kind.name in ("batches", "stream")
+            for name, reading in wiring.tables.items()
+        )
         for into in self.outputs.values():
             into.add_to(footprint)
         if any(reading.scope != "model" for reading in wiring.readings):

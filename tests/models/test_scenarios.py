@@ -1,0 +1,178 @@
+"""Scenarios and studies."""
+
+import subprocess
+import sys
+
+import pytest
+from models.building import refusal, with_model
+from pipeline.helpers import contents, query, resume, rows, run, validate
+
+import suture
+
+HEAVY = """
+    import pyarrow as pa, pyarrow.compute as pc
+    def model(data: pa.Table, cutoff: float):
+        return data.filter(pc.greater(data["weight"], cutoff)).select(["id"])
+"""
+COUNT = """
+    import pyarrow as pa
+    def count(data: pa.Table):
+        return [{"n": len(data), "saw": " ".join(data.column_names)}]
+"""
+SETTINGS = {
+    "parameters": {"cutoff": 0.0},
+    "scenarios": {"low": {"cutoff": 50}, "high": {"cutoff": 80}, "none": {"cutoff": 100}},
+    "studies": {"range": ["low", "high"]},
+}
+STUDY = [("range", "high", 3), ("range", "low", 1), ("range", "low", 3)]
+
+
+def heavy(folder, source=HEAVY, outputs=None, inputs=None, **settings):
+    files = {"count.py": COUNT, **settings.pop("files", {})}
+    inputs = {"data": "source.people"} if inputs is None else inputs
+    return with_model(folder, source, inputs, outputs, files=files, **SETTINGS | settings)
+
+
+def counting(name, **reading):
+    inputs = {"data": {"from": "model", **reading}}
+    return {"name": name, "python": "count.py", "inputs": inputs, "outputs": {"n": f"target.{name}"}}
+
+
+@pytest.mark.parametrize("target", ["target.duckdb", "target.sqlite", "tables"])
+def test_each_scenario_keeps_its_rows_and_a_rerun_replaces_only_its_own(tmp_path, target):
+    place = heavy(tmp_path) / target
+    record = run(tmp_path, studies=["range"], target=place)
+    assert [step.name for step in record.steps] == ["model [low]", "model [high]"]
+    assert rows(place, "out") == STUDY
+    (tmp_path / "source/people.csv").write_text("id,weight,born\n7,85,\n")
+    run(tmp_path, scenarios=["default", "high", "none"], target=place)
+    assert rows(place, "out") == [("default", "default", 7), ("range", "high", 7), *STUDY[1:]]
+    assert [tuple(result)[2:] for result in suture.step_results("model", tmp_path, target=place)] == [
+        ("default", "default", 1),
+        ("default", "none", 0),
+        ("range", "high", 1),
+        ("range", "low", 2),
+    ]
+
+
+def test_later_steps_read_their_own_scenario_a_named_one_the_study_or_all(tmp_path):
+    script = """CREATE TABLE target.joined AS SELECT scenarioname, value, count(*) AS n
+        FROM target.out JOIN target.scenario_values USING (scenarioname) WHERE parameter = 'cutoff' GROUP BY ALL"""
+    after = [counting("own"), counting("named", scenario="high"), counting("study", scope="study")]
+    after += [counting("every", scope="model"), {"name": "join", "sql": "join.sql"}]
+    heavy(tmp_path, after=after, files={"join.sql": script})
+    assert validate(tmp_path, studies=["range"]).problems == []
+    run(tmp_path, studies=["range"], scenarios=["default"])
+    assert rows(tmp_path, "own", "scenarioname, n, saw") == [("default", 2, "id"), ("high", 1, "id"), ("low", 2, "id")]
+    assert rows(tmp_path, "named") == [(1, "id")]
+    assert rows(tmp_path, "study", "studyname, n") == [("default", 2), ("range", 3)]
+    assert rows(tmp_path, "every") == [(5, "studyname scenarioname id")]
+    assert rows(tmp_path, "joined") == [("default", "0.0", 2), ("high", "80.0", 1), ("low", "50.0", 2)]
+    assert "step 'model' has not run for scenario 'none'" in str(refusal(tmp_path, steps=["own"], scenarios=["none"]))
+    run(tmp_path, steps=["model", "own"], scenarios=["none"])
+    assert rows(tmp_path, "own", "scenarioname, n") == [("default", 2), ("high", 1), ("low", 2), ("none", 0)]
+
+
+def test_get_results_follows_the_scope(tmp_path):
+    source = '''
+        from akumen_api import get_results
+        def akumen(data, scope, **kwargs):
+            """
+            - Input: data [scenario]
+            - Input: scope [string]
+            - Output: copy [tabular]
+            """
+            return {"copy": get_results(data, "out", scope)}
+    '''
+    after = [
+        {
+            "name": f"by_{s}",
+            "python": "a.py",
+            "inputs": {"data": "model", "scope": s},
+            "outputs": {"copy": f"target.{s}"},
+        }
+        for s in ("scenario", "study", "model")
+    ]
+    run(heavy(tmp_path, after=after, files={"a.py": source}), studies=["range"])
+    assert [rows(tmp_path, table) for table in ("scenario", "study", "model")] == [STUDY] * 3
+
+
+def test_append_and_upsert_match_rows_within_a_scenario(tmp_path):
+    source = "def model(cutoff: float, v: int): return dict.fromkeys('au', [{'k': 1, 'v': v}])"
+    outputs = {"a": {"into": "target.a", "style": "append"}, "u": {"into": "target.u", "style": "upsert", "key": "k"}}
+    heavy(tmp_path, source, outputs, {}, parameters={"cutoff": 0.0, "v": 1})
+    run(tmp_path, studies=["range"])
+    for _ in range(2):
+        run(tmp_path, scenarios=["low"], parameters={"v": 2})
+    assert rows(tmp_path, "a", "scenarioname, v") == [("high", 1), ("low", 1), ("low", 2)]
+    assert rows(tmp_path, "u", "scenarioname, v") == [("high", 1), ("low", 2)]
+
+
+def test_columns_grow_to_take_every_scenario(tmp_path):
+    source = """
+        def model(cutoff: float):
+            if cutoff == 0:
+                return []
+            return [{50: {"x": 1, "y": None}, 80: {"x": 1.5, "y": 2, "z": "new"}, 100: {"x": 3, "y": None}}[cutoff]]
+    """
+    heavy(tmp_path, source, inputs={})
+    for _ in range(2):
+        run(tmp_path, studies=["range", "default"])
+        assert rows(tmp_path, "out", "x, y, z") == [(1, None, None), (1.5, 2, "new"), (3, None, None)]
+
+
+def test_a_study_that_was_killed_goes_on_from_the_scenario_that_it_was_in(tmp_path):
+    source = f"""{HEAVY}
+    def watched(data: pa.Table, cutoff: float):
+        import os, pathlib
+        with open("calls", "a") as calls:
+            print(cutoff, file=calls)
+        if cutoff == 80 and os.path.exists("suture-pid"):
+            pid = int(pathlib.Path("suture-pid").read_text())
+            os.remove("suture-pid")
+            os.kill(pid, 9)
+        return model(data, cutoff)
+    """
+    killed, calm = (heavy(tmp_path / name, source, step={"function": "watched"}) for name in ("killed", "calm"))
+    command = [sys.executable, "-m", "suture", "pipeline", "run", "--study", "range"]
+    with subprocess.Popen(command, cwd=killed) as process:
+        (killed / "models/suture-pid").write_text(str(process.pid))
+    assert suture.pipeline_status(killed)[0].status == "interrupted"
+    assert not (killed / "target.duckdb").exists()
+    resume(killed)
+    assert (killed / "models/calls").read_text().split() == ["50.0", "80.0", "80.0"]
+    run(calm, studies=["range"])
+    assert contents(killed) == contents(calm)
+    assert query(killed, "SELECT count(*) FROM out") == [(3,)]
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("CREATE TABLE target.t AS SELECT $cutoff AS c", "cannot use $cutoff"),
+        ("CREATE TABLE target.t AS SELECT count(*) FROM target.out", "would mix them"),
+        ("UPDATE target.out SET id = id + 1 WHERE scenarioname = 'low'", "which 'model' keeps by scenario"),
+    ],
+)
+def test_a_script_cannot_mix_or_lose_scenarios(tmp_path, script, words):
+    assert words in str(refusal(heavy(tmp_path, after=[{"name": "s", "sql": "s.sql"}], files={"s.sql": script})))
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "words"),
+    [
+        ({}, {"scenarios": ["hihg"]}, "no scenario 'hihg'. Did you mean 'high'?"),
+        ({}, {"studies": ["other"]}, "There are: range."),
+        ({}, {"studies": ["range"], "parameters": {"cutoff": 1}}, "would mislabel its results"),
+        ({"studies": {"a": ["low"], "b": ["low"]}}, {}, "in the study 'a' already"),
+        ({"studies": {"a": []}}, {}, "has no scenario"),
+        ({"studies": {}, "scenarios": {"a": {"cutof": 1}}}, {}, "no parameter 'cutof'"),
+        ({"studies": {}, "scenarios": {"a": {"cutoff": "x"}}}, {}, "takes a number"),
+        ({"studies": {}, "scenarios": {"Default": {}}}, {}, "a run that names none"),
+        ({"studies": {}, "scenarios": {"../a": {}}}, {}, "cannot be a scenario's name"),
+        ({"inputs": {"data": "source.people", "cutoff": 1}}, {"scenarios": ["low"]}, "no model takes a parameter"),
+        ({"source": "def model(cutoff: float): return [{'ScenarioName': 'x'}]", "inputs": {}}, {}, "Rename it"),
+    ],
+)
+def test_what_is_refused(tmp_path, settings, options, words):
+    assert words in str(refusal(heavy(tmp_path, **settings), **options))
