@@ -453,3 +453,29 @@ def test_any_history_ends_equal_to_a_fresh_run(tmp_path, seed):
         assert contents(target) == contents(fresh)
         attempt(run, steps=[random.choice(list(scripts))])
         assert contents(target) == contents(fresh)
+
+
+def test_a_step_that_uses_a_view_or_macro_finds_the_tables_behind_it_as_they_were_at_its_turn(tmp_path):
+    scripts = {
+        "make": "CREATE TABLE t AS SELECT 1 AS n",
+        "view": "CREATE VIEW v AS FROM t; CREATE MACRO visits() AS (SELECT count(*) FROM source.visits)",
+        "use": "CREATE TABLE u AS SELECT n, visits() FROM v",
+        "change": "UPDATE t SET n = 9",
+    }
+    run(make_pipeline(tmp_path, VISITS, scripts=scripts))
+    run(tmp_path, steps=["use"])
+    assert contents(tmp_path) == {"t": [(9,)], "v": [(9,)], "u": [(1, 2)]}
+
+
+@every_target
+@pytest.mark.parametrize("table", ["date", "Ärztegröße", "a b.c"])
+def test_a_table_may_have_any_name(tmp_path, name, table):
+    scripts = {
+        "make": f'CREATE TABLE target."{table}" AS SELECT 9007199254740992 + sum(n::INT) AS n FROM source."{table}"',
+        "use": f'CREATE TABLE t AS SELECT n::TEXT FROM target."{table}"; CREATE TABLE "map" (n INT); DROP TABLE "map"',
+    }
+    make_pipeline(tmp_path, {f"source/{table}.csv": "n\n1\n"}, scripts=scripts)
+    for steps in ([], [], ["use"]):
+        run(tmp_path, target=tmp_path / name, steps=steps)
+        assert rows(tmp_path / name, "t") == [("9007199254740993",)]
+    assert len(tables(tmp_path / name)) == 2

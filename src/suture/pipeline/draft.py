@@ -56,6 +56,8 @@ class Draft:
         engine = self._pipeline.file.engine
         warehouse = open_warehouse(engine, self._work, self._target, self._resources, spark=self._spark)
         self.warehouse = self._closing.enter_context(warehouse)
+        for planned in self._pipeline.steps:
+            self.warehouse.spell(planned.footprint.spellings)
 
     def _vouch(self, basis: _Basis | None) -> None:
         if basis:

@@ -20,7 +20,7 @@ from suture.pipeline.folder import PIPELINE_FILE, pipeline_folder
 from suture.pipeline.model import FORMAT, PipelineFile
 from suture.pipeline.scenarios import chosen_scenarios, declared_scenarios, mixing, steps_for
 from suture.pipeline.yaml_file import YamlFile
-from suture.schema import fold, table_name
+from suture.schema import TableName, fold, table_name
 from suture.steps.base import Footprint, Project, Step
 from suture.steps.declared import SourceSettings
 
@@ -126,6 +126,7 @@ class Pipeline:
                     planned += [PlannedStep(step, step.footprint(self.project))] if step.enabled else []
             except SutureError as error:
                 problems += error.problems
+        _read_through(planned)
         return planned, [*problems, *self._doubling(planned), *_undefined(planned), *mixing(planned, self)]
 
     def _doubling(self, planned: list[PlannedStep]) -> Iterator[Problem]:
@@ -168,6 +169,17 @@ class Pipeline:
         for file in footprint.files:
             digest.update(self.project.path(file).read_bytes())
         return digest.hexdigest()[:16]
+
+
+def _read_through(planned: list[PlannedStep]) -> None:
+    """A step that uses a view or a macro reads the tables behind it."""
+    behind: dict[str, set[TableName]] = {}
+    for _, footprint in planned:
+        used = footprint.calls | {name for role, name in footprint.reads | footprint.scans if role == "target"}
+        inherited = set[TableName]().union(*(behind[name] for name in used & behind.keys()))
+        footprint.reads |= inherited
+        # One of a script's definitions may use another, so each is taken to read what any does.
+        behind |= dict.fromkeys(footprint.lingering, inherited.union(*footprint.lingering.values()))
 
 
 def _undefined(planned: list[PlannedStep]) -> Iterator[Problem]:

@@ -86,15 +86,18 @@ class Rehearsal:
         self._defined: set[str] = set()
 
     def run(self, steps: list[PlannedStep], options: RunOptions) -> None:
+        for planned in steps:
+            self._warehouse.spell(planned.footprint.spellings)
         self._give_sources(steps)
         with self._found.collecting():
             self._give_target(steps, options)
         self._warehouse.seal()
         sound, follows_a_refused_step = {planned.name: planned for planned in steps}, False
         for step in (step for step in self._pipeline.file.steps if step.enabled):
-            if (planned := sound.get(step.name)) is None or planned.footprint.unless_defined.keys() - self._defined:
+            if step.name not in sound or sound[step.name].footprint.unless_defined.keys() - self._defined:
                 follows_a_refused_step = True
                 continue
+            planned = sound[step.name]
             if follows_a_refused_step:
                 # Any table that is missing may be one that the refused step would have made.
                 made = {name for name, effect in planned.footprint.writes.items() if effect == "define"}

@@ -76,6 +76,7 @@ class Script:
         self.problems: list[Problem] = []
         self.unknown_calls: dict[str, Problem] = {}
         """Table functions that are refused unless an earlier script defines them as macros."""
+        self.spellings: dict[TableName, str] = {}
         self._temporary: set[str] = set()
         self._macros: set[str] = set()
         self.statements = [self._statement(piece, line) for piece, line in self._split(text)]
@@ -105,6 +106,9 @@ class Script:
         if not self._is_allowed(statement, tokens):
             return statement
         statement.calls = {one.text.lower() for one, then in pairwise(tokens) if then.token_type == TokenType.L_PAREN}
+        for first, dot, name in () if text.isascii() else zip(tokens, tokens[1:], tokens[2:], strict=False):
+            for role in (role for role in ROLES if (first.text.lower(), dot.text) == (role, ".")):
+                self.spellings[TableName(role, name.text.lower())] = name.text
         defined = _DEFINITION.match(" ".join(token.text.upper() for token in tokens[:8]))
         statement.is_lingering = bool(defined and defined[1] in ("VIEW", "MACRO", "FUNCTION"))
         try:

@@ -36,8 +36,12 @@ class SqlStep(Step):
     def footprint(self, project: Project) -> Footprint:
         script, footprint = self.script(project), Footprint(files=[self.sql])
         problems, footprint.unless_defined = list(script.problems), dict(script.unknown_calls)
+        footprint.spellings = script.spellings
         for statement in script.statements:
             footprint.reads |= statement.reads
+            footprint.calls |= statement.calls
+            for name in statement.writes if statement.is_lingering else ():
+                footprint.lingering.setdefault(name, set()).update(statement.reads)
             footprint.parameters.update(statement.parameters)
             for name, effect in statement.writes.items():
                 footprint.writes[name] = max(effect, footprint.writes.get(name, effect), key=_WEIGHT.index)

@@ -4,13 +4,13 @@ import shutil
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from suture.engines.warehouse import Warehouse
 from suture.files.inputs import Inputs, open_table
 from suture.files.publish import Publisher
 from suture.files.text import read_text
-from suture.schema import ReadOptions, Source
+from suture.schema import ReadOptions, Source, table_name
 from suture.stores.base import Publication, Published, TargetStore, file_stamp
 
 STATE_FILE = "suture.json"
@@ -31,7 +31,7 @@ class Files(TargetStore):
         return self._inputs.tables()
 
     def open(self, table: str, options: ReadOptions, wanted: Collection[str] = ()) -> Source | None:
-        location = self._inputs.locate(table)
+        location = self._inputs.locate(table) or self._inputs.locate(_file_name(table))
         return location and open_table(location, options, wanted)
 
     def stamp(self, table: str) -> str:
@@ -48,7 +48,9 @@ class Files(TargetStore):
 
     def published(self) -> Published:
         state = self._path / STATE_FILE
-        return Published(self.tables(), read_text(state) if state.exists() else None)
+        # Names as scripts know them: the reader's own would turn ß into ss, and leave what was escaped.
+        own = {table_name(f.name): unquote(f.stem).lower() for f in self._inputs.files if f.suffix == ".parquet"}
+        return Published([own.get(name, name) for name in self.tables()], read_text(state) if state.exists() else None)
 
     def publish(self, warehouse: Warehouse, work: Path, publication: Publication) -> None:
         for name in publication.tables:
