@@ -10,12 +10,13 @@ import time
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from unittest.mock import patch
 from urllib.parse import quote
+from uuid import uuid4
 
 HOST = "127.0.0.1"
 PASSWORD = "planted@p:a/s?s#w%rd &=é'"
 """Every login's. Tests look for its first word in all that Suture writes."""
-TOOLS = Path(__file__).parents[1] / ".tools" / "bin"
 _START_SECONDS = 90
 
 
@@ -61,12 +62,15 @@ class Server:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def call(self, *command):
-        done = subprocess.run(command, capture_output=True, text=True, **self._as_user)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=_START_SECONDS, **self._as_user)
         assert done.returncode == 0, done.stdout + done.stderr
 
-    def start(self):
+    def launch(self, command):
         with self._log.open("ab") as log:
-            self._process = subprocess.Popen(self.command(), stdout=log, stderr=log, **self._as_user)
+            return subprocess.Popen(command, stdout=log, stderr=log, **self._as_user)
+
+    def start(self):
+        self._process = self.launch(self.command())
         deadline = time.monotonic() + _START_SECONDS
         while self._process.poll() is None and time.monotonic() < deadline:
             with suppress(Exception):
@@ -123,7 +127,9 @@ class Database:
     def connect(self, user="admin"):
         import psycopg
 
-        return psycopg.connect(self.url(user=user), autocommit=True, options="-c DateStyle=ISO -c TimeZone=UTC")
+        return psycopg.connect(
+            self.url(user=user), autocommit=True, options="-c DateStyle=ISO -c TimeZone=UTC -c extra_float_digits=1"
+        )
 
     def run(self, statements, user="admin"):
         """The rows, where there are any."""
@@ -137,3 +143,96 @@ class Database:
 
     def drop(self):
         Database(self.server, "postgres").run(f"DROP DATABASE {self.name} WITH (FORCE)")
+
+
+class MariaDB(Server):
+    program, package, folders = "mariadbd", "Debian's mariadb-server", ("/usr/sbin",)
+    stop_signal = signal.SIGKILL
+
+    def prepare(self):
+        self._options = ("--no-defaults", f"--datadir={self.folder}/data", "--innodb-log-file-size=8M")
+        self.call("mariadb-install-db", *self._options, "--skip-test-db")
+        password = PASSWORD.replace("'", "''")
+        login = f"CREATE USER admin IDENTIFIED BY '{password}';\nGRANT ALL ON *.* TO admin;\n"
+        (self.folder / "login.sql").write_text(f"SET NAMES utf8mb4;\n{login}CREATE DATABASE ward;\n", "utf-8")
+
+    def command(self):
+        place = (f"--bind-address={HOST}", f"--port={self.port}", f"--socket={self.folder}/socket")
+        settings = ("--character-set-server=utf8mb4", "--default-time-zone=+12:00", "--sql-mode=")
+        return [self.find(), *self._options, *place, *settings, f"--init-file={self.folder}/login.sql"]
+
+    def url(self, password=PASSWORD):
+        return f"mysql+pymysql://admin:{quote(password, safe='')}@{HOST}:{self.port}/ward"
+
+    def run(self, *statements):
+        import pymysql
+
+        login = {"user": "admin", "password": PASSWORD.encode(), "database": "ward"}
+        with pymysql.connect(host=HOST, port=self.port, autocommit=True, **login) as connection:
+            for statement in statements:
+                connection.cursor().execute(statement)
+
+    def greet(self):
+        self.run("SELECT 1")
+
+
+class Ceph(Server):
+    """Ceph's S3 gateway, on a cluster of one monitor and one disk in memory. It has no manager, so no telemetry."""
+
+    program, package = "radosgw", "Debian's radosgw, ceph-mon and ceph-osd"
+    stop_signal = signal.SIGKILL
+    KEY, SECRET, REGION = "reader", "planted/s:e@c+ret", "us-east-1"
+
+    def __init__(self):
+        self._daemons = []
+
+    def prepare(self):
+        folder, monitor, cluster, disk = self.folder, f"v2:{HOST}:{free_ports(1)[0]}", uuid4(), uuid4()
+        settings = {
+            "fsid": cluster, "mon host": f"[{monitor}]", "ms bind msgr1": "false", "ms mon client mode": "crc",
+            **{f"auth {party} required": "none" for party in ("cluster", "service", "client")},
+            "run dir": folder, "crash dir": folder, "admin socket": "", "log file": "", "mon cluster log file": "",
+            "mon data": folder / "mon", "osd data": folder / "osd", "rgw data": folder, "mon data avail crit": 0,
+            "osd objectstore": "memstore", "osd crush chooseleaf type": 0, "osd pool default size": 1,
+            "osd pool default pg num": 1, "osd pool default pgp num": 1, "rgw rados pool pg num min": 1,
+            "paxos propose interval": 0.02, "paxos min wait": 0.01, "rgw thread pool size": 8,
+            "rgw frontends": f"beast endpoint={HOST}:{self.port}",
+        }
+        text = "".join(f"{name} = {value}\n" for name, value in settings.items())
+        (folder / "ceph.conf").write_text(f"[global]\n{text}[osd]\npublic addr = {HOST}\ncluster addr = {HOST}\n")
+        self._as_user["env"]["CEPH_CONF"] = str(folder / "ceph.conf")
+        self.call("mkdir", "mon", "osd")
+        self.call("monmaptool", "--create", "--fsid", str(cluster), "--addv", "a", f"[{monitor}]", "monmap")
+        self.call("ceph-mon", "-i", "a", "--mkfs", "--monmap", "monmap")
+        self._daemons.append(self.launch(["ceph-mon", "-i", "a", "-f"]))
+        self.call("ceph", "osd", "new", str(disk))
+        self.call("ceph-osd", "-i", "0", "--mkfs", "--osd-uuid", str(disk))
+        self._daemons.append(self.launch(["ceph-osd", "-i", "0", "-f"]))
+        keys = (f"--access-key={self.KEY}", f"--secret={self.SECRET}")
+        self.call("radosgw-admin", "user", "create", "--uid=site", "--display-name=site", *keys)
+
+    def command(self):
+        return [self.find(), "-f"]
+
+    def greet(self):
+        socket.create_connection((HOST, self.port)).close()
+
+    def stop(self):
+        super().stop()
+        for daemon in self._daemons:
+            daemon.kill()
+            daemon.wait()
+
+    @property
+    def endpoint(self):
+        return f"http://{HOST}:{self.port}"
+
+    def new_bucket(self):
+        """A client, and the name of an empty bucket."""
+        from pyarrow.fs import S3FileSystem
+
+        place = {"endpoint_override": self.endpoint, "region": self.REGION, "request_timeout": 60}
+        with patch.dict(os.environ, AWS_REQUEST_CHECKSUM_CALCULATION="when_required"):
+            client = S3FileSystem(access_key=self.KEY, secret_key=self.SECRET, allow_bucket_creation=True, **place)
+        client.create_dir(name := f"site-{next(self._serial)}")
+        return client, name

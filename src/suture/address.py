@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from urllib.parse import unquote
 
 from suture.errors import InputError, Problem
@@ -20,6 +21,8 @@ _URL = re.compile(
 )
 _MINIO = re.compile(r"minio:(?P<login>[^:]+:.+@)(?P<scheme>https?://)(?P<rest>[^@]+)")
 _SECRET_OPTION = re.compile(r"password|passwd|pwd|secret|token|odbc_connect|scram_\w+_key", re.IGNORECASE)
+# Any other option after a secret may be the rest of it.
+_USUAL_OPTION = re.compile(r"(?:schema|user|host|port|dbname|options|ssl\w+|driver|charset|\w+_(?:name|timeout))=")
 _MALFORMED = Problem(
     "a URL is malformed, and is not shown in case it holds a password",
     advice="Write SCHEME://USER:PASSWORD@HOST:PORT/DATABASE?schema=NAME, with @ ? & in values as %40 %3F %26.",
@@ -51,6 +54,9 @@ class Address:
         pairs = [pair for pair in ((match and match["query"]) or "").split("&") if pair]
         # An @ among the options would make the end of their text look like the host.
         if not match or re.search(r"\?\w+=", match["secret"] or "") or not all(re.match(r"\w+=", p) for p in pairs):
+            raise InputError(_MALFORMED)
+        after_secret = list(dropwhile(lambda pair: not _SECRET_OPTION.search(pair.partition("=")[0]), pairs))[1:]
+        if not all(map(_USUAL_OPTION.match, after_secret)):
             raise InputError(_MALFORMED)
         scheme, user, secret, host, path = (match[name] or "" for name in ("scheme", "user", "secret", "host", "path"))
         shown = "&".join(pair for pair in pairs if not _SECRET_OPTION.search(pair.partition("=")[0]))

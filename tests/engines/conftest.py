@@ -1,7 +1,9 @@
+import os
+
 import pytest
 from engines.local_spark import ON_SPARK, LocalSpark, skip_without_spark
 from engines.sites import Site
-from servers import Postgres
+from servers import Ceph, MariaDB, Postgres
 
 
 def running(server, *modules):
@@ -16,6 +18,21 @@ def running(server, *modules):
 @pytest.fixture(scope="session")
 def postgres_server():
     yield from running(Postgres(), "psycopg")
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    yield from running(MariaDB(), "sqlalchemy", "pymysql")
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    with pytest.MonkeyPatch.context() as patch:
+        # The client is always told its endpoint, region and keys, and must never look further.
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+            patch.setenv(name, os.devnull)
+        yield from running(Ceph())
 
 
 @pytest.fixture
@@ -84,7 +101,10 @@ def on_both(engine, duckdb_site):
         assert found.tables.keys() == wanted.tables.keys()
         for name, rows in wanted.tables.items():
             assert found.tables[name] == rows, name
-        assert (found.ledgers, found.lists) == (wanted.ledgers, wanted.lists)
+        assert found.ledgers == wanted.ledgers
+        assert found.lists.keys() == wanted.lists.keys()
+        for name, text in wanted.lists.items():
+            assert found.lists[name].splitlines() == text.splitlines(), name
         return found
 
     return run

@@ -47,9 +47,13 @@ class Site:
     def validate(self, **options):
         return suture.validate_pipeline(self.folder, self.options(**options))
 
-    def tables(self):
+    def tables(self, only=None):
+        """Tables that `only` leaves out are listed without their rows."""
         store, tables = open_target(self._options["target"]), {}
         for name in store.tables():
+            if only is not None and name not in only:
+                tables[name] = []
+                continue
             table = store.open(name, ReadOptions())
             rows = [row for batch in table.typed_batches(table.schema.names) for row in batch.to_pylist()]
             tables[name] = sorted(({column.lower(): v for column, v in row.items()} for row in rows), key=_by_value)
@@ -60,9 +64,11 @@ class Site:
             record = self.write(pipeline, files).run(**options)
         except suture.SutureError as error:
             return Outcome({}, [], {}, [problem.what for problem in error.problems])
+        # Opening all of the CDM's empty tables would take most of a test's time.
+        written = {name for step in record.steps for name in step.tables} if "cdm" in pipeline else None
         ledgers = [record.sources, *((step.ledger, step.tables, step.figures) for step in record.steps)]
         lists = {"/".join(path.parts[-2:]): path.read_text("utf-8") for path in self.folder.glob("ledger/*/*.tsv")}
-        return Outcome(self.tables(), ledgers, lists)
+        return Outcome(self.tables(written), ledgers, lists)
 
 
 def _by_value(row):

@@ -29,8 +29,10 @@ class Database:
         place = library.make_url(f"{address.scheme}://{address.host}")
         options = {name: value for name, value in address.options.items() if name != "schema"}
         url = place.set(username=address.user or None, password=address.password, database=address.path or None)
+        # PyMySQL would send an accented password as Latin-1, unlike the server's own client.
+        login = {"password": address.password.encode()} if address.password and "pymysql" in address.scheme else {}
         try:
-            self._engine = library.create_engine(url.set(query=options), poolclass=library.NullPool)
+            self._engine = library.create_engine(url.set(query=options), poolclass=library.NullPool, connect_args=login)
         except ImportError as error:
             what = f"its driver, {error.name}, is not installed"
             advice = "Install it, or name another in the URL, as in mysql+pymysql://."

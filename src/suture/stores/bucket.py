@@ -33,6 +33,9 @@ class Bucket(Store):
             advice = "Write s3://BUCKET/FOLDER?endpoint=URL&region=NAME, or minio:USER:PASSWORD@URL/BUCKET/FOLDER."
             raise InputError(Problem("a bucket's URL is incomplete, or has an unknown option", advice=advice))
         region = address.options.get("region") or _variable("AWS_REGION", "AWS_DEFAULT_REGION")
+        if endpoint:
+            # Many servers besides Amazon's refuse the trailing checksums that its client sends by default.
+            os.environ.setdefault("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")
         self._files = fs.S3FileSystem(
             access_key=address.user or None,
             secret_key=address.password,

@@ -72,10 +72,11 @@ def _tests(sql: Dialect, column: Column, stored: Stored) -> Iterator[_Test]:
         limit = 2 ** _BITS[stored.base] if stored.base in _BITS else None
         if room.type == "decimal" and room.length:
             limit = 10 ** (room.length - room.scale)
-        if limit:
-            too_large = f"{value} >= {limit} OR {value} < -{limit}"
+        if limit and (column.length, column.scale) != (room.length or 0, room.scale):
+            too_large = f"{sql.cast(value, 'float')} >= {limit} OR {sql.cast(value, 'float')} < -{limit}"
             yield _Test(name, too_large, f"a number too large for {stored.declared}")
-        if column.type != "integer" and room.type in ("integer", "decimal"):
+        if (column.type == "float" or column.scale > room.scale) and room.type in ("integer", "decimal"):
             exact = value if column.type == "decimal" else f"CAST({text} AS DECIMAL(38, 18))"
-            differs = case((f"abs({value}) < 1e19", f"{exact} <> round({exact}, {room.scale})"))
+            can_tell = "TRUE" if column.type == "decimal" else f"abs({value}) < 1e19"
+            differs = case((can_tell, f"{exact} <> round({exact}, {room.scale})"))
             yield _Test(name, differs, f"more decimal places than {stored.declared} keeps")

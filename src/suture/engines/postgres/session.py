@@ -57,13 +57,7 @@ def _parameters(address: Address) -> dict[str, Any]:
     given = {"user": address.user, "password": address.password, "dbname": address.path}
     options = {name: value for name, value in address.options.items() if name != "schema"}
     usual = {"connect_timeout": 20, "fallback_application_name": "suture", "keepalives_idle": 60}
-    try:
-        place = conninfo_to_dict(f"postgresql://{address.host}", **options)
-    except psycopg.Error:
-        what = "a PostgreSQL URL has an unknown option, which is not shown in case it is part of a password"
-        raise InputError(
-            Problem(what, advice="Use schema and libpq's options, with any & in a value as %26.")
-        ) from None
+    place = conninfo_to_dict(f"postgresql://{address.host}", **options)
     return usual | {name: value for name, value in given.items() if value} | place | {"client_encoding": "UTF8"}
 
 
