@@ -3,12 +3,15 @@ import gzip
 import json
 import random
 import shutil
+import sys
 from collections import Counter, defaultdict
 
 import pytest
 from pipeline.helpers import contents, query, rows, run, validate
 
 import suture
+from benchmarks.harness import Bench
+from benchmarks.suites import synthea as benchmark
 from suture.cdm import load_cdm
 from suture.steps.standard.domains import DOMAINS
 
@@ -166,3 +169,9 @@ def test_an_older_export_with_empty_and_missing_files(converted, export, tmp_pat
     columns = "person_id, procedure_concept_id, procedure_datetime"
     assert rows(folder, "procedure_occurrence", columns) == rows(converted, "procedure_occurrence", columns)
     assert rows(folder, "device_exposure") == []
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the harness times commands with POSIX calls")
+def test_the_benchmark_runs_and_agrees_with_the_join_written_by_hand(tmp_path):
+    (table,) = benchmark.run(Bench(tmp_path, quick=True, parts=["standardise"]))
+    assert [row[0] for row in table.rows] == ["Hand-written SQL", "Suture"]
