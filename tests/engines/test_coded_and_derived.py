@@ -13,7 +13,7 @@ def test_standard_concepts(on_both, tmp_path):
     codes = [code for _, code, *_ in CONCEPTS.values()] + ["", "unknown", "Unknown", "é"]
     values = ["1.5", "<5", "pos", "", "260385009", "1e2", "high"]
     events = "who,day,code,result,unit\n" + "".join(
-        f"{'aabbc'[n % 5]},{'never' if n == 3 else f'13/01/{2000 + n}'},{code},{values[n % 7]},{('mg', 'Mg', 'x')[n % 3]}\n"
+        f"{'aabbc'[n % 5]},13/{13 if n == 3 else 1}/{2000 + n},{code},{values[n % 7]},{('mg', 'Mg', 'x')[n % 3]}\n"
         for n, code in enumerate(codes * 2)
     )
     declared = USUAL | {"value": {"column": "result", "vocabulary": "Std"}, "unit": "unit"}

@@ -74,8 +74,8 @@ def test_a_sites_table_keeps_its_definition_and_what_does_not_fit_is_counted(sit
     assert "2 rows have the same key" in said and "1 row has a number too large for integer" in said
     assert "column name: 1 row has no value" in said and "secret" not in said
     for _ in range(2):
-        site.script(insert + "(1, 'Ash', 1.25)").run()
-    assert database.run('SELECT * FROM cdm."Wards"') == [(1, "Ash", Decimal("1.25"), "etl")]
+        site.script(insert + "(1, 'Ash', 1.2500000000000002)").run()
+    assert database.run('SELECT * FROM cdm."Wards"') == [(1, "Ash", Decimal("1.2500000000000002"), "etl")]
     assert database.run('SELECT pg_typeof(name)::text FROM cdm."Wards"') == [("character varying",)]
 
 

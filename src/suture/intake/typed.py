@@ -173,12 +173,13 @@ class TypedRows:
             rounded += [
                 (f"NOT {sql.matches(number.value, f'[+-]?[0-9]{{{FLOAT_DIGITS + 1},}}')}", "FALSE"),
                 (f"length({number.value}) >= {MOST_DIGITS}", "TRUE"),
-                (f"{value} IS NOT NULL", f"CAST({value} AS {exact}) <> CAST({number.value} AS {exact})"),
+                (f"{value} IS NOT NULL", f"{sql.whole_float(value, exact)} <> CAST({number.value} AS {exact})"),
             ]
         faults = [case(*rounded)] if rounded else []
         if column.bits < 64:
             back = sql.cast(sql.cast(f"CAST({value} AS REAL)", "text"), "float")
-            faults.append(case((f"abs({value}) > 3e38", "TRUE"), otherwise=f"{back} <> {value}"))
+            beyond = (f"abs({value}) NOT BETWEEN 1e-37 AND 3e38", f"{value} <> 0")
+            faults.append(case(beyond, otherwise=f"{back} <> {value}"))
         too_many = (case((fault, problem(Reason.TOO_MANY_DIGITS, position))) for fault in faults)
         return Reading(value, coalesce([number.problem, *too_many], "") or None)
 

@@ -68,6 +68,10 @@ class Dialect:
         day = self.cast(f"TRY_CAST({text} AS DATE)", "datetime")
         return case((bare, day), (self.matches(text, pattern), self.cast(text, "datetime")))
 
+    def whole_float(self, value: str, decimal: str) -> str:
+        """Every digit of a float that has no fraction, in a decimal type."""
+        return f"CAST({value} AS {decimal})"
+
     def datetime_text(self, moment: str) -> str:
         return self.cast(moment, "text")
 

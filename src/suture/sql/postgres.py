@@ -24,6 +24,15 @@ class PostgresDialect(Dialect):
     def iso_moment(self, text: str, pattern: str) -> str:
         return case((self.matches(text, pattern), self.cast(text, "datetime")))
 
+    def whole_float(self, value: str, decimal: str) -> str:
+        # A cast to NUMERIC keeps 15 digits, while one to BIGINT is exact, so the float is cut into parts that fit.
+        high, middle = (f"trunc({value} / {2**bits})" for bits in (64, 32))
+        parts = {2**64: high, 2**32: f"{middle} - {high} * {2**32}", 1: f"{value} - {middle} * {2**32}"}
+        return f"({' + '.join(f'CAST({part} AS BIGINT) * {weight}.0' for weight, part in parts.items())})"
+
+    def bytewise(self, text: str) -> str:
+        return f'({text}) COLLATE "C"'
+
     def years_before(self, day: str, years: str) -> str:
         return f"({day} - make_interval(years => CAST({years} AS INTEGER)))"
 

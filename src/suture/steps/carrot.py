@@ -102,7 +102,7 @@ class CarrotStep(Step):
         pairs = f"SELECT {own} AS id, person_id FROM {roles.table('target', 'person')}"
         if roles.columns("target", PERSON_IDS):
             given = roles.table("target", PERSON_IDS)
-            pairs += f" WHERE person_id NOT IN (SELECT target_subject FROM {given})"
+            pairs += f" p WHERE NOT EXISTS (SELECT 1 FROM {given} g WHERE g.target_subject = p.person_id)"
             pairs += f" UNION ALL SELECT source_subject, target_subject FROM {given}"
         repeated = f"SELECT 1 FROM ({pairs}) p WHERE id IS NOT NULL GROUP BY id HAVING count(*) > 1 LIMIT 1"
         if roles.fetch(repeated):

@@ -127,7 +127,7 @@ class PostgresSchema(TargetStore):
                     warehouse,
                     name,
                     present[name][0] if name in present else exact(schema, name),
-                    publication.cdm and publication.cdm.tables.get(name),
+                    publication.cdm.tables.get(name) if publication.cdm else None,
                     is_ours=name in publication.made,
                 )
                 for name in names

@@ -40,7 +40,7 @@ class Outgoing:
         self._before = {stored.column.name.lower(): stored for stored in catalog.columns_of(session, table)}
         self._is_near = isinstance(warehouse.dialect, PostgresDialect)
         """Whether the draft is in this same database."""
-        self._key = model.key if model and model.key in (c.name.lower() for c in self._columns) else None
+        self._key = model.key if model and model.key in [c.name.lower() for c in self._columns] else None
         self._after = self._wanted() if is_ours else self._wanted() | self._before
 
     def _wanted(self) -> dict[str, Stored]:
@@ -98,7 +98,8 @@ class Outgoing:
         sql, room = self._warehouse.dialect, self._after[column.name.lower()]
         value = sql.quote(column.name)
         if self._is_near:
-            return f"CAST({value} AS {room.declared})"
+            # Cast directly, a float would keep only 15 digits.
+            return f"CAST({sql.cast(value, 'text') if room.base == 'numeric' else value} AS {room.declared})"
         kind = column._replace(type="integer") if room.column.type == "integer" and column.type == "decimal" else column
         return f"CAST({value} AS {sql.column_type(kind)})"
 

@@ -51,7 +51,7 @@ def join_link(context: Context, linked: Linked, events: str, cell: str) -> tuple
     pairs = f"SELECT {written} AS written, {owner} AS owner_id, {linked.id} AS id FROM {table}"
     if linked == LINKS["person"] and roles.columns("target", PERSON_IDS):
         given = roles.table("target", PERSON_IDS)
-        pairs += f" WHERE person_id NOT IN (SELECT target_subject FROM {given})"
+        pairs += f" p WHERE NOT EXISTS (SELECT 1 FROM {given} g WHERE g.target_subject = p.person_id)"
         pairs += f" UNION ALL SELECT source_subject, 0, target_subject FROM {given}"
     gathered = f"""
         SELECT written, owner_id, min(id) AS id, max(id) AS other_id FROM ({pairs}) p
