@@ -44,6 +44,8 @@ _ROW_MAKERS = {
     "json_each",
     "json_tree",
     "json_array_elements",
+    *("jsonb_array_elements", "json_array_elements_text", "jsonb_array_elements_text", "jsonb_each", "jsonb_each_text"),
+    *("json_each_text", "regexp_split_to_table", "string_to_table", "regexp_matches", "generate_subscripts"),
 }
 _LIKE_A_PATH = re.compile(r"[/\\]|\.\w")
 SEQUENCE_FUNCTIONS = ("nextval", "currval", "setval")

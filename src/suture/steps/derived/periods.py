@@ -87,9 +87,10 @@ def observation_periods(context: Context, cdm: Cdm, settings: PeriodSettings) ->
         "observation_period_end_date": "last_day",
         "period_type_concept_id": str(settings.type),
     }
+    own_period = f"SELECT 1 FROM {periods} o WHERE o.person_id = p.person_id"
     return [
         Stage(periods, sql.numbered(_within_limits(context, joined, settings), ["person_id", "first_day"])),
-        Fetch(NO_PERIOD, f"SELECT count(*) FROM {person} WHERE person_id NOT IN (SELECT person_id FROM {periods})"),
+        Fetch(NO_PERIOD, f"SELECT count(p.person_id) FROM {person} p WHERE NOT EXISTS ({own_period})"),
         fill(sql, cdm.tables["observation_period"], values, periods, "replace"),
     ]
 
