@@ -21,6 +21,13 @@ def pipeline(**declared):
 def test_deliveries_in_every_style(on_both):
     on_both(pipeline(), {"source/t.csv": FIRST})
     for _ in range(2):
-        found = on_both(pipeline(seen="datetime"), {"source/t.csv": SECOND})
+        found = on_both(pipeline(), {"source/t.csv": SECOND})
         assert [(row["id"], row["sex"]) for row in found.tables["current"]] == [(1, 8532), (4, 8507)]
         assert len(found.tables["history"]) == 8
+
+
+def test_a_kept_postgres_table_keeps_its_types_and_refuses_what_they_would_lose(postgres_site):
+    before = postgres_site.outcome(pipeline(), {"source/t.csv": FIRST}).tables
+    timed = postgres_site.outcome(pipeline(seen="datetime"), {"source/t.csv": SECOND.replace("-01,", "-01 10:30,")})
+    assert "a time of day, which a date would lose" in timed.refusal[0]
+    assert postgres_site.tables() == before
