@@ -302,3 +302,9 @@ def test_a_moments_date_does_not_depend_on_the_host(tmp_path):
     make_pipeline(tmp_path, scripts={"only": script})
     run(tmp_path)
     assert rows(tmp_path, "t") == [(date(2020, 1, 2), "UTC", Decimal("1.50"))]
+
+
+def test_a_script_saved_with_decomposed_accents_and_windows_line_ends_matches_the_same_rows(tmp_path):
+    script = "\ufeffCREATE TABLE t AS\r\nFROM source.people WHERE name = 'Zoe\u0308';\r\n"
+    run(make_pipeline(tmp_path, {"source/people.csv": "id,name\n1,Zo\u00eb\n"}, scripts={"only": script.encode()}))
+    assert rows(tmp_path, "t", "id") == [("1",)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 from typing import TYPE_CHECKING
+from unicodedata import normalize
 
 from suture.errors import Problem, ScriptError, did_you_mean
 from suture.plan import Plan, Statement
@@ -31,7 +32,8 @@ class SqlStep(Step):
     """The script's path. It names tables as source.NAME, target.NAME and vocab.NAME, and parameters as $name."""
 
     def script(self, project: Project) -> Script:
-        return _parsed(project.text(self.sql), self.sql, project.sql.name)
+        # Cells of text are read with their accents composed, so a literal must be too if it is to match them.
+        return _parsed(normalize("NFC", project.text(self.sql)), self.sql, project.sql.name)
 
     def footprint(self, project: Project) -> Footprint:
         script, footprint = self.script(project), Footprint(files=[self.sql])
