@@ -14,7 +14,6 @@ from suture.cdm.indexes import indexed_columns
 from suture.sql.postgres import PostgresDialect
 from tests.servers import Database, Postgres
 
-PARTS = ("first", "rerun")
 _TABLES = load_cdm("5.3").tables
 
 
@@ -23,12 +22,10 @@ def run(bench: Bench) -> Iterator[Table]:
     folder = workload.cached(bench, persons)
     with Postgres(settings=()) as server:
         site = _Site(server.new_database(), folder)
-        if bench.wants("first"):
-            bare, indexed, ours = bench.race(site.peer(indexed=False), site.peer(indexed=True), site.suture())
-            yield comparison(f"{persons:,} persons, with keys and indexes", indexed, (ours, 1.5))
-            yield comparison(f"{persons:,} persons, beside a load that builds none", bare, (ours, 1.5))
-        if bench.wants("rerun"):
-            yield comparison("A rerun into full tables", *bench.race(site.suture(), site.suture(again=True)))
+        peers = site.peer(indexed=False), site.peer(indexed=True)
+        bare, indexed, ours, again = bench.race(*peers, site.suture(), site.suture(again=True))
+    yield comparison(f"{persons:,} persons, with keys and indexes", indexed, (ours, 1.5), again)
+    yield comparison(f"{persons:,} persons, beside a load that builds none", bare, (ours, 1.5))
 
 
 class _Site:

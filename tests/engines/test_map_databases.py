@@ -118,6 +118,30 @@ def test_a_wrong_or_malformed_url_is_refused_without_its_password(postgres_serve
     assert_no_password(tmp_path, said + refusal(site, target=url) + str(site.validate(source=url).problems))
 
 
+def test_the_pipeline_commands_take_urls_and_show_no_password(database, tmp_path):
+    Site(tmp_path, "postgres", "").script(PEOPLE, TWO)
+    place, roles = ("--pipeline", tmp_path), ("--source", tmp_path / "source", "--target", database.url("cdm"))
+    commands = (("validate", *roles), ("run", *roles, "--json"), ("status",), ("status", "--json"))
+    assert_no_password(tmp_path, "".join(invoke("pipeline", *command, *place).output for command in commands))
+    assert database.run("SELECT count(*) FROM cdm.people") == [(2,)]
+    for text in (
+        "target: 'postgresql://a:planted@h",
+        "target: [postgresql://a:planted@h]",
+        "postgresql://a:planted@h: x",
+    ):
+        (tmp_path / "suture.local.yaml").write_text(text)
+        assert "planted" not in invoke("pipeline", "run", *place, status=1).output
+
+
+def test_the_benchmark_runs_and_its_results_are_right(postgres_server, tmp_path):
+    from click.testing import CliRunner
+
+    from benchmarks.__main__ import main
+
+    result = CliRunner().invoke(main, ["postgres", "--quick", "--folder", str(tmp_path)])
+    assert result.exit_code == 0 and result.stdout.count("### ") == 2, result.output
+
+
 def test_a_missing_extra_is_named_with_its_install_line(tmp_path, monkeypatch):
     for module in [
         name for name in sys.modules if name.startswith(("suture.engines.postgres", "suture.stores.postgres"))

@@ -50,6 +50,8 @@ def test_the_cdm_is_typed_keyed_and_indexed_and_a_rerun_spares_the_sites_vocabul
     ]
     assert database.run("SELECT count(*) FROM cdm.concept") == [(1,)]
     assert database.schemas() == {"cdm"}
+    site.script("INSERT INTO target.concept (concept_id) VALUES (2000000001)", cdm="5.4")
+    assert "target.concept was not made by this pipeline" in refusal(site)
 
 
 def test_views_grants_and_an_older_snapshot_survive_a_rerun_that_adds_a_column(site, database):

@@ -9,7 +9,7 @@ import pytest
 from pyarrow import parquet
 from rules.test_cases import CASES, PEER_FAULTS
 
-from suture.package import DATA_FOLDER
+from suture.package import DATA_FOLDER, TEMPLATE_FOLDER
 
 RULES = {"cdm": "5.3", "steps": [{"name": "rules", "rules": "rules.json"}]}
 
@@ -83,6 +83,21 @@ def test_dates_numbers_and_words_are_read_and_ordered_alike(on_both):
     outcome = on_both(pipeline, {**files, "source/words.csv": cells(WORDS), "one.sql": script})
     assert all(0 < len(outcome.tables[name]) < len(kinds[kind]) for name, kind in tables.items())
     assert [row["place"] for row in outcome.tables["words"]] == list(range(1, len(WORDS) + 1))
+
+
+def test_a_python_step(on_both):
+    template = TEMPLATE_FOLDER / "wdbc"
+    steps = [
+        {"name": "connector", "load": {"from": "source.wdbc", "into": "target.wdbc"}},
+        {
+            "name": "recode",
+            "python": "recode.py",
+            "inputs": {"data": "connector"},
+            "outputs": {"results": "target.out"},
+        },
+    ]
+    model = {"recode.py": (template / "models" / "recode.py").read_bytes()}
+    assert on_both({"steps": steps}, model, source=template / "sample").tables["out"]
 
 
 def test_a_typed_source_keeps_its_values(on_both, tmp_path):

@@ -33,9 +33,7 @@ class Bindings:
 
     def __init__(self, folder: Path, given: Mapping[Role, Binding], spark: str | None = None) -> None:
         self._folder = folder
-        local = (
-            YamlFile(folder / BINDINGS_FILE).checked(LocalFile) if (folder / BINDINGS_FILE).exists() else LocalFile()
-        )
+        local = _local_file(folder / BINDINGS_FILE)
         self.spark = spark or os.environ.get("SUTURE_SPARK") or local.spark
         self.locations: dict[Role, str] = {}
         self._from_outside: set[Role] = set()
@@ -105,6 +103,18 @@ class Bindings:
     def labels(self) -> dict[str, str]:
         """The bindings without their passwords."""
         return {role: without_secrets(place) for role, place in self.locations.items()}
+
+
+def _local_file(path: Path) -> LocalFile:
+    try:
+        return YamlFile(path).checked(LocalFile) if path.exists() else LocalFile()
+    except PipelineError as error:
+        # A URL in the wrong place would be quoted, password and all.
+        unquoted = Problem("a URL is out of place", BINDINGS_FILE, advice="Write `target: URL`, with the space.")
+        problems = (
+            unquoted._replace(line=p.line) if is_url(p.place or "") or is_url(p.what) else p for p in error.problems
+        )
+        raise PipelineError(*problems) from None
 
 
 def _with_password(binding: str, *others: str | None) -> str:

@@ -43,6 +43,8 @@ class Draft:
         self._target, self._name, self._spark = bindings.target, pipeline.file.name, bindings.spark
         self._published = self._target.published()
         self._before = TargetState.read(self._published.state, self._name)
+        used = tables_used(pipeline.steps).intersection(self._published.names)
+        self._before.let_go_of_loaded(used, self._target.is_empty)
         self._version = self._target_version()
         # Taken before any step runs, so that a file edited in mid-run counts as changed.
         self._marks = {planned.name: mark_of(planned, pipeline, bindings) for planned in pipeline.steps}

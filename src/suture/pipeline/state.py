@@ -1,7 +1,7 @@
 """What a target knows of the pipelines that write it. It is kept in the target, and changes with it in one commit."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -51,6 +51,12 @@ class TargetState:
             if (name not in self.unlisted if name in present else hold == "made")
         }
         return TargetState(holds, dict(self.done), dict(self.memory), run=run)
+
+    def let_go_of_loaded(self, tables: Collection[str], is_empty: Callable[[str], bool]) -> None:
+        """A CDM table that no step wrote, and that has rows all the same, is the site's: its vocabulary, say."""
+        for name in self.held("made").intersection(tables) - self.written_by(self.done):
+            if not is_empty(name):
+                del self.holds[name]
 
     def written_by(self, steps: Iterable[str]) -> set[str]:
         return {table for name in steps for table in self.done[name].writes}
