@@ -42,8 +42,6 @@ import pyarrow as pa  # noqa: E402 - it starts threads, which must not come befo
 from pyarrow import parquet  # noqa: E402
 
 GROUP_ROWS = 100_000
-# These quote names from the source, and never a value.
-ABOUT_CODE = (SyntaxError, ModuleNotFoundError, NameError, RecursionError, ZeroDivisionError)
 
 
 class Refusal(Exception):
@@ -401,7 +399,8 @@ def import_from(folder: Path) -> None:
             Path(path).parts[len(folder.parts) :]
         ):
             raise ImportError
-        return importlib.machinery.FileFinder(path, (Uncached, [".py"]))
+        compiled = (importlib.machinery.ExtensionFileLoader, importlib.machinery.EXTENSION_SUFFIXES)
+        return importlib.machinery.FileFinder(path, compiled, (Uncached, [".py"]))
 
     sys.path_hooks.insert(0, finder)
     sys.path[0] = str(folder)
@@ -428,9 +427,8 @@ def failure(error: BaseException) -> dict[str, Any]:
     what, private = f"the model raised {kind}", f"{kind}: {error}" if str(error) else None
     if isinstance(error, Refusal):
         (what, advice), private = error.args, str(error.__cause__ or "") or None
-    elif isinstance(error, ABOUT_CODE) and private:
-        what, private = private.rstrip("."), None
-    if isinstance(error, ModuleNotFoundError):
+    elif isinstance(error, ModuleNotFoundError) and error.name:
+        what, private = f"{kind}: No module named '{error.name}'", None
         advice = "List its package in the model's `dependencies`, then run `suture pipeline prepare`."
     return {"failure": {"what": what, "advice": advice, "private": private, "places": places}}
 

@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+from suture.engines.capabilities import CAPABILITIES
 from suture.errors import PipelineError, Problem
 from suture.models.process import Returned
-from suture.plan import Decide, Load, Operation, Plan, Statement, Write
+from suture.plan import Decide, Load, Operation, Plan, Stage, Statement, Write
 from suture.schema import Column, Role, fold
 from suture.steps.base import Context, Roles
 from suture.steps.scenarios import RUNS_TABLE, SCENARIO, STUDY, VALUES_TABLE
@@ -26,8 +27,18 @@ class Share:
         self.key = list(labels)[-1:]
         self.condition = "".join(f"{name} = {context.sql.literal(labels[name])}" for name in self.key) or "TRUE"
 
-    def emptying(self, table: str, also: str = "TRUE") -> Statement:
-        return _statement(f"DELETE FROM target.{self._context.sql.quote(table)} WHERE {self.condition} AND {also}")
+    def emptying(self, table: str, changes: Plan = (), also: str = "TRUE") -> list[Operation]:
+        """Takes the share's rows out of a table, and makes the changes to its columns."""
+        context, own = self._context, f"{self.condition} AND {also}"
+        columns = context.roles.columns("target", table) or ()
+        if self.key[0] not in (fold(column.name) for column in columns):
+            return list(changes)
+        if CAPABILITIES[context.sql.name].has_transactions:
+            return [*changes, _statement(f"DELETE FROM target.{context.sql.quote(table)} WHERE {own}")]
+        # An engine that cannot take a change back cannot delete rows either, so the others are written again.
+        others = context.names("others")
+        rows = f"SELECT * FROM {context.roles.table('target', table)} WHERE NOT coalesce({own}, FALSE)"
+        return [Stage(others, rows), Write(table, f"SELECT * FROM {others}", columns), *changes]
 
     def recording(self, step: str, values: Mapping[str, object]) -> Plan:
         """Notes that the step ran, so that no rows can be told from no run, and with what values, for SQL to join."""
@@ -40,7 +51,7 @@ class Share:
 
     def _entries(self, table: str, names: Sequence[str], rows: list[Any], own: str) -> list[Operation]:
         work, columns = self._context.names(table), [Column(name) for name in (STUDY, SCENARIO, *names)]
-        emptying = [self.emptying(table, own)] if self._context.roles.columns("target", table) else []
+        emptying = self.emptying(table, also=own)
         return [Load(work, columns, rows), *emptying, Write(table, f"SELECT * FROM {work}", columns, "append")]
 
 
@@ -61,9 +72,8 @@ class Result:
         if share.labels and into.style == "replace":
             # Loaded as if into a new table, since the rows of other scenarios are no part of this delivery.
             plan = deliver(into, delivery, _seeing(context, into.table, None))
-            emptying = [share.emptying(into.table)] if stored else []
             widening = widen(into.table, stored, delivery.columns, self._sql) if stored else []
-            return [*self._changes, *widening, *emptying, *_mapped(plan, _as_append)]
+            return [*share.emptying(into.table, [*self._changes, *widening]), *_mapped(plan, _as_append)]
         if share.labels:
             into = into.model_copy(update={"key": (*into.key, *share.key) if into.key else ()})
             if not (fold(share.key[0]) in self._stored and self._any(self._table, share.condition)):
