@@ -46,6 +46,11 @@ class SparkDialect(Dialect):
     def iso_moment(self, text: str, pattern: str) -> str:
         return case((self.matches(text, pattern), self.cast(text, "datetime")))
 
+    def whole_float(self, value: str, decimal: str) -> str:
+        # A plain cast goes by way of the float's shortest spelling, whose last digits are not its own.
+        high, low = (f"CAST(CAST({value} {sign} {2**62}D AS BIGINT) AS DECIMAL(19, 0))" for sign in "/%")
+        return f"CAST({high} * {2**62}BD + {low} AS {decimal})"
+
     def years_before(self, day: str, years: str) -> str:
         return f"({day} - make_ym_interval(CAST({years} AS INTEGER)))"
 

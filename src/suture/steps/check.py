@@ -176,6 +176,6 @@ def _listing(failures: Sequence[CheckResult], choice: Choice, checking: Checking
         else:
             continue
         key, value, *_ = *(f"q.{sql.quote(name)}" for name in names), None, None
-        first = f"SELECT * FROM ({rows}) q ORDER BY {key or 1} LIMIT {_ROWS_LISTED}"
+        first = f"SELECT * FROM ({rows}) q ORDER BY {key or 1} NULLS LAST LIMIT {_ROWS_LISTED}"
         parts.append(f"{select(sql.literal(result.id), sql.literal(table), key, value)} FROM ({first}) q")
-    return f"SELECT * FROM ({union_all(parts)}) q ORDER BY 1, 3, 4"
+    return f"SELECT * FROM ({union_all(parts)}) q ORDER BY 1, 3 NULLS LAST, 4 NULLS LAST"

@@ -120,18 +120,19 @@ class Spark(Engine):
     def _numbered(self, table: str, query: str, order: str) -> DataFrame:
         """Sorting deals the rows out to partitions by range. A row's number is its place in its partition, plus the
         rows of the partitions before."""
-        placed = (
-            f"SELECT monotonically_increasing_id() AS suture_place, * FROM (SELECT * FROM ({query}) q ORDER BY {order})"
-        )
-        is_small = self._session.is_small
-        rows = self._kept(table, self._spark.sql(placed))
-        partition, offset = f"CAST(shiftright(suture_place, {_PLACE_BITS}) AS INTEGER)", "0"
-        if not is_small:
+        placed = "SELECT monotonically_increasing_id() AS suture_place, * FROM"
+        if self._session.is_small:
+            together = f"SELECT * FROM (SELECT /*+ COALESCE(1) */ * FROM ({query}) q) q SORT BY {order}"
+            rows, number = self._kept(table, self._spark.sql(f"{placed} ({together})")), "suture_place"
+        else:
+            rows = self._kept(table, self._spark.sql(f"{placed} (SELECT * FROM ({query}) q ORDER BY {order})"))
+            partition = f"CAST(shiftright(suture_place, {_PLACE_BITS}) AS INTEGER)"
             counts = {row[0]: row[1] for row in rows.selectExpr(f"{partition} AS p").groupBy("p").count().collect()}
             offsets = accumulate((counts.get(n, 0) for n in range(max(counts, default=0))), initial=0)
-            offset = f"array({', '.join(f'{n}L' for n in offsets)})[{partition}]"
-        place = "suture_place" if is_small else f"(suture_place & {2**_PLACE_BITS - 1}L)"
-        return rows.selectExpr(f"{place} + {offset} + 1 AS n", "* EXCEPT (suture_place)")
+            number = (
+                f"(suture_place & {2**_PLACE_BITS - 1}L) + array({', '.join(f'{n}L' for n in offsets)})[{partition}]"
+            )
+        return rows.selectExpr(f"{number} + 1 AS n", "* EXCEPT (suture_place)")
 
     def drop(self, table: str) -> None:
         with translating():

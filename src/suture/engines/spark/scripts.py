@@ -53,7 +53,7 @@ class Scripts:
                 self._send(text, tree, values, rehearse)
             if again:
                 self._draft.add_view(next(iter(parsed.writes)), statement.text)
-            return None if again else self._follow(tree, list(parsed.writes), statement)
+            return None if again else self._follow(tree, list(parsed.writes), statement, rehearse)
         except FAILURES as error:
             raise script_error(error, statement, {name: role for role, name in databases.items()}) from None
 
@@ -81,13 +81,13 @@ class Scripts:
             elif isinstance(tree, exp.Query):
                 _ = result.schema
 
-    def _follow(self, tree: exp.Expr, written: list[str], statement: Statement) -> int | None:
+    def _follow(self, tree: exp.Expr, written: list[str], statement: Statement, rehearse: bool) -> int | None:
         draft = self._draft
         if isinstance(tree, exp.Create) and tree.find(exp.TemporaryProperty):
             self._temporary.add(tree.this.find(exp.Table).name)
         elif isinstance(tree, exp.Create) and not (tree.args.get("exists") and written[0] in draft.held):
             if tree.kind == "TABLE":
-                return draft.take_created(written[0])
+                return draft.take_created(written[0], is_empty=rehearse)
             draft.add_view(written[0], statement.text)
         elif isinstance(tree, exp.Drop) and written[0] not in map(str.lower, self._temporary):
             draft.drop(written[0])

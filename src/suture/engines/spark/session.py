@@ -88,6 +88,8 @@ class Session:
             self.piece_bytes = self._bytes("spark.suture.pieceBytes", PIECE_BYTES)
         self._sizes: dict[object, int] = {}
         self._tuning = Lock()
+        self.is_closing = False
+        """A run that is asked to pause goes on interrupting, which must not stop its tidying up."""
         self._settings = self._usual
 
     def _bytes(self, setting: str, default: int) -> int:
@@ -127,7 +129,8 @@ class Session:
 
     def interrupt(self) -> None:
         with suppress(*FAILURES):
-            self.spark.interruptAll()
+            if not self.is_closing:
+                self.spark.interruptAll()
 
     def close(self) -> None:
         if self._is_remote:

@@ -46,6 +46,7 @@ class Tables:
     def open_database(self) -> None:
         if not self._has_database:
             location = spark_path(self._managed)
+            self._spark.sql(f"DROP DATABASE IF EXISTS {self.database} CASCADE")
             self._spark.sql(f"CREATE DATABASE {self.database} LOCATION {SparkDialect().literal(location)}")
             self._has_database = True
 
@@ -104,10 +105,10 @@ class Tables:
     def take_inserted(self, table: str) -> int:
         return self.add(table, parts_in(self.path(table)))
 
-    def take_created(self, table: str) -> int:
+    def take_created(self, table: str, *, is_empty: bool) -> int:
         """Takes a table that a script has made out of Spark's keeping."""
         self.create(table, self._spark.table(self.name(table)).schema)
-        rows = self.add(table, parts_in(self._managed / table))
+        rows = 0 if is_empty else self.add(table, parts_in(self._managed / table))
         self._spark.sql(f"DROP TABLE {self.name(table)}")
         self.declare(table)
         return rows

@@ -4,8 +4,9 @@ import re
 import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from hashlib import sha256
 from pathlib import Path
-from secrets import token_hex
+from socket import gethostname
 
 from pyspark.sql.types import StructField, StructType
 
@@ -39,7 +40,9 @@ class SparkWarehouse(Spark, Warehouse):
         for stale in work.glob("spark-*"):
             shutil.rmtree(stale, ignore_errors=True)
         super().__init__(master, work, rehearsal=rehearsal)
-        run, draft = token_hex(6), self._new_folder() if rehearsal else work.absolute() / DRAFT_FOLDER
+        # The same on resuming, so that the databases of a killed process are cleared from a lasting catalog.
+        run = sha256(f"{gethostname()} {work.absolute()}".encode()).hexdigest()[:12]
+        draft = self._new_folder() if rehearsal else work.absolute() / DRAFT_FOLDER
         self._roles = {
             role: Tables(
                 self._session,
@@ -225,6 +228,7 @@ class SparkWarehouse(Spark, Warehouse):
         self._state = state
 
     def close(self) -> None:
+        self._session.is_closing = True
         for tables in self._roles.values():
             with suppress(*FAILURES):
                 tables.close()

@@ -146,7 +146,7 @@ class Meanings:
         """The lists to take to the mapping tools, commonest first."""
         sql = self._context.sql
         column = case(*((f"kind = {kind}", sql.literal(coding.column)) for kind, coding in codings.items()))
-        order = f"events DESC, kind, {sql.bytewise('code')}, {sql.bytewise('system')}"
+        order = f"events DESC, kind, {sql.bytewise('code')} NULLS LAST, {sql.bytewise('system')} NULLS LAST"
 
         def listed(reason: str, where: str) -> str:
             values = (
