@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints requirements.lock
+# Without cached bytecode, each command starts a second slower.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint benchmark lock
 
@@ -25,7 +27,7 @@ lock: $(BIN)/uv
 		--no-header --no-annotate --output-file requirements.lock
 
 .venv/product: pyproject.toml requirements.lock | $(BIN)/uv
-	$(INSTALL) --editable .
+	$(INSTALL) --compile-bytecode --editable .
 	touch $@
 
 .venv/development: pyproject.toml requirements.lock | $(BIN)/uv
