@@ -15,7 +15,7 @@ from benchmarks.report import Table, comparison
 
 PARTS = ("sample", "standardise")
 DBT_SYNTHEA_SECONDS = 38
-_CORPUS = Path(os.environ.get("SUTURE_CORPUS", Path(__file__).parents[3] / "shared" / "corpus")).resolve()
+CORPUS = Path(os.environ.get("SUTURE_CORPUS", Path(__file__).parents[3] / "shared" / "corpus")).resolve()
 _PEOPLE = """INSERT INTO target.person (person_id, person_source_value)
 SELECT row_number() OVER (ORDER BY id), id FROM source.patients"""
 _EVENTS = {
@@ -30,7 +30,7 @@ _EVENTS = {
 
 
 def run(bench: Bench) -> Iterator[Table]:
-    if bench.wants("sample") and _CORPUS.is_dir():
+    if bench.wants("sample") and CORPUS.is_dir():
         yield _sample(bench)
     if bench.wants("standardise"):
         events, concepts = (2_000, 6_000) if bench.quick else (5_000_000, 6_000_000)
@@ -51,10 +51,10 @@ def _counts(output: Path, table: str, column: str) -> dict[str, int]:
 def _sample(bench: Bench) -> Table:
     def command(output: Path) -> Arguments:
         suture.init_pipeline(output, template="synthea")
-        return _run(output, _CORPUS / "synthea", _CORPUS / "vocabulary")
+        return _run(output, CORPUS / "synthea", CORPUS / "vocabulary")
 
     def verify(output: Path) -> None:
-        reference = json.loads((_CORPUS / "synthea" / "reference.json").read_text())["counts_by_concept"]
+        reference = json.loads((CORPUS / "synthea" / "reference.json").read_text())["counts_by_concept"]
         for table, prefix in (*handwritten_join.TABLES.values(), ("observation",) * 2, ("device_exposure", "device")):
             found, wanted = _counts(output, table, f"{prefix}_concept_id"), reference[table][f"{prefix}_concept_id"]
             expect(f"concepts short of rows in {table}", [c for c, n in wanted.items() if found.get(c, 0) < n], [])

@@ -48,6 +48,13 @@ class Bound(Bindings):
         with TemporaryDirectory(prefix="suture-") as scratch:
             yield cls(Pipeline(folder or ".", parameters) if has_pipeline else None, given, Path(scratch))
 
+    @classmethod
+    @contextmanager
+    def alone(cls, given: Mapping[Role, Binding]) -> Iterator["Bound"]:
+        """With no pipeline, wherever it is called from."""
+        with TemporaryDirectory(prefix="suture-") as scratch:
+            yield cls(None, given, Path(scratch))
+
     def store(self, role: Role) -> Store:
         if role == "target" and role not in self._stores:
             self._stores[role] = open_store(role, self._location(role))

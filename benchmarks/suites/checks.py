@@ -1,0 +1,63 @@
+"""All 2,374 checks of CDM 5.4, beside one query for each."""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import suture
+from benchmarks import omop_target
+from benchmarks.harness import SUTURE, Arguments, Bench, Contender, expect
+from benchmarks.peers import query_a_check
+from benchmarks.report import Table, comparison
+from benchmarks.suites.synthea import CORPUS
+
+PARTS = ("synthea_target", "large_target")
+_MOST_SECONDS = 5
+# The harness takes any status but 0 for a fault, and here some checks must fail.
+_EXPECTING_FAILURES = ("sh", "-c", '"$@"; test $? = 3', "sh")
+
+
+def run(bench: Bench) -> Iterator[Table]:
+    if bench.wants("synthea_target") and CORPUS.is_dir():
+        table = _race(bench, bench.cached("checks-synthea", _convert), "The Synthea sample's target", None)
+        *ours, _ = table.rows[-1]
+        verdict = "met" if float(str(ours[1]).removesuffix(" s")) < _MOST_SECONDS else "missed"
+        yield Table(table.title, table.header, [table.rows[0], (*ours, f"{_MOST_SECONDS} s, {verdict}")])
+    if bench.wants("large_target"):
+        persons, concepts = (200, 40_000) if bench.quick else (100_000, 6_000_000)
+        folder = bench.cached(f"checks-{persons}", lambda new: omop_target.write(new, persons, concepts))
+        rows = sum(int(persons * share) for share in omop_target.ROWS_A_PERSON.values())
+        yield _race(bench, folder, f"{rows:,} rows, {concepts:,} concepts", 0.1)
+
+
+def _convert(folder: Path) -> None:
+    suture.init_pipeline(folder / "pipeline", template="synthea")
+    suture.load_vocabulary(CORPUS / "vocabulary", folder / "vocab.duckdb")
+    options = suture.RunOptions(source=CORPUS / "synthea", vocab=folder / "vocab.duckdb", target=folder / "omop.duckdb")
+    suture.run_pipeline(folder / "pipeline", options)
+
+
+def _race(bench: Bench, folder: Path, title: str, target: float | None) -> Table:
+    omop, vocab, figures = folder / "omop.duckdb", folder / "vocab.duckdb", []
+
+    def command(output: Path) -> Arguments:
+        bindings = ("--target", omop, "--vocab", vocab)
+        return (*_EXPECTING_FAILURES, *SUTURE, "check", *bindings, "--output", output / "result.json")
+
+    def verify(output: Path) -> None:
+        found = json.loads((output / "result.json").read_text())
+        if results := found.get("CheckResults"):
+            found = {r["checkId"]: [r.get("numViolatedRows"), r.get("numDenominatorRows")] for r in results}
+        figures.append(found)
+        expect("the number of checks", len(found), 2374)
+        expect("checks whose figures differ", [name for name in found if found[name] != figures[0][name]], [])
+
+    def one_by_one(output: Path) -> Arguments:
+        return (sys.executable, query_a_check.__file__, omop, vocab, output / "result.json")
+
+    peer, ours = bench.race(
+        Contender("One query a check", one_by_one, verify, repeats=1 if target else None, warm_up=not target),
+        Contender("Suture", command, verify),
+    )
+    return comparison(title, peer, (ours, target) if target else ours)

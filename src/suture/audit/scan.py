@@ -1,0 +1,108 @@
+"""Profiles a source, and writes the profile as a workbook or as JSON."""
+
+import json
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+
+from suture.errors import InputError, OutputError, Problem, SutureError, did_you_mean
+from suture.files.publish import replacing
+from suture.files.table import FileTable
+from suture.intake.survey import lacks_header
+from suture.intake.typed import header_of
+from suture.pipeline.engines import Resources
+from suture.pipeline.viewing import Bound, viewing
+from suture.plan import Note
+from suture.quality.profile import SourceProfile
+from suture.quality.profiling import Profiling, Scanned
+from suture.schema import ReadOptions, fold, table_name
+from suture.stores.base import Store
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanOptions:
+    tables: Collection[str] = ()
+    """Profile only these."""
+    min_cell_count: int = 5
+    """A value in fewer rows is left out."""
+    max_values: int = 1000
+    show: Collection[str] = ()
+    """Columns, as `column` or `table.column`, whose values are listed though they look like ids or free text."""
+    hide: Collection[str] = ()
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    memory_limit: str | None = None
+    threads: int | None = None
+
+
+def scan_source(source: str | PathLike[str], options: ScanOptions | None = None) -> SourceProfile:
+    """Profiles every table and column of any binding, over all its rows."""
+    options = options or ScanOptions()
+    resources, limits = Resources(options.memory_limit, options.threads), (options.min_cell_count, options.max_values)
+    with Bound.alone({"source": source}) as bound, viewing(bound, (), resources=resources) as view:
+        tables = _tables(bound.store("source"), options)
+        profiling = Profiling(tables, view.warehouse.dialect, view.names, *limits)
+        return SourceProfile(view.results(profiling.plan(lambda found: [Note("tables", found)]))["tables"], *limits)
+
+
+def write_scan(profile: SourceProfile, file: str | PathLike[str]) -> None:
+    """Writes WhiteRabbit's scan report to an .xlsx file, or the whole profile to a .json file."""
+    path = scan_file(file)
+    with replacing(path) as draft:
+        if path.suffix.lower() == ".json":
+            draft.write_text(json.dumps(profile.as_json(), indent=1, ensure_ascii=False), "utf-8")
+        else:
+            from suture.quality.scan_report import write_scan_report
+
+            write_scan_report(profile, draft)
+
+
+def scan_file(file: str | PathLike[str], source: str | PathLike[str] | None = None) -> Path:
+    """Refuses a file that a profile cannot be written to, or that would replace or join the source's tables."""
+    path = Path(file)
+    if path.suffix.lower() not in (".xlsx", ".json"):
+        raise OutputError(
+            Problem("a profile is a workbook or JSON", str(path), advice="End the name in .xlsx or .json.")
+        )
+    if source and path.suffix.lower() == ".xlsx" and os.path.exists(source):
+        places = (path, path.absolute().parent)
+        if any(place.exists() and place.samefile(source) for place in places):
+            raise OutputError(
+                Problem("it would be taken for the source's data", str(path), advice="Write it elsewhere.")
+            )
+    return path
+
+
+def _tables(store: Store, options: ScanOptions) -> list[Scanned]:
+    present, tables = list(store.tables()), []
+    for name in dict.fromkeys(map(table_name, options.tables)) or present:
+        if (source := store.open(name, options.reading)) is None:
+            raise InputError(Problem(f"there is no table '{name}'", store.label, advice=did_you_mean(name, present)))
+        if lacks_header(source) and options.reading.header_line is None:
+            advice = "Give it a header, or name the header's line with --header-line."
+            raise InputError(Problem("its header looks like a row of data", source.origin, advice=advice))
+        is_own_file = isinstance(source, FileTable) and table_name(source.path.name) == name
+        tables.append(
+            Scanned(name, source.path.name if isinstance(source, FileTable) and is_own_file else None, source)
+        )
+    if not tables:
+        raise InputError(Problem("it has no tables", store.label, advice="Name a file, a folder or a database."))
+    chosen = zip(tables, _columns(options.show, tables), _columns(options.hide, tables), strict=True)
+    return [table._replace(shown=shown, hidden=hidden) for table, shown, hidden in chosen]
+
+
+def _columns(names: Collection[str], tables: Sequence[Scanned]) -> list[set[int]]:
+    """The positions in each table of the columns that are named."""
+    known: dict[str, list[tuple[int, int]]] = {}
+    for number, table in enumerate(tables):
+        for position, column in enumerate(header_of(table.source)):
+            for name in (column, f"{table.name}.{column}", f"{table.file or table.name}.{column}"):
+                known.setdefault(fold(name), []).append((number, position))
+    positions: list[set[int]] = [set() for _ in tables]
+    for name in names:
+        if fold(name) not in known:
+            raise SutureError(Problem(f"there is no column '{name}'", advice=did_you_mean(name, known)))
+        for number, position in known[fold(name)]:
+            positions[number].add(position)
+    return positions

@@ -1,0 +1,54 @@
+"""What a source holds, without its rows: fit to be sent to those who will write its mapping."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+from suture.schema import Type
+
+FORMAT = 1
+
+
+class Frequency(NamedTuple):
+    value: str
+    rows: int
+
+
+@dataclass(frozen=True)
+class ColumnProfile:
+    name: str
+    type: Type
+    """Its own, or else one that every cell fits without loss."""
+    empty: int
+    distinct: int
+    max_length: int
+    values: Sequence[Frequency] = ()
+    """The commonest first."""
+    minimum: str | None = None
+    """Of numbers and dates. None unless enough rows have that very value."""
+    maximum: str | None = None
+    withheld: str | None = None
+    """Why none of its values is shown."""
+    note: str | None = None
+    """Why a column that looks like more is text."""
+
+
+@dataclass(frozen=True)
+class TableProfile:
+    name: str
+    file: str | None
+    """The name of the file that holds just this table, by which Carrot's rules know it."""
+    rows: int
+    unreadable: int
+    """Rows that do not fit the header. They are in no other figure."""
+    columns: Sequence[ColumnProfile]
+
+
+@dataclass(frozen=True)
+class SourceProfile:
+    tables: Sequence[TableProfile]
+    min_cell_count: int
+    max_values: int
+
+    def as_json(self) -> dict[str, Any]:
+        return {"format": FORMAT} | asdict(self)

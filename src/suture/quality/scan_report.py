@@ -1,0 +1,106 @@
+"""A profile as WhiteRabbit's scan report, within the conditions on which Carrot Mapper takes one."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, count, zip_longest
+from pathlib import Path
+
+from openpyxl import Workbook
+from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, Cell
+from openpyxl.styles import Font
+
+from suture.errors import OutputError, Problem
+from suture.package import VERSION
+from suture.quality.privacy import FREE_TEXT
+from suture.quality.profile import ColumnProfile, SourceProfile, TableProfile
+
+TRUNCATED = "List truncated..."
+_FIELDS = (
+    *("Table", "Field", "Description", "Type", "Max length", "N rows", "N rows checked"),
+    *("Fraction empty", "N unique values", "Fraction unique"),
+    *("Average", "Standard Deviation", "Min", "25%", "Median", "75%", "Max"),
+)
+_TABLES = ("Table", "Description", "N rows", "N rows checked", "N Fields", "N Fields Empty")
+_TYPES = {"integer": "INT", "float": "REAL", "decimal": "REAL", "date": "DATE", "datetime": "DATE"}
+_LONGEST_NAME, _MOST_COLUMNS = 31, 16_384
+_NOT_IN_A_NAME = re.compile(r"[\\/?*:\[\]\x00-\x1f]|^'|'$")
+_NOT_XML = re.compile(f"{ILLEGAL_CHARACTERS_RE.pattern}|[\ufffe\uffff]")
+
+Value = str | int | float | None
+
+
+def write_scan_report(profile: SourceProfile, file: Path) -> None:
+    book, tables = Workbook(), _by_sheet_name(profile.tables)
+    book.remove(book.worksheets[0])
+    _add(book, "Field Overview", _FIELDS, _field_rows(tables))
+    _add(book, "Table Overview", _TABLES, (_table_row(name, table) for name, table in tables.items()))
+    for name, table in tables.items():
+        header = [label for column in table.columns for label in (column.name, "Frequency")]
+        if len(header) > _MOST_COLUMNS:
+            raise OutputError(Problem(f"'{table.name}' has too many columns for a workbook", advice="Write JSON."))
+        lists = zip_longest(*map(_listed, table.columns), fillvalue=(None, None))
+        _add(book, name, header, (list(chain(*pairs)) for pairs in lists))
+    settings: dict[str, Value] = {
+        "Version": f"Suture {VERSION}",
+        "minCellCount": profile.min_cell_count,
+        "maxValues": profile.max_values,
+    }
+    _add(book, "_", ("Key", "Value"), [("scanValues", "true"), ("sampleSize", -1), *settings.items()])
+    book.save(file)
+
+
+def _by_sheet_name(tables: Sequence[TableProfile]) -> dict[str, TableProfile]:
+    named, taken = {}, {"field overview", "table overview", "_", "history"}
+    for table in tables:
+        whole = table.file or table.name
+        marks = chain([""], (f"~{n}" for n in count(2)))
+        names = (_NOT_IN_A_NAME.sub("_", whole[: _LONGEST_NAME - len(mark)] + mark) for mark in marks)
+        name = next(name for name in names if name.lower() not in taken)
+        taken.add(name.lower())
+        named[name] = table
+    return named
+
+
+def _field_rows(tables: dict[str, TableProfile]) -> Iterator[Sequence[Value]]:
+    for name, table in tables.items():
+        rows = table.rows
+        for column in table.columns:
+            kind = _TYPES.get(column.type, "TEXT" if column.withheld == FREE_TEXT else "VARCHAR")
+            about = column.withheld and f"Values are not listed: {column.withheld}."
+            yield (
+                *(name, column.name, about or "", kind if column.distinct else "EMPTY", column.max_length, rows, rows),
+                *(column.empty / (rows or 1), column.distinct, column.distinct / (rows or 1)),
+                *(None, None, column.minimum, None, None, None, column.maximum),
+            )
+        yield ("",)
+
+
+def _table_row(name: str, table: TableProfile) -> Sequence[Value]:
+    about = "" if name == (table.file or table.name) else f"In full: {table.file or table.name}"
+    empty = sum(not column.distinct for column in table.columns)
+    return name, about, table.rows + table.unreadable, table.rows, len(table.columns), empty
+
+
+def _listed(column: ColumnProfile) -> list[tuple[Value, Value]]:
+    return [*column.values, *[(TRUNCATED, None)] * (len(column.values) < column.distinct)]
+
+
+def _add(book: Workbook, title: str, header: Sequence[str], rows: Iterable[Sequence[Value]]) -> None:
+    sheet = book.create_sheet(title)
+    for number, row in enumerate(chain([header], rows), 1):
+        for position, value in enumerate(row, 1):
+            if value is not None:
+                cell = sheet.cell(number, position, _NOT_XML.sub("\ufffd", value) if isinstance(value, str) else value)
+                if isinstance(value, str) and isinstance(cell, Cell):
+                    _keep_as_text(cell, value)
+    for cell in sheet[1]:
+        cell.font = Font(bold=True)
+        sheet.column_dimensions[cell.column_letter].width = min(max(len(str(cell.value)) + 2, 14), 40)
+    sheet.freeze_panes = "A2"
+
+
+def _keep_as_text(cell: Cell, text: str) -> None:
+    cell.data_type = "s"
+    # Without the prefix, a spreadsheet makes a formula of it as soon as the cell is edited.
+    if text.startswith(("=", "+", "-", "@")):
+        cell.quotePrefix = True
