@@ -42,7 +42,7 @@ def _race(bench: Bench, folder: Path, title: str, target: float | None) -> Table
     omop, vocab, figures = folder / "omop.duckdb", folder / "vocab.duckdb", []
 
     def command(output: Path) -> Arguments:
-        bindings = ("--target", omop, "--vocab", vocab)
+        bindings = ("--target", omop, "--vocab", vocab, "--cdm", "5.4")
         return (*_EXPECTING_FAILURES, *SUTURE, "check", *bindings, "--output", output / "result.json")
 
     def verify(output: Path) -> None:
