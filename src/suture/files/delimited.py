@@ -23,7 +23,6 @@ DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe"}
 BLOCK_BYTES = 2 * limits.MEBIBYTE
 _HEAD_BYTES = 64 * 1024
 _HEAD_ROWS = 2 * limits.TITLE_ROWS
-_SPACES = b" \t\v\f\x1c\x1d\x1e\x1f"
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)')
 
 
@@ -138,11 +137,7 @@ class DelimitedFile(FileTable):
                 strings_can_be_null=True,
             ),
         )
-        cells = [column.combine_chunks() for column in table.columns]
-        spaces = _SPACES.replace(self.delimiter.encode(), b"") if b'"' not in block.text else _SPACES
-        if block.text.isascii() and not block.continuations and not any(space in block.text for space in spaces):
-            return cells, ragged
-        return list(map(self._cleaned, cells)), ragged
+        return [self._cleaned(column.combine_chunks()) for column in table.columns], ragged
 
 
 def _row_starts(block: Block, rows: int) -> pa.Array:

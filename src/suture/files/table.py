@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 
 from suture.schema import ReadOptions, source_schema
 
+_SPACES = b" \t\n\r\v\f\x1c\x1d\x1e\x1f"
+
 
 class TextTable(ABC):
     """A `Source`."""
@@ -36,9 +38,11 @@ class TextTable(ABC):
 
     def _cleaned(self, cells: pa.Array) -> pa.Array:
         """Cells without their padding, null where blank, and with each accented letter in its one composed form."""
-        if not (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes().isascii():
+        text = (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+        if not (is_ascii := text.isascii()):
             cells = pc.utf8_normalize(cells, "NFC")
-        trimmed = pc.utf8_trim_whitespace(cells)
+        # Most columns have no space at all, and looking for one costs a tenth of trimming.
+        trimmed = cells if is_ascii and not any(space in text for space in _SPACES) else pc.utf8_trim_whitespace(cells)
         lengths = pc.binary_length(trimmed)
         if not self.options.keep_spaces:
             cells = trimmed
