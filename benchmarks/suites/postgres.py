@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks import workload
-from benchmarks.harness import SUTURE, Bench, Contender, expect
+from benchmarks.harness import SUTURE, Bench, BenchmarkError, Contender, expect
 from benchmarks.peers import psql_copy
 from benchmarks.report import Table, comparison
 from suture.cdm import load_cdm
@@ -18,6 +18,8 @@ _TABLES = load_cdm("5.3").tables
 
 
 def run(bench: Bench) -> Iterator[Table]:
+    if not Postgres.find():
+        raise BenchmarkError(f"this suite needs {Postgres.package}")
     persons = 100 if bench.quick else 100_000
     folder = workload.cached(bench, persons)
     with Postgres(settings=()) as server:

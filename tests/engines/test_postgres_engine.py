@@ -52,6 +52,11 @@ def test_validate_and_run_refuse_what_could_reach_past_the_target(site, database
     assert database.run("SELECT id, (SELECT is_called FROM ward.serial) FROM ward.patients") == [("P1", False)]
 
 
+def test_the_servers_locks_show_a_write_that_the_parser_takes_for_a_read(postgres_site):
+    site = postgres_site.script("CREATE TABLE target.more () INHERITS (source.patients)", TWO)
+    assert "writes patients, which is not in the target" in refusal(site)
+
+
 def test_roles_are_bound_in_names_alone_and_parameters_as_values(site, database):
     script = """
         CREATE SEQUENCE target.serial START 5;

@@ -52,7 +52,9 @@ def open_warehouse(
     return DuckDBWarehouse(work, target.draft_file(work) if target and not rehearsal else None, *resources)
 
 
-def open_viewer(engine: str | None, work: Path, target: Store | None, resources: Resources) -> Warehouse:
+def open_viewer(
+    engine: str | None, work: Path, target: Store | None, resources: Resources, spark: str | None = None
+) -> Warehouse:
     """An engine that only reads. With none named, it is the target's server if that is one."""
     is_server = bool(target and target.location.lower().startswith("postgres"))
     if target and is_server and engine in (None, "postgres"):
@@ -60,6 +62,9 @@ def open_viewer(engine: str | None, work: Path, target: Store | None, resources:
         from suture.engines.postgres.viewer import PostgresViewer
 
         return PostgresViewer(Address.parse(target.location), work)
+    if engine == "spark":
+        # Its draft is in the private work folder, and is never published.
+        return _spark(spark, work, None, rehearsal=False)
     if engine not in (None, "duckdb"):
         raise PipelineError(Problem(f"outside a run, the {engine} engine cannot query this target"))
     from suture.engines.duckdb_viewer import DuckDBViewer
