@@ -128,7 +128,7 @@ def write_dqd_json(report: CheckReport, file: str | PathLike[str]) -> None:
     if Path(file).suffix.lower() != ".json":
         raise SutureError(Problem("the results are JSON", str(file), advice="Give a name that ends in .json."))
     with replacing(Path(file)) as draft:
-        draft.write_text(json.dumps(dqd_json(report), indent=1, ensure_ascii=False, default=str), "utf-8")
+        draft.write_text(json.dumps(dqd_json(report), ensure_ascii=False, default=str), "utf-8")
 
 
 class _Job:

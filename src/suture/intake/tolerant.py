@@ -4,21 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from suture.errors import InputError, Problem
-from suture.intake.cells import Cells, Reading, Use
+from suture.intake.cells import Cells, Reading
 from suture.intake.staging import take_in
-from suture.intake.typed import header_of, is_padding, own_types
+from suture.intake.typed import USES, header_of, is_padding, own_types
 from suture.plan import Check, Decide, Fetch, Names, Operation, Plan, Results, Row, Write
 from suture.reasons import Reason
-from suture.schema import Column, Source, Type, fold
+from suture.schema import Column, Source, fold
 from suture.sql import Dialect
-
-_USES: dict[Type, Use] = {
-    "integer": "integer",
-    "float": "number",
-    "decimal": "number",
-    "date": "date",
-    "datetime": "date",
-}
 
 
 class Modelled(NamedTuple):
@@ -37,12 +29,12 @@ class _Table:
             if not is_padding(source, n)
         }
         for n, column in self.columns.items():
-            self.cells.use(n, _USES.get(column.type, "text"), column.name)
+            self.cells.use(n, USES.get(column.type, "text"), column.name)
 
     def _reading(self, n: int) -> Reading:
         cells = self.cells
         read = {"integer": cells.integer, "number": cells.decimal, "date": cells.moment}
-        return read.get(_USES.get(self.columns[n].type, "text"), cells.text)(n)
+        return read.get(USES.get(self.columns[n].type, "text"), cells.text)(n)
 
     def _doubts(self) -> dict[int, str]:
         return {n: problem for n in self.columns if (problem := self._reading(n).problem)}

@@ -19,7 +19,7 @@ TRUE_WORDS = ("yes", "y", "true", "t", "1")
 FALSE_WORDS = ("no", "n", "false", "f", "0")
 FLOAT_DIGITS = 15
 MOST_DIGITS = 38
-_USES: dict[Type, Use] = {
+USES: dict[Type, Use] = {
     "integer": "integer",
     "float": "number",
     "decimal": "number",
@@ -115,7 +115,7 @@ class TypedRows:
     def __init__(self, cells: Cells, columns: Mapping[int, Declared]) -> None:
         self.cells, self.columns = cells, columns
         for position, (column, *_) in columns.items():
-            cells.use(position, _USES.get(column.type, "length" if column.length else "text"), column.name)
+            cells.use(position, USES.get(column.type, "length" if column.length else "text"), column.name)
             if column.type == "float":
                 cells.use(position, "length", column.name)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from suture.engines.warehouse import Warehouse
 from suture.files.typed import TypedTable
@@ -12,12 +12,14 @@ from suture.intake.ledger import Ledger
 from suture.intake.staging import take_in
 from suture.intake.typed import Declared, TypedRows, WithUnknowns, header_of, is_padding, own_types, place_columns
 from suture.pipeline.bindings import Bindings
-from suture.pipeline.pipeline import Pipeline
 from suture.pipeline.stepping import Stepping
 from suture.plan import LEDGER, Decide, Names, Note, Operation, Plan, Results, Row, Statement, Write
 from suture.schema import ROLES, Column, ReadOptions, Role, Source, TableName
 from suture.steps.base import Footprint
 from suture.steps.declared import SourceSettings
+
+if TYPE_CHECKING:
+    from suture.pipeline.pipeline import Pipeline
 
 
 class TextImport(NamedTuple):
@@ -29,7 +31,7 @@ class TextImport(NamedTuple):
 
 
 class BoundRoles:
-    def __init__(self, pipeline: Pipeline | None, bindings: Bindings, warehouse: Warehouse) -> None:
+    def __init__(self, pipeline: "Pipeline | None", bindings: Bindings, warehouse: Warehouse) -> None:
         self._pipeline, self._bindings, self._warehouse = pipeline, bindings, warehouse
 
     def _settings(self, table: str) -> SourceSettings:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from suture.cdm import Cdm
 from suture.engines.warehouse import Warehouse
@@ -20,7 +20,6 @@ from suture.intake.tolerant import Modelled, plan_typing
 from suture.pipeline.bindings import Binding, Bindings
 from suture.pipeline.engines import Resources, open_viewer
 from suture.pipeline.folder import PIPELINE_FILE
-from suture.pipeline.pipeline import Pipeline
 from suture.pipeline.roles import BoundRoles, write_imports
 from suture.pipeline.stepping import Stepping
 from suture.plan import LEDGER, Names, Plan, Statement
@@ -28,13 +27,16 @@ from suture.schema import ROLES, Column, ReadOptions, Role, TableName, fold
 from suture.stores.base import Store
 from suture.stores.binding import open_store
 
+if TYPE_CHECKING:
+    from suture.pipeline.pipeline import Pipeline
+
 Folder = str | PathLike[str] | None
 
 
 class Bound(Bindings):
     """Bindings for reading: any store may be the target, and two roles may be one place."""
 
-    def __init__(self, pipeline: Pipeline | None, given: Mapping[Role, Binding], scratch: Path) -> None:
+    def __init__(self, pipeline: "Pipeline | None", given: Mapping[Role, Binding], scratch: Path) -> None:
         super().__init__(pipeline.folder if pipeline else scratch, given)
         self.pipeline = pipeline
 
@@ -44,9 +46,13 @@ class Bound(Bindings):
         cls, folder: Folder, given: Mapping[Role, Binding], parameters: Mapping[str, object] | None = None
     ) -> Iterator["Bound"]:
         """With no folder, the current one's pipeline is used if there is one."""
-        has_pipeline = folder is not None or Path(PIPELINE_FILE).is_file()
+        pipeline = None
+        if folder is not None or Path(PIPELINE_FILE).is_file():
+            from suture.pipeline.pipeline import Pipeline
+
+            pipeline = Pipeline(folder or ".", parameters)
         with TemporaryDirectory(prefix="suture-") as scratch:
-            yield cls(Pipeline(folder or ".", parameters) if has_pipeline else None, given, Path(scratch))
+            yield cls(pipeline, given, Path(scratch))
 
     @classmethod
     @contextmanager
@@ -57,7 +63,7 @@ class Bound(Bindings):
 
     def store(self, role: Role) -> Store:
         if role == "target" and role not in self._stores:
-            self._stores[role] = open_store(role, self._location(role))
+            self._stores[role] = open_store(role, self._location(role), self.spark)
         return self._stores.get(role) or super().store(role)
 
 
@@ -105,7 +111,7 @@ def viewing(
     cdm = cdm or (bound.pipeline.project.cdm if bound.pipeline else None)
     with (
         TemporaryDirectory(prefix="suture-") as work,
-        open_viewer(engine, Path(work), target, resources or Resources()) as warehouse,
+        open_viewer(engine, Path(work), target, resources or Resources(), bound.spark) as warehouse,
     ):
         view = View(warehouse, BoundRoles(bound.pipeline, bound, warehouse))
         for role, names in wanted.items():

@@ -55,7 +55,7 @@ class Checking:
 
         def measure(results: Results) -> Plan:
             self.data.record(results)
-            measures = Measures(self.data, self._counter, date.today())
+            measures = Measures(self.data, self._counter, self._checks, date.today())
             for check in (check for check in self._checks if not self._absence(check)):
                 try:
                     self._measures[check.id] = measures(check)

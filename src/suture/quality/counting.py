@@ -44,6 +44,7 @@ class Counter:
         self._coded: dict[CdmTable, dict[str, None]] = defaultdict(dict)
         self._passes: dict[tuple[Frame, str | None], list[Count]] = defaultdict(list)
         self._places: dict[Count, tuple[str, int]] = {}
+        self._shared: dict[str, str] = {}
         self._summaries: dict[CdmTable, str] = {}
         self._figures: dict[str, dict[int | None, tuple[int | None, ...]]] = {}
 
@@ -55,6 +56,11 @@ class Counter:
 
     def concepts(self) -> str:
         return self._data.lookup("concept", *_CONCEPT_FIELDS)
+
+    def shared(self, query: str) -> str:
+        """A small relation that is slow to find. It is worked out once, however many frames join it."""
+        self._shared.setdefault(f"({query})", self._names("shared"))
+        return f"({query})"
 
     def offenders(self, frame: Frame, condition: str) -> str:
         """A query for the rows themselves."""
@@ -70,6 +76,7 @@ class Counter:
     def plan(self) -> Plan:
         frames = sorted((frame for frame, _ in self._passes), key=lambda frame: -frame.table.rows)
         plan: list[Operation] = [self._summary(t) for t in dict.fromkeys(f.table for f in frames if f.summarised)]
+        plan += [Stage(name, f"SELECT * FROM {relation} q") for relation, name in self._shared.items()]
         known = self._names("concepts")
         if used := [f"SELECT {f.concept} AS id FROM {self._summaries[f.table]} t" for f in frames if f.concept]:
             # The vocabulary has millions of concepts, and is read once for the few that are in use.
@@ -92,6 +99,8 @@ class Counter:
         table = self._summaries[frame.table] if frame.summarised else frame.table.relation
         lookups = " ".join(dict.fromkeys(count.frame.lookup for count in counts))
         query = f"{', '.join(aggregates)} FROM {table} t {_joins(frame, known)} {lookups}"
+        for relation, staged in self._shared.items():
+            query = query.replace(relation, staged)
         if key is None:
             return Fetch(name, f"SELECT 0, {query}")
         concepts = sorted({count.frame.only[1] for count in counts if count.frame.only})

@@ -1,6 +1,6 @@
 """What each type of check counts. One condition gives both a check's count and its rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date, timedelta
 from functools import cached_property
 from typing import NamedTuple
@@ -29,7 +29,8 @@ def _offending(frame: Frame, condition: str, denominator: Count | int) -> Measur
 class Measures:
     """Call it with a check whose table and field are there. It raises LackingError for anything else it needs."""
 
-    def __init__(self, data: Dataset, counter: Counter, today: date) -> None:
+    def __init__(self, data: Dataset, counter: Counter, checks: Sequence[Check], today: date) -> None:
+        self._ancestors = sorted({n for c in checks if c.type == "plausibleGenderUseDescendants" for n in c.concepts})
         self._data, self._sql, self._counter, self._today = data, data.sql, counter, today
         self._by_type: dict[str, Callable[[Check, CdmTable, str], Measure]] = {
             "measurePersonCompleteness": self._persons_without_rows,
@@ -229,7 +230,9 @@ class Measures:
         join, wrong = self._gendered(check, table)
         if not table.filled[field]:
             return Measure(0, 0)
-        below = f"""JOIN {self._data.lookup("concept_ancestor", "descendant_concept_id", "ancestor_concept_id")} a
+        pairs = self._data.lookup("concept_ancestor", "descendant_concept_id", "ancestor_concept_id")
+        listed = f"SELECT * FROM {pairs} q WHERE ancestor_concept_id IN ({', '.join(map(str, self._ancestors))})"
+        below = f"""JOIN {self._counter.shared(listed)} a
             ON a.descendant_concept_id = {self._counter.coded(table, field)}
             AND a.ancestor_concept_id IN ({", ".join(map(str, check.concepts))})"""
         return _offending(Frame(table, f"{below} {join}"), wrong, rows_where(Frame(table, below, True), "TRUE"))

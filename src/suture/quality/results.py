@@ -39,8 +39,9 @@ class CheckResult(NamedTuple):
         return cls(check.id, check.type, kind.level, kind.severity, kind.category, *about)
 
     def judged(self, violated: int, denominator: int | None) -> "CheckResult":
-        allowed = Fraction(str(self.threshold or 0)) * (denominator or 0)
-        fails = violated * 100 > allowed and bool(denominator or not self.threshold)
+        fails = violated > 0
+        if fails and self.threshold:
+            fails = bool(denominator and Fraction(violated * 100, denominator) > Fraction(str(self.threshold)))
         return self._replace(status="failed" if fails else "passed", violated=violated, denominator=denominator)
 
     @property
