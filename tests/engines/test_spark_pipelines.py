@@ -37,9 +37,9 @@ def test_a_script_runs_as_written(spark_site):
         CREATE TABLE target.x AS SELECT 1 AS a; TRUNCATE TABLE target.x; INSERT INTO target.x VALUES (2);
         CREATE TABLE target.y AS SELECT 1 AS a; INSERT OVERWRITE target.y VALUES (3);
         CREATE TABLE target.z AS SELECT 1 AS a; DROP TABLE target.z"""
-    spark_site.script(
-        script, PEOPLE, parameters={"n": 2, "text": AWKWARD, "day": {"type": "date", "default": "2021-03-04"}}
-    )
+    spark_site.script(script, PEOPLE, parameters={"n": 2, "text": AWKWARD, "day": "2021-03-04"})
+    file = spark_site.folder / "pipeline.yaml"
+    file.write_text(file.read_text().replace('"2021-03-04"', "2021-03-04"))
     assert spark_site.validate().problems == []
     assert spark_site.run().steps[0].tables == {"u": 4, "w": 1, "x": 1, "y": 1}
     tables = spark_site.tables()

@@ -11,6 +11,7 @@ from hashlib import sha256
 from pathlib import Path
 
 import pyarrow as pa
+from pyspark.sql.types import BinaryType, StructType
 
 from suture import limits
 from suture.engines.spark.failures import translating
@@ -60,7 +61,7 @@ class CatalogTable(TypedTable):
         rows = f"SELECT {', '.join(map(_SQL.quote, names))} FROM {self.name} {self._order}{limit}"
         with translating():
             schema = pa.schema(map(self.schema.field, names))
-            packed = self._session.spark.sql(rows).mapInArrow(_packed, "batch BINARY")
+            packed = self._session.spark.sql(rows).mapInArrow(_packed, StructType().add("batch", BinaryType()))
             for (batch,) in packed.toLocalIterator():
                 yield from pa.ipc.open_stream(batch).read_all().cast(schema).to_batches()
 

@@ -13,6 +13,7 @@ from pyspark.sql import DataFrame
 
 from suture.engines.duckdb_file import DuckDBTable
 from suture.engines.spark.failures import packing
+from suture.engines.spark.layout import spark_schema
 from suture.engines.spark.session import Session
 from suture.errors import EngineError, Problem
 from suture.files.parts import ParquetParts, write_part
@@ -20,7 +21,7 @@ from suture.files.pieces import Piece, cut, innermost, rewrapped
 from suture.files.table import FileTable
 from suture.files.typed import TypedTable
 from suture.package import VERSION
-from suture.schema import Source
+from suture.schema import Source, source_schema
 
 _PROBES = 8
 
@@ -30,7 +31,7 @@ def can_read(source: Source) -> bool:
     return isinstance(innermost(source), FileTable | ParquetParts | DuckDBTable)
 
 
-def _over(session: Session, items: Sequence[Any], work: Callable[[Any], Iterator[Any]], schema: str) -> DataFrame:
+def _over(session: Session, items: Sequence[Any], work: Callable[[Any], Iterator[Any]], schema: pa.Schema) -> DataFrame:
     """The batches that `work` gives for each item, in a task of its own."""
 
     def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -39,14 +40,14 @@ def _over(session: Session, items: Sequence[Any], work: Callable[[Any], Iterator
                 for number in batch["id"].to_pylist():
                     yield from work(items[number])
 
-    return session.spark.range(0, len(items), 1, len(items)).mapInArrow(task, schema)
+    return session.spark.range(0, len(items), 1, len(items)).mapInArrow(task, spark_schema(schema, ""))
 
 
 def each(session: Session, function: Callable[[Any], int | None], items: Sequence[Any]) -> list[int]:
     def answer(item: Any) -> Iterator[pa.RecordBatch]:
         yield pa.record_batch([pa.array([function(item)], pa.int64())], ["answer"])
 
-    return [row[0] for row in _over(session, items, answer, "answer BIGINT").collect()]
+    return [row[0] for row in _over(session, items, answer, pa.schema({"answer": pa.int64()})).collect()]
 
 
 def _pieces(session: Session, source: Source) -> list[Piece]:
@@ -57,8 +58,7 @@ def _pieces(session: Session, source: Source) -> list[Piece]:
 
 def rows_of(session: Session, source: Source, columns: Sequence[int]) -> DataFrame:
     """As `Source.read` gives them."""
-    schema = ", ".join(["line BIGINT", "fault SMALLINT", *(f"c{n} STRING" for n in columns)])
-    return _over(session, _pieces(session, source), partial(Piece.read, columns=columns), schema)
+    return _over(session, _pieces(session, source), partial(Piece.read, columns=columns), source_schema(columns))
 
 
 def copy_table(session: Session, table: TypedTable, schema: pa.Schema, folder: Path) -> list[Path]:

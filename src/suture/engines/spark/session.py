@@ -152,7 +152,7 @@ def _connect(url: str) -> SparkSession:
     from pyspark.sql.connect.session import SparkSession as RemoteSession
 
     try:
-        session = RemoteSession(url)
+        session = RemoteSession.builder.remote(url).create()
     except (PySparkValueError, ValueError):
         what = "the Spark Connect URL is malformed, and is not shown in case it holds a token"
         raise EngineError(Problem(what, advice="Write sc://HOST:PORT, or sc://HOST:PORT/;token=TOKEN.")) from None

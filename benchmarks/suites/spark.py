@@ -1,0 +1,31 @@
+"""The rules workload on Spark on this machine, beside the default engine."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks import workload
+from benchmarks.harness import Bench, expect
+from benchmarks.report import Table, comparison
+from benchmarks.suites.rules import _digest, _suture, check_counts
+
+PARTS = ("spark-small", "spark-large")
+
+
+def run(bench: Bench) -> Iterator[Table]:
+    for part, persons in zip(PARTS, (20,) if bench.quick else (20_000, 200_000), strict=False):
+        if bench.wants(part):
+            yield _race(bench, persons)
+
+
+def _race(bench: Bench, persons: int) -> Table:
+    folder, digests = workload.cached(bench, persons), []
+
+    def verify(output: Path) -> None:
+        check_counts(folder, output)
+        digests.append({file.name: _digest(file) for file in output.glob("*.tsv")})
+        expect("the digests of Spark's files", digests[-1], digests[0])
+
+    # Each run starts a JVM of its own, which an earlier run cannot warm.
+    spark = replace(_suture(folder, "--spark", "local[*]"), verify=verify, warm_up=False)
+    return comparison(f"{persons:,} persons", *bench.race(replace(_suture(folder), verify=verify), spark))
