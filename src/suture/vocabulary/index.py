@@ -19,6 +19,7 @@ CODE_NOISE = re.compile(r"[\s.\[\]{}'-]")
 _WRITER_BYTES = 1_000_000_000
 # Walking the names that hold a word costs about 20 ms a million, so commoner words only add to a score.
 _COMMON = 150_000
+_MOST_OPTIONAL = 40
 _LONGEST_WORD = 40
 
 
@@ -130,26 +131,34 @@ class NameIndex:
         needed = [size for size, clause in zip(sizes, clauses, strict=True) if size and not clause.optional]
         if not any(sizes):
             return []
-        leading: list[tuple[Occur, Query]] = []
-        adding: list[tuple[Occur, Query]] = []
+        leading, adding = [], []
         for size, clause in zip(sizes, clauses, strict=True):
-            leads = not needed or (not clause.optional and size <= max(_COMMON, min(needed)))
-            if size:
-                (leading if leads else adding).append((Occur.Should, self._clause(clause)))
-        parts = [(Occur.Must, Query.boolean_query(leading)), *adding]
+            if not size:
+                continue
+            choices = self._choices(clause)
+            if not needed or (not clause.optional and size <= max(_COMMON, min(needed))):
+                leading.append((Occur.Should, Query.disjunction_max_query(choices) if choices[1:] else choices[0]))
+            else:
+                adding += choices
+        query = Query.boolean_query(leading)
         if tags:
-            parts.append((Occur.Must, self._tagged(tags)))
-        return self._run(Query.boolean_query(parts), most)
+            query = Query.boolean_query([(Occur.Must, query), (Occur.Must, self._tagged(tags))])
+        # Tantivy skips through a lone optional clause, but reads nearly all of a union of several.
+        for choice in adding[:_MOST_OPTIONAL]:
+            query = Query.boolean_query([(Occur.Must, query), (Occur.Should, choice)])
+        return self._run(query, most)
 
-    def _clause(self, clause: Clause) -> Query:
+    def _choices(self, clause: Clause) -> list[Query]:
         choices = []
         for words, worth in clause.choices:
+            if not all(map(self.frequency, words)):
+                continue
             # BM25 would favour a rare misspelling over the word itself, so its own rarity is divided out.
             boost = worth / sum(map(self.rarity, words))
             terms = [Query.term_query(self._schema, "text", word, "freq") for word in words]
             every = terms[0] if len(terms) == 1 else Query.boolean_query([(Occur.Must, term) for term in terms])
             choices.append(Query.boost_query(every, boost))
-        return choices[0] if len(choices) == 1 else Query.disjunction_max_query(choices)
+        return choices
 
     def _tagged(self, tags: Sequence[Sequence[str]]) -> Query:
         def any_of(group: Sequence[str]) -> Query:
