@@ -1,0 +1,133 @@
+import json
+import random
+from collections import Counter
+
+import duckdb
+import openpyxl
+import pytest
+from click.testing import CliRunner
+
+import suture
+from suture.cli.root import suture as command
+
+
+def write(file, **columns):
+    rows = [columns, *zip(*columns.values(), strict=True)]
+    file.write_text("".join(",".join(map(str, row)) + "\n" for row in rows), "utf-8")
+
+
+def columns_of(source, **options):
+    profile = suture.scan_source(source, suture.ScanOptions(**options))
+    return {f"{table.name}.{column.name}": column for table in profile.tables for column in table.columns}
+
+
+def accepted(file):
+    """The workbook's fields by table, once it is known to meet Carrot Mapper's conditions."""
+    book = openpyxl.load_workbook(file)
+    header, *rows = book.worksheets[0].values
+    assert book.sheetnames[0] == "Field Overview"
+    assert rows[0][0]
+    fields, previous = {}, None
+    for table, field, *_ in rows:
+        assert table or previous
+        assert not (table and previous) or table == previous
+        if previous := table:
+            fields.setdefault(table, []).append(field)
+    assert [name for name in book.sheetnames[1:] if name not in ("Table Overview", "_")] == list(fields)
+    for table, names in fields.items():
+        assert list(next(book[table].values)[::2]) == names
+        assert len(set(names)) == len(names)
+        assert len(table) <= 31
+    return header[:10], next(book["Table Overview"].values), fields
+
+
+def test_figures_are_those_of_counting_every_row(tmp_path):
+    chance = random.Random(6)
+    columns = {f"c{n}": [chance.choice(["", *map(str, range(n * 9))]) for _ in range(300)] for n in range(1, 9)}
+    write(tmp_path / "t.csv", kind=["x"] * 300, **columns)
+    found = columns_of(tmp_path)
+    for name, cells in columns.items():
+        column, counts = found[f"t.{name}"], Counter(filter(None, cells))
+        ends = [end if counts[end] >= 5 else None for end in (min(counts, key=int), max(counts, key=int))]
+        assert (column.type, column.empty, column.distinct) == ("integer", cells.count(""), len(counts))
+        assert [column.minimum, column.maximum, column.max_length] == [*ends, max(map(len, counts))]
+        assert column.values == sorted(((v, n) for v, n in counts.items() if n >= 5), key=lambda f: (-f[1], f[0]))
+
+
+def test_extremes_are_in_the_order_of_the_type(tmp_path):
+    write(tmp_path / "t.csv", seen=["31/01/2019"] * 5 + ["01/02/2021"] * 5, dose=["9.5"] * 5 + ["10.25"] * 4 + ["99"])
+    found = columns_of(tmp_path)
+    assert [(c.minimum, c.maximum) for c in found.values()] == [("2019-01-31", "2021-02-01"), ("9.5", None)]
+
+
+def test_ids_details_and_free_text_are_in_no_output(tmp_path):
+    (source := tmp_path / "source").mkdir()
+    people = [f"SECRET{n}" for n in range(30)]
+    write(source / "people.csv", who=people, age=[20 + n % 5 for n in range(30)])
+    write(
+        source / "events.csv",
+        whose=people * 5,
+        hadmid=[777001] * 150,
+        OwnerName=["SECRET Smith"] * 150,
+        thing=["777001aa-70d0-435c-a4b9-1425f6928d33"] * 150,
+        said=["SECRET fell at home"] * 5 + [f"seen on ward {n}" for n in range(145)],
+        drug_name=["aspirin"] * 146 + ["SECRET"] * 4,
+        gender_concept_id=[8507] * 150,
+        valid=["maybe"] * 150,
+    )
+    files = [tmp_path / "scan.xlsx", tmp_path / "scan.json"]
+    done = CliRunner().invoke(command, ["scan", str(source), "-o", str(files[0]), "-o", str(files[1])])
+    cells = repr([list(sheet.values) for sheet in openpyxl.load_workbook(files[0])])
+    for text in (done.output, cells, files[1].read_text()):
+        assert ("SECRET" in text, "777001" in text) == (False, False)
+        assert all(word in text for word in ("aspirin", "8507", "maybe"))
+    assert json.loads(files[1].read_text())["format"] == 1
+    chosen = columns_of(source, show=["events.hadmid"], hide=["valid"])
+    assert (chosen["events.hadmid"].values, chosen["events.valid"].values) == ([("777001", 150)], [])
+
+
+def test_awkward_names_and_cells_give_a_workbook_that_is_accepted(tmp_path):
+    (source := tmp_path / "source").mkdir()
+    for name in ("a_very_long_name_of_a_table_number_1", "a_very_long_name_of_a_table_number_2", "w[1]"):
+        (source / f"{name}.csv").write_text("=1+1,kind,kind\n" + "=2+2,#N/A,a\x07b\n" * 5 + "x,y,z\n1,2,3,4\n")
+    profile = suture.scan_source(source)
+    assert (profile.tables[0].rows, profile.tables[0].unreadable) == (6, 1)
+    suture.write_scan(profile, tmp_path / "scan.xlsx")
+    assert len(accepted(tmp_path / "scan.xlsx")[2]) == 3
+    book = openpyxl.load_workbook(tmp_path / "scan.xlsx")
+    assert not {cell.data_type for sheet in book for row in sheet for cell in row} & {"f", "e"}
+    assert [row[:3] for row in book["w_1_.csv"].values][1:] == [
+        ("=2+2", 5, "#N/A"),
+        ("List truncated...", None, "List truncated..."),
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:Workbook contains no default style")
+def test_the_workbook_is_laid_out_as_whiterabbits(corpus, tmp_path):
+    case = corpus / "carrot/condition"
+    suture.write_scan(suture.scan_source(next(case.rglob("persons.csv")).parent), tmp_path / "scan.xlsx")
+    assert accepted(tmp_path / "scan.xlsx") == accepted(case / "scan_report.xlsx")
+
+
+def test_a_database_keeps_its_own_types(tmp_path):
+    with duckdb.connect(tmp_path / "s.duckdb") as db:
+        db.execute("CREATE TABLE t AS SELECT 1e-7::DOUBLE AS dose, DATE '2020-02-29' AS seen FROM range(5)")
+        db.execute("CREATE TABLE none (kind TEXT)")
+    found = columns_of(tmp_path / "s.duckdb")
+    assert {name: (c.type, c.maximum) for name, c in found.items()} == {
+        "none.kind": ("text", None),
+        "t.dose": ("float", "1e-07"),
+        "t.seen": ("date", "2020-02-29"),
+    }
+
+
+def test_refusals(tmp_path):
+    (tmp_path / "t.csv").write_text("1,1980-01-31\n2,1981-01-31\n")
+    for arguments, message in (
+        ([], "looks like a row of data"),
+        (["-o", tmp_path / "scan.xlsx"], "taken for the source's data"),
+        (["-o", tmp_path / "t.csv"], ".xlsx or .json"),
+        (["--table", "u"], "no table 'u'"),
+    ):
+        done = CliRunner().invoke(command, ["scan", str(tmp_path), *map(str, arguments)])
+        assert (done.exit_code, message in done.output) == (1, True)
