@@ -52,6 +52,17 @@ def open_warehouse(
     return DuckDBWarehouse(work, target.draft_file(work) if target and not rehearsal else None, *resources)
 
 
+def open_throwaway(engine: str, work: Path, target: TargetStore, resources: Resources, spark: str | None) -> Warehouse:
+    """The engine with a draft that takes rows, is no run's, and goes with the work folder or the connection."""
+    if engine == "postgres":
+        return _postgres(work, target, rehearsal=True, rows=True)
+    if engine == "spark":
+        return _spark(spark, work, None, rehearsal=False)
+    from suture.engines.duckdb_warehouse import DuckDBWarehouse
+
+    return DuckDBWarehouse(work, work / "draft.duckdb", *resources)
+
+
 def open_viewer(
     engine: str | None, work: Path, target: Store | None, resources: Resources, spark: str | None = None
 ) -> Warehouse:
@@ -86,7 +97,7 @@ def _spark(master: str | None, work: Path, target: TargetStore | None, *, rehear
     return SparkWarehouse(master or running_master() or "local[1]", work, rehearsal=rehearsal)
 
 
-def _postgres(work: Path, target: TargetStore | None, *, rehearsal: bool) -> Warehouse:
+def _postgres(work: Path, target: TargetStore | None, *, rehearsal: bool, rows: bool = False) -> Warehouse:
     from suture.engines.postgres.warehouse import PostgresWarehouse
     from suture.stores.postgres import PostgresSchema
 
@@ -95,4 +106,4 @@ def _postgres(work: Path, target: TargetStore | None, *, rehearsal: bool) -> War
         raise PipelineError(
             Problem("the postgres engine runs where its target is, which must be PostgreSQL", advice=advice)
         )
-    return PostgresWarehouse(target.address, work, rehearsal=rehearsal)
+    return PostgresWarehouse(target.address, work, rehearsal=rehearsal, rows=rows)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Union
 
 from pydantic import Discriminator, Field, StrictBool, StrictFloat, StrictInt, StrictStr, Tag
 
+from suture.pipeline.schema_mapping import ReconcileSettings
 from suture.steps.base import Settings, Step
 from suture.steps.carrot import CarrotStep
 from suture.steps.check import CheckStep
@@ -75,8 +76,12 @@ class PipelineFile(Settings):
     """Named groups of scenarios."""
     sources: Mapping[str, SourceSettings] = {}
     """How source tables are read, by table name."""
+    data: Sequence[str] = ()
+    """Data files, such as lookup tables, that travel with the pipeline. Each is the source table of its name."""
     steps: Sequence[AnyStep] = ()
     """Run in order."""
+    reconcile: ReconcileSettings | None = None
+    """What `suture reconcile` compares."""
 
 
 def pipeline_schema() -> dict[str, Any]:

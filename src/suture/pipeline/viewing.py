@@ -5,7 +5,7 @@ with Bound.at(".", {"target": target}) as bound, viewing(bound, [TableName("targ
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -79,8 +79,12 @@ class View:
 
     def results(self, plan: Plan) -> dict[str, Any]:
         """Carries out a plan that only reads."""
-        with Stepping(self.warehouse, None, lambda: None).prepared(plan) as results:
+        with self.prepared(plan) as results:
             return results
+
+    def prepared(self, plan: Plan) -> AbstractContextManager[dict[str, Any]]:
+        """The same, with the plan's work tables standing meanwhile."""
+        return Stepping(self.warehouse, None, lambda: None).prepared(plan)
 
     def query(self, statement: Statement) -> str:
         """A user's query, in the engine's dialect, as SQL that `warehouse.fetch` takes."""

@@ -1,17 +1,14 @@
 """Suggests standard concepts for a list of local codes, and scores such suggestions against approved mappings."""
 
-import csv
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from suture.errors import InputError, OutputError, Problem
+from suture.errors import InputError, Problem
+from suture.files.spreadsheet import check_header, write_table
 from suture.vocabulary.codes import LocalCode, MappedCode
 from suture.vocabulary.model import Match, Progress
 from suture.vocabulary.search import open_vocabulary
-from suture.vocabulary.workspace import workspace
 
 COLUMNS = (
     "source_code",
@@ -27,8 +24,6 @@ COLUMNS = (
     "concept_code",
 )
 RANKS = (1, 5, 10)
-_FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
-_NUMBER = re.compile(r"[+-][0-9]+(?:\.[0-9]+)?")
 
 Place = str | PathLike[str]
 
@@ -137,23 +132,9 @@ def suggestion_rows(suggestions: Iterable[Suggestions]) -> list[tuple[str | int 
 
 
 def check_replaceable(file: Place) -> None:
-    """Refuses a file that is not as `write_suggestions` left it in shape, since it may hold someone's work."""
-    if (path := Path(file)).exists():
-        with path.open("rb") as content:
-            header = content.readline(1000).decode("utf-8-sig", "replace").strip()
-        if header and header != ",".join(COLUMNS):
-            what = "it exists, and is not a file of suggestions that Suture wrote"
-            raise OutputError(Problem(what, str(file), advice="Choose another name, or move the file away."))
+    check_header(file, COLUMNS, "suggestions")
 
 
 def write_suggestions(suggestions: Iterable[Suggestions], file: Place) -> None:
     """Writes a CSV file, whole or not at all. Text that a spreadsheet would run as a formula gets a leading '."""
-    check_replaceable(file)
-    with workspace(path := Path(file).resolve()) as work:
-        with (work / "new.csv").open("w", encoding="utf-8", newline="") as output:
-            csv.writer(output).writerows([COLUMNS, *(map(as_text, row) for row in suggestion_rows(suggestions))])
-        (work / "new.csv").replace(path)
-
-
-def as_text(cell: str | int | None) -> str | int | None:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+    write_table(file, COLUMNS, suggestion_rows(suggestions), "suggestions")

@@ -36,8 +36,10 @@ class PostgresWarehouse(Warehouse):
     _PASSING = "UNLOGGED TABLE"
     """How a table is made that need not outlast the connection."""
 
-    def __init__(self, target: Address, work: Path, *, rehearsal: bool = False) -> None:
-        """A rehearsal is one transaction that is never committed, so it leaves nothing however it ends."""
+    def __init__(self, target: Address, work: Path, *, rehearsal: bool = False, rows: bool = False) -> None:
+        """A rehearsal is one transaction that is never committed, so it leaves nothing however it ends. It sees the
+        other roles' rows only with `rows`."""
+        self._has_rows = rows or not rehearsal
         self._work, self._rehearsal, self._turn = work, rehearsal, RLock()
         with ExitStack() as closing:
             self._session = session = closing.enter_context(Session(target))
@@ -162,7 +164,7 @@ class PostgresWarehouse(Warehouse):
             is_here = catalog.database_of(other) == catalog.database_of(session)
             if not is_here or not session.value(may_read, schema_of(address)):
                 return False
-            self._schemas.show(role, schema_of(address), rows=not self._rehearsal)
+            self._schemas.show(role, schema_of(address), rows=self._has_rows)
         return True
 
     def copy_in(self, role: Role, name: str, table: TypedTable, *, rows: bool = True) -> None:

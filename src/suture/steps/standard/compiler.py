@@ -1,7 +1,7 @@
 """Compiles a declaration: events are linked to persons, their codes are looked up, and each table takes its share."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from suture.cdm import Table
 from suture.intake.accounting import Accounting
@@ -9,7 +9,7 @@ from suture.intake.cells import problem
 from suture.intake.ledger import Ledger
 from suture.plan import LEDGER, Decide, Fetch, Note, Operation, Plan, Results, Stage, Write
 from suture.reasons import Reason
-from suture.sql import case, coalesce
+from suture.sql import Dialect, case, coalesce
 from suture.steps.base import NOTES, Context
 from suture.steps.standard.declaration import Declaration, VocabularyColumn
 from suture.steps.standard.domains import among
@@ -18,6 +18,16 @@ from suture.steps.standard.links import LINKS, join_link
 from suture.steps.standard.meanings import CODE, UNIT, VALUE, Coding, Meanings
 from suture.steps.standard.origin import Origin
 from suture.steps.tables import fill
+
+
+def own_vocabulary(sql: Dialect, named: Sequence[str] | VocabularyColumn, position: int | None) -> str:
+    """Each row's own vocabulary, or empty text."""
+    if not isinstance(named, VocabularyColumn):
+        return sql.cast("''", "text")
+    spellings = [
+        (f"lower(c{position}) = {sql.literal(own.lower())}", sql.literal(to)) for own, to in named.names.items()
+    ]
+    return coalesce([case(*spellings) if spellings else None, f"c{position}", "''"])
 
 
 class Compiler:
@@ -67,20 +77,11 @@ class Compiler:
                 case(("person_id.id IS NULL", problem(Reason.UNKNOWN_PERSON, person))),
             ]
         )
+        system = own_vocabulary(self._sql, self._declared.vocabulary, self.fields.vocabulary)
         query = f"""
-            SELECT r.*, {", ".join(ids)}, {rejection} AS rejection, {self._vocabulary()} AS event_system
+            SELECT r.*, {", ".join(ids)}, {rejection} AS rejection, {system} AS event_system
             FROM {cells.relation} r{joins} WHERE fault IS NULL"""
         return [*plan, Stage(self._linked, query)]
-
-    def _vocabulary(self) -> str:
-        """Each row's own vocabulary, or empty text."""
-        named, sql, cell = self._declared.vocabulary, self._sql, f"c{self.fields.vocabulary}"
-        if not isinstance(named, VocabularyColumn):
-            return sql.cast("''", "text")
-        spellings = [
-            (f"lower({cell}) = {sql.literal(own.lower())}", sql.literal(to)) for own, to in named.names.items()
-        ]
-        return coalesce([case(*spellings) if spellings else None, cell, "''"])
 
     def _codings(self) -> dict[int, Coding]:
         declared, fields, labels = self._declared, self.fields, self._cells.labels

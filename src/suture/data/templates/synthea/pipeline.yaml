@@ -27,6 +27,9 @@ sources:
       start: {type: datetime, required: true}
       stop: datetime
 
+# What a patient and a visit are in the source, for `suture reconcile`.
+reconcile: {source: synthea}
+
 steps:
   - {name: mappings, sql: scripts/mappings.sql}
   - {name: places, sql: scripts/places.sql}

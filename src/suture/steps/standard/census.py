@@ -1,0 +1,56 @@
+"""What a declaration's codes should give, counted over all its events: those that a run rejects too."""
+
+from collections.abc import Mapping
+
+from suture.cdm import Table
+from suture.plan import Plan
+from suture.steps.base import Context
+from suture.steps.standard.compiler import own_vocabulary
+from suture.steps.standard.declaration import Declaration, VocabularyColumn
+from suture.steps.standard.meanings import CODE, Coding, Meanings
+from suture.steps.standard.origin import Origin
+
+
+class Census:
+    """Its queries can be fetched while the work tables of `plan` stand."""
+
+    def __init__(self, context: Context, declared: Declaration, origin: Origin, tables: Mapping[str, Table]) -> None:
+        self._origin, self._meanings, named = origin, Meanings(context, declared, tables), declared.vocabulary
+        code, label = origin.need(declared.code, "text"), origin.use(declared.label, "text")
+        self._person = f"c{origin.need(declared.person.column, 'text')}"
+        column = origin.need(named.column, "text") if isinstance(named, VocabularyColumn) else None
+        tried, system = () if isinstance(named, VocabularyColumn) else named, own_vocabulary(context.sql, named, column)
+        self._coding = Coding("code", f"c{code}", tried, system, None if label is None else f"c{label}")
+
+    def plan(self) -> Plan:
+        return self._origin.take_in(lambda: self._meanings.plan(self._events, {CODE: self._coding}))
+
+    @property
+    def _events(self) -> str:
+        # A ragged row's cells may be any column's.
+        return f"(SELECT * FROM {self._origin.cells.table} WHERE fault IS NULL)"
+
+    def codes(self) -> str:
+        """For each code and concept: a key, the vocabulary, code, label, patients, rows, concept, the records that a
+        row gives, and why the code is unmapped."""
+        coding, meanings = self._coding, self._meanings
+        events = f"SELECT coalesce({coding.code}, '') AS code, {coding.vocabulary} AS system, {self._person} AS patient"
+        return f"""
+            SELECT t.code_key, t.vocabulary_id, t.code, t.label, p.patients, t.events, r.concept_id, r.records, t.reason
+            FROM {meanings.terms} t
+            JOIN (
+                SELECT code, system, count(DISTINCT patient) AS patients FROM ({events} FROM {self._events} e) e
+                GROUP BY code, system
+            ) p ON p.code = t.code AND p.system = t.system
+            JOIN (
+                SELECT code_key, concept_id, count(*) AS records FROM {meanings.records} GROUP BY code_key, concept_id
+            ) r ON r.code_key = t.code_key"""
+
+    def elsewhere(self, concept: str) -> str:
+        """The vocabulary that has the unknown codes of the most rows, with those rows."""
+        return f"""
+            SELECT vocabulary_id, sum(events) FROM (
+                SELECT DISTINCT c.vocabulary_id, t.code_key, t.events
+                FROM {self._meanings.terms} t JOIN {concept} c ON c.concept_code = t.code
+                WHERE t.reason = 'not in the vocabulary'
+            ) q GROUP BY vocabulary_id ORDER BY 2 DESC, 1 LIMIT 1"""
