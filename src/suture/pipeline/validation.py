@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Protocol
 
 import sqlglot
 
@@ -16,6 +16,7 @@ from suture.errors import Problem, SutureError, did_you_mean
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.engines import Resources, open_warehouse
 from suture.pipeline.options import RunOptions
+from suture.pipeline.own_files import keep_ignore_rules
 from suture.pipeline.pipeline import Pipeline, PlannedStep
 from suture.pipeline.roles import BoundRoles
 from suture.pipeline.scope import claim_tables, tables_used
@@ -24,7 +25,7 @@ from suture.pipeline.stepping import Stepping
 from suture.plan import Load, Names, Note, Operation, Plan, Stage, Statement, Write, preview
 from suture.schema import ROLES, Column, Role
 from suture.sql.mentions import mentions
-from suture.steps.base import NOTES, Context
+from suture.steps.base import NOTES, Context, Step
 from suture.steps.mapping import MAPPING, TableMapping
 from suture.steps.python import PythonStep
 from suture.stores.base import Seed, TargetStore
@@ -40,6 +41,8 @@ class Validation:
     warnings: list[str] = field(default_factory=list)
     mappings: dict[str, TableMapping] = field(default_factory=dict)
     """How each load step matches its columns, by the step's name."""
+    plans: dict[str, Plan] = field(default_factory=dict, repr=False, compare=False)
+    """What each step carries out on clean data."""
 
     def as_json(self) -> dict[str, Any]:
         problems = [problem._asdict() for problem in self.problems]
@@ -61,18 +64,38 @@ def validate_pipeline(folder: str | PathLike[str] = ".", options: RunOptions | N
         pipeline = Pipeline(folder, options.parameters, options.scenarios, options.studies)
         steps, found.problems = pipeline.examine()
         found.steps = [planned.name for planned in steps]
-        bindings = Bindings(pipeline.folder, options.bindings, options.spark)
-        target, resources = None, Resources(options.memory_limit, options.threads)
-        with found.collecting():
-            target = bindings.target if "target" in bindings.locations else None
-        with (
-            TemporaryDirectory() as work,
-            open_warehouse(
-                pipeline.file.engine, Path(work), target, resources, rehearsal=True, spark=bindings.spark
-            ) as warehouse,
-        ):
-            Rehearsal(pipeline, bindings, warehouse, found).run(steps, options)
+        if not found.problems:
+            keep_ignore_rules(pipeline, steps)
+        rehearse(pipeline, steps, options, found)
     return found
+
+
+class Follower(Protocol):
+    """Is shown each step of a rehearsal, with the tables as the step finds them and as it leaves them."""
+
+    def before(self, planned: PlannedStep, context: Context) -> None: ...
+
+    def after(self, planned: PlannedStep, unknowable: set[str]) -> None: ...
+
+
+def rehearse(
+    pipeline: Pipeline,
+    steps: list[PlannedStep],
+    options: RunOptions,
+    found: Validation,
+    follower: Follower | None = None,
+) -> None:
+    bindings = Bindings(pipeline.folder, options.bindings, options.spark)
+    target, resources = None, Resources(options.memory_limit, options.threads)
+    with found.collecting():
+        target = bindings.target if "target" in bindings.locations else None
+    with (
+        TemporaryDirectory() as work,
+        open_warehouse(
+            pipeline.file.engine, Path(work), target, resources, rehearsal=True, spark=bindings.spark
+        ) as warehouse,
+    ):
+        Rehearsal(pipeline, bindings, warehouse, found).run(steps, options, follower)
 
 
 class Rehearsal:
@@ -85,7 +108,7 @@ class Rehearsal:
         self._memory: dict[str, Any] = {}
         self._defined: set[str] = set()
 
-    def run(self, steps: list[PlannedStep], options: RunOptions) -> None:
+    def run(self, steps: list[PlannedStep], options: RunOptions, follower: Follower | None) -> None:
         for planned in steps:
             self._warehouse.spell(planned.footprint.spellings)
         self._give_sources(steps)
@@ -102,7 +125,13 @@ class Rehearsal:
                 # Any table that is missing may be one that the refused step would have made.
                 made = {name for name, effect in planned.footprint.writes.items() if effect == "define"}
                 self._unknowable |= tables_used([planned]) - made - self._warehouse.objects("target").keys()
-            self._rehearse(planned)
+            memory = self._memory.get(step.name)
+            context = Context(self._pipeline.project, self._roles, self._names, memory, rehearsal=True)
+            if follower:
+                follower.before(planned, context)
+            self._rehearse(planned, context)
+            if follower:
+                follower.after(planned, self._unknowable)
             self._defined.update(planned.footprint.writes)
 
     def _give_sources(self, steps: list[PlannedStep]) -> None:
@@ -115,7 +144,8 @@ class Rehearsal:
                     self._found.warnings.append(
                         f"The {role} is not bound, so what reads it was not checked. Give --{role}."
                     )
-                continue
+                if not read & self._roles.own_tables(role).keys():
+                    continue
             problems = len(self._found.problems)
             with self._found.collecting():
                 tables = self._roles.provide(role, read, rows=False)
@@ -126,7 +156,7 @@ class Rehearsal:
                 self._unbound.add(role)
 
     def _check_declared(self, role: Role) -> None:
-        for name in self._pipeline.file.sources if role == "source" else ():
+        for name in self._pipeline.file.sources if role == "source" and role not in self._unbound else ():
             with self._found.collecting(), self._pipeline.blaming("sources", name):
                 if self._roles.source(role, name) is None:
                     advice = did_you_mean(name, self._roles.tables(role))
@@ -151,8 +181,9 @@ class Rehearsal:
         lasting = tables_used(steps).intersection(published.names) - state.held("made") - defined
         TargetStore.seed(target, self._warehouse, Seed((), lasting, ()))
         claim_tables(steps, state, published.names, options.tables_taken_over, target.is_empty)
+        target.check_names(state.holds)
 
-    def _rehearse(self, planned: PlannedStep) -> None:
+    def _rehearse(self, planned: PlannedStep, context: Context) -> None:
         step, footprint = planned
         is_blind = any(
             n.name in self._unknowable
@@ -161,9 +192,8 @@ class Rehearsal:
             for n in footprint.reads | footprint.scans
         )
         stepping, problems = Stepping(self._warehouse, None, lambda: None), len(self._found.problems)
-        context = Context(self._pipeline.project, self._roles, self._names, self._memory.get(step.name), rehearsal=True)
         try:
-            with self._pipeline.blaming_step(step), stepping.prepared(_on_no_rows(step.plan(context))) as results:
+            with self._pipeline.blaming_step(step), stepping.prepared(self._planned(step, context)) as results:
                 self._found.warnings += [f"{step.name}: {note}" for note in results.get(NOTES, ())]
                 self._found.mappings |= {step.name: results[MAPPING]} if MAPPING in results else {}
                 self._apply(stepping, is_blind)
@@ -175,6 +205,10 @@ class Rehearsal:
             self._unknowable.update(footprint.writes)
         if is_blind or len(self._found.problems) > problems:
             self._unknowable.update(footprint.writes.keys() - self._warehouse.objects("target").keys())
+
+    def _planned(self, step: Step, context: Context) -> Plan:
+        plan = self._found.plans[step.name] = list(preview(step.plan(context)))
+        return _on_no_rows(plan)
 
     def _apply(self, stepping: Stepping, is_blind: bool) -> None:
         """Each try goes on past the statements that failed before, so that one script's errors all show at once."""

@@ -35,7 +35,7 @@ _DEFINITION = re.compile(
     r"(?:CREATE|DROP|ALTER) (?:OR REPLACE )?(?:(?:TEMP|TEMPORARY|UNLOGGED|UNIQUE|RECURSIVE) )*"
     r"(TABLE|VIEW|INDEX|SEQUENCE|MACRO|FUNCTION|TYPE)\b"
 )
-_ROW_MAKERS = {
+ROW_MAKERS = {
     "range",
     "generate_series",
     "unnest",
@@ -222,7 +222,7 @@ class Script:
         if not isinstance(call, exp.Func) or isinstance(call, exp.GenerateSeries | exp.Explode | exp.Unnest):
             return
         name = (call.name if isinstance(call, exp.Anonymous) else call.sql_name()).lower()
-        makes_rows = name in _ROW_MAKERS or (self._is_spark and name in spark_statements.ROW_MAKERS)
+        makes_rows = name in ROW_MAKERS or (self._is_spark and name in spark_statements.ROW_MAKERS)
         if not makes_rows and name not in self._macros:
             what = f"{name}() is not allowed, since scripts know data only by role"
             advice = "Bind the data as the source, and read source.<table>."

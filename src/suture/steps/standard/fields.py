@@ -31,6 +31,8 @@ class Field(NamedTuple):
     problem: str | None = None
     is_copy: bool = False
     """Whether it is the cell's text, which may be too long."""
+    also: tuple[int | None, ...] = ()
+    """The columns of the events that it falls back on."""
 
 
 def other_columns(declared: Declaration, tables: Mapping[str, Table]) -> dict[str, dict[str, Given]]:
@@ -121,7 +123,8 @@ class Fields:
         for column, other in others.items():
             # What the vocabulary or the other settings give still stands where the cell is blank.
             usual = [fields[column].value] if column in fields else []
-            fields[column] = other._replace(value=coalesce([other.value, *usual]))
+            also = (fields[column].position, *fields[column].also) if usual else ()
+            fields[column] = other._replace(value=coalesce([other.value, *usual]), also=also)
         return {column: field for column, field in fields.items() if column in table.columns}
 
     def _copy(self, position: int) -> Field:
@@ -150,7 +153,8 @@ class Fields:
             ends = [end.value] if end else []
             if days := days_supply.value if days_supply else None:
                 ends.append(case((f"{days} BETWEEN 1 AND 36500", sql.add_days(start.value, f"{days} - 1"))))
-            fields[f"{domain.end}_date"] = (end or start)._replace(value=coalesce([*ends, start.value]))
+            also = (start.position, days_supply.position if days_supply else None)
+            fields[f"{domain.end}_date"] = (end or start)._replace(value=coalesce([*ends, start.value]), also=also)
             fields |= {"verbatim_end_date": end} if end else {}
         return fields
 

@@ -22,6 +22,8 @@ TO_OPERATOR, TO_TYPE = "'Maps to operator'", "'Maps to type'"
 _CONCEPT = ("concept_id", "domain_id", "vocabulary_id", "concept_code", "standard_concept", "invalid_reason")
 _RELATIONSHIP = ("concept_id_1", "concept_id_2", "relationship_id", "invalid_reason")
 _MAP = ("source_code", "source_concept_id", "source_vocabulary_id", "target_concept_id", "invalid_reason")
+COLUMNS = {"concept": _CONCEPT, "concept_relationship": _RELATIONSHIP, "source_to_concept_map": _MAP}
+"""What is read of each table."""
 _REPLACED_BY = "'Concept replaced by'"
 # The lowest tier that maps a code is the one that counts.
 _SITE, _SITE_MAP, _SHARED_MAP, _VOCABULARY, _ITSELF, _SUCCESSOR = range(6)

@@ -1,0 +1,48 @@
+"""Keeps a pipeline's graph until the pipeline or its data changes."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+from suture.errors import SutureError
+from suture.files.publish import replacing
+from suture.lineage.graph import Lineage
+from suture.package import VERSION
+from suture.pipeline.bindings import Bindings
+from suture.pipeline.folder import PRIVATE, pipeline_folder
+from suture.pipeline.options import RunOptions
+
+FORMAT = 1
+_CACHE = "lineage.json"
+
+
+def graph_of(folder: Path, options: RunOptions) -> Lineage:
+    folder = pipeline_folder(folder)
+    cache, bindings = folder / PRIVATE / _CACHE, Bindings(folder, options.bindings, options.spark)
+    with suppress(OSError, ValueError, KeyError, TypeError, SutureError):
+        kept = json.loads(cache.read_text("utf-8"))
+        if kept["format"] == FORMAT and kept["basis"] == _basis(folder, kept["files"], bindings, options):
+            return Lineage.unpacked(kept["graph"])
+    from suture.lineage.following import follow
+
+    graph, files = follow(folder, options)
+    # A folder that cannot be written, or a binding that cannot be reached, only goes without the cache.
+    with suppress(OSError, SutureError):
+        kept = {"format": FORMAT, "files": files, "basis": _basis(folder, files, bindings, options)}
+        with replacing(cache) as draft:
+            draft.write_text(json.dumps(kept | {"graph": graph.packed()}), "utf-8")
+    return graph
+
+
+def _basis(folder: Path, files: Sequence[str], bindings: Bindings, options: RunOptions) -> str:
+    """A digest of all that the graph was built from."""
+    facts: list[object] = [VERSION, bindings.labels, options.parameters, options.scenarios, options.studies]
+    for role in bindings.locations:
+        store = bindings.store(role)
+        facts.append(bindings.target.version() if role == "target" else [(t, store.stamp(t)) for t in store.tables()])
+    digest = sha256(repr(facts).encode())
+    for file in files:
+        digest.update(sha256((folder / file.replace("\\", "/")).read_bytes()).digest())
+    return digest.hexdigest()

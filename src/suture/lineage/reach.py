@@ -1,0 +1,227 @@
+"""What lies downstream or upstream of a column, and what is linked to nothing."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from suture.errors import PipelineError, Problem, did_you_mean
+from suture.lineage.graph import ANY, CONSTANT, ROWS, ColumnName, Edge, Lineage, Link, Site
+from suture.schema import bare, fold
+
+Direction = Literal["impact", "origin"]
+Bearing = Literal["value", "unknown", "indirect"]
+"""Along some path: values are handed on; or something is not understood; or rows are only chosen and ordered."""
+_BEARINGS: tuple[Bearing, ...] = ("value", "unknown", "indirect")
+
+
+class Branch(NamedTuple):
+    """A line of the tree, in which each column stands once."""
+
+    depth: int
+    column: ColumnName | None
+    edge: Edge | None
+
+
+@dataclass
+class Reach:
+    subject: str
+    direction: Direction
+    columns: dict[ColumnName, Bearing]
+    """For an impact, those of the finished target that may change. For an origin, all that the subject rests on."""
+    edges: list[Edge]
+    tree: list[Branch]
+    mentions: list[tuple[ColumnName, Site]]
+    """Where a step names one of the columns without writing anything that depends on it."""
+    notes: list[str]
+
+    @property
+    def tables(self) -> list[str]:
+        return list(dict.fromkeys(column.table for column in self.columns))
+
+    @property
+    def steps(self) -> list[str]:
+        sites = (*(edge.site for edge in self.edges), *(site for _, site in self.mentions))
+        return list(dict.fromkeys(site.step for site in sites if site.step))
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "subject": self.subject,
+            "direction": self.direction,
+            "tables": self.tables,
+            "columns": [column._asdict() | {"bearing": bearing} for column, bearing in self.columns.items()],
+            "steps": self.steps,
+            "edges": [edge.as_json() for edge in self.edges],
+            "mentions": [column._asdict() | site._asdict() for column, site in self.mentions],
+            "notes": self.notes,
+        }
+
+
+class Gaps(NamedTuple):
+    unused: list[ColumnName]
+    """Source columns that nothing in the target depends on, and that no step names."""
+    unread: list[str]
+    """Source tables that no step reads."""
+    unfilled: list[ColumnName]
+    """Required target columns that nothing fills."""
+    uncertain: list[ColumnName]
+    """Columns that would be in one of those lists, but for something that is not understood."""
+    notes: list[str]
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            name: [own if isinstance(own, str) else own._asdict() for own in found]
+            for name, found in self._asdict().items()
+        }
+
+
+class Explorer:
+    """Answers any number of questions about one graph."""
+
+    def __init__(self, graph: Lineage) -> None:
+        self.graph = graph
+        self._out: dict[int, list[int]] = defaultdict(list)
+        self._in: dict[int, list[int]] = defaultdict(list)
+        for number, link in enumerate(graph.links):
+            self._out[link.source].append(number)
+            self._in[link.target].append(number)
+        self._nodes: dict[str, list[int]] = defaultdict(list)
+        for node, column in enumerate(graph.nodes):
+            self._nodes[column.table].append(node)
+        self._last = {node for nodes in graph.last.values() for node in nodes}
+
+    def impact(self, subject: str) -> Reach:
+        table, nodes = self._find(subject)
+        if not nodes:
+            return Reach(subject, "impact", {}, [], [], [], [f"No step reads {table}.", *self.graph.notes])
+        return self._reach(subject, "impact", nodes)
+
+    def origin(self, subject: str) -> Reach:
+        table, nodes = self._find(subject)
+        names = self.graph.nodes
+        nodes += [node for node in self._nodes.get(table, ()) if names[node].column == ROWS]
+        # Of a table that does not last, each column's latest version.
+        latest = {names[node]: node for node in sorted(nodes, key=lambda node: (node in self._last, node))}
+        return self._reach(subject, "origin", sorted(latest.values(), key=lambda node: names[node].column == ROWS))
+
+    def _find(self, subject: str) -> tuple[str, list[int]]:
+        names, known = self.graph.nodes, [*self._nodes, *self.graph.unread, *(c.table for c in self.graph.required)]
+        fitting = [table for table in known if f"{fold(subject)}.".startswith(f"{fold(table)}.")]
+        if not fitting:
+            advice = did_you_mean(".".join(subject.split(".")[:2]), known) or did_you_mean(f"target.{subject}", known)
+            advice = advice or "Write ROLE.TABLE or ROLE.TABLE.COLUMN, as in source.patients.birth_date."
+            raise PipelineError(Problem(f"no step reads or writes '{subject}'", advice=advice))
+        table = max(fitting, key=len)
+        nodes, column = self._nodes.get(table, []), fold(subject)[len(fold(table)) + 1 :]
+        if not column or not nodes:
+            return table, list(nodes)
+        for plain in (fold, bare):
+            if found := [n for n in nodes if names[n].column != ROWS and plain(names[n].column) == plain(column)]:
+                return table, found
+        if found := [node for node in nodes if names[node].column == ANY]:
+            return table, found
+        advice = did_you_mean(column, self.graph.tables[table]) or f"See `suture lineage impact {table}`."
+        raise PipelineError(Problem(f"{table} has no column '{column}'", advice=advice))
+
+    def walk(self, starts: Iterable[int], *, forwards: bool) -> tuple[dict[int, Bearing], dict[int, int]]:
+        """The closest bearing of each node that is reached, and the link that first led to it."""
+        names, links, onward = self.graph.nodes, self.graph.links, self._out if forwards else self._in
+        waiting: dict[Bearing, deque[tuple[int, int]]] = {bearing: deque() for bearing in _BEARINGS}
+        for node in starts:
+            waiting["indirect" if names[node].column == ROWS else "value"].append((node, -1))
+        bearings: dict[int, Bearing] = {}
+        through: dict[int, int] = {}
+        seen: set[tuple[int, Bearing]] = set()
+        while bearing := next((own for own in _BEARINGS if waiting[own]), None):
+            node, number = waiting[bearing].popleft()
+            if (node, bearing) in seen or node == CONSTANT:
+                continue
+            seen.add((node, bearing))
+            bearings[node] = min(bearings.get(node, bearing), bearing, key=_BEARINGS.index)
+            through.setdefault(node, number)
+            for number in onward.get(node, ()):
+                link = links[number]
+                waiting[_beyond(bearing, link)].append((link.target if forwards else link.source, number))
+        return bearings, through
+
+    def _reach(self, subject: str, direction: Direction, starts: list[int]) -> Reach:
+        graph, forwards = self.graph, direction == "impact"
+        bearings, through = self.walk(starts, forwards=forwards)
+        onward = self._out if forwards else self._in
+        links = (graph.links[number] for number in sorted(n for node in bearings for n in onward.get(node, ())))
+        edges = list(dict.fromkeys(graph.edge(link) for link in links if link.kind != "same"))
+        own = {graph.nodes[node] for node in starts}
+        columns: dict[ColumnName, Bearing] = {}
+        for node, bearing in sorted(bearings.items()):
+            name = graph.nodes[node]
+            if forwards and (node not in self._last or name.role != "target"):
+                continue
+            reached = graph.last[name.table] if forwards and name.column == ROWS else [node]
+            for column in (graph.nodes[each] for each in reached):
+                if column.column != ROWS and column not in own:
+                    columns[column] = min(columns.get(column, bearing), bearing, key=_BEARINGS.index)
+        mentions = [(graph.nodes[node], site) for node, site in graph.mentions if forwards and node in starts]
+        return Reach(subject, direction, columns, edges, self._tree(through, forwards), mentions, graph.notes)
+
+    def _tree(self, through: dict[int, int], forwards: bool) -> list[Branch]:
+        """A column's versions are one line, so long as one only follows from another."""
+        graph, roots = self.graph, dict[ColumnName, int]()
+        shown: dict[int, int] = {}
+        below: dict[int, list[tuple[int, Link | None]]] = defaultdict(list)
+        for node, number in through.items():
+            if number < 0:
+                shown[node] = roots.setdefault(graph.nodes[node], node)
+            else:
+                link = graph.links[number]
+                parent = shown[link.source if forwards else link.target]
+                shown[node] = parent if link.kind == "same" else node
+                below[parent] += [] if link.kind == "same" else [(node, link)]
+            entering = () if forwards else map(graph.links.__getitem__, self._in.get(node, ()))
+            below[shown[node]] += [(CONSTANT, link) for link in entering if link.source == CONSTANT]
+        tree: list[Branch] = []
+        waiting: list[tuple[int, int, Link | None]] = [(0, node, None) for node in reversed(roots.values())]
+        while waiting:
+            depth, node, leading = waiting.pop()
+            tree.append(Branch(depth, None if node == CONSTANT else graph.nodes[node], leading and graph.edge(leading)))
+            waiting += [(depth + 1, child, own) for child, own in reversed(below.get(node, ()))]
+        return tree
+
+    def gaps(self) -> Gaps:
+        graph, names = self.graph, self.graph.nodes
+        # A column that only its own declared type looks at is not used.
+        in_steps = Lineage(graph.pipeline, names, [k for k in graph.links if k.site.step or k.kind == "same"])
+        ends = [node for node in self._last if names[node].role == "target"]
+        needed, _ = Explorer(in_steps).walk(ends, forwards=False)
+        named = {node for node, _ in graph.mentions}
+        given = (node for table, nodes in graph.first.items() if table.startswith("source.") for node in nodes)
+        unused, unfilled, uncertain = list[ColumnName](), list[ColumnName](), list[ColumnName]()
+        for node in (node for node in given if names[node].column != ROWS and node not in named):
+            kinds = {graph.links[n].kind for n in self._out.get(node, ()) if graph.links[n].site.step}
+            if names[node].column == ANY or (node in needed and kinds <= {"unknown"}):
+                uncertain.append(names[node])
+            elif node not in needed:
+                unused.append(names[node])
+        filled, maybe = self._fed("value"), self._fed("unknown")
+        for column in graph.required:
+            nodes = {fold(names[node].column): node for node in graph.last.get(column.table, ())}
+            if (own := nodes.get(fold(column.column))) not in filled:
+                (uncertain if {own, nodes.get(ROWS)} & maybe else unfilled).append(column)
+        return Gaps(unused, graph.unread, unfilled, uncertain, graph.notes)
+
+    def _fed(self, kind: str) -> set[int]:
+        """The nodes that a link of this kind leads to, and their later versions."""
+        links = self.graph.links
+        waiting = [link.target for link in links if link.kind == kind]
+        found = set(waiting)
+        while waiting:
+            for link in (links[number] for number in self._out.get(waiting.pop(), ())):
+                if link.kind == "same" and link.target not in found:
+                    found.add(link.target)
+                    waiting.append(link.target)
+        return found
+
+
+def _beyond(bearing: Bearing, link: Link) -> Bearing:
+    if link.kind == "unknown" or bearing == "unknown":
+        return "unknown"
+    return bearing if link.kind in ("value", "same") else "indirect"
