@@ -6,6 +6,8 @@ from typing import Any
 import click
 
 import suture
+from suture.cli import mappings, review
+from suture.cli.pipeline import folder_option
 from suture.cli.printing import echo_json, echo_table, json_option, printable, progress_bar
 from suture.cli.reading import options, reading_options
 from suture.cli.vocab import PATH, TOP, vocab_option, vocabularies_option
@@ -23,21 +25,36 @@ def concepts() -> None:
     """Map local codes to standard concepts."""
 
 
+for command in (*mappings.COMMANDS, review.review):
+    concepts.add_command(command)
+
+
 @concepts.command()
-@click.argument("codes", metavar="CODES.csv", type=PATH)
+@click.argument("codes", metavar="[CODES.csv]", type=PATH, required=False)
+@folder_option
 @method_options
 @click.option("--top", type=TOP, default=10, show_default=True, help="How many concepts to suggest for each code.")
 @click.option("-o", "--output", metavar="OUT.csv", type=PATH, help="Write the suggestions here.")
 @reading_options(cells=False)
 @json_option
-def suggest(*, codes: Path, output: Path | None, reading: ReadOptions, as_json: bool, **method: Any) -> None:
+def suggest(
+    *, codes: Path | None, folder: Path, output: Path | None, reading: ReadOptions, as_json: bool, **method: Any
+) -> None:
     """Suggest standard concepts for a table of source_code, source_name and, if known, domain_id.
 
+    With no table, they are for the open codes of the pipeline's mapping project, and wait there for review.
+
     \b
+    suture concepts suggest
     suture concepts suggest labs.csv --vocab vocab.duckdb --top 10 --output suggestions.csv
     """
     from suture.vocabulary.suggestions import COLUMNS, check_replaceable, suggestion_rows
 
+    if codes is None:
+        if output:
+            raise click.UsageError("--output needs CODES.csv. To write the project out, use `suture concepts export`.")
+        mappings.suggest(suture.MappingProject(folder, method.pop("vocab")), as_json, method)
+        return
     if output:
         check_replaceable(output)
     with progress_bar() as progress:
@@ -54,18 +71,23 @@ def suggest(*, codes: Path, output: Path | None, reading: ReadOptions, as_json: 
 
 
 @concepts.command()
-@click.argument("mappings", metavar="MAPPINGS.csv", type=PATH)
+@click.argument("file", metavar="[MAPPINGS.csv]", type=PATH, required=False)
+@folder_option
 @method_options
 @reading_options(cells=False)
 @json_option
-def evaluate(*, mappings: Path, reading: ReadOptions, as_json: bool, **method: Any) -> None:
-    """Score the suggestions against approved mappings: a table of codes that also has target_concept_id.
+def evaluate(*, file: Path | None, folder: Path, reading: ReadOptions, as_json: bool, **method: Any) -> None:
+    """Score the suggestions against approved mappings: the project's, or a table that has target_concept_id.
 
     \b
     suture concepts evaluate approved.csv --vocab vocab.duckdb
     """
     with progress_bar() as progress:
-        result = suture.evaluate_suggestions(suture.read_mapped_codes(mappings, reading), progress=progress, **method)
+        if file:
+            result = suture.evaluate_suggestions(suture.read_mapped_codes(file, reading), progress=progress, **method)
+        else:
+            project = suture.MappingProject(folder, method.pop("vocab"))
+            result = suture.evaluate_mappings(project, progress=progress, **method)
     if as_json:
         echo_json(result.as_json())
         return

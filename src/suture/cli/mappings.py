@@ -1,0 +1,302 @@
+"""The `suture concepts` commands that work on a pipeline's mapping project."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import suture
+from suture.cli.pipeline import folder_option
+from suture.cli.printing import echo_json, echo_table, json_option, printable, progress_bar
+from suture.cli.reading import Command, reading_options
+from suture.cli.vocab import PATH
+from suture.errors import ChecksFailedError, Problem, listed
+from suture.schema import ReadOptions
+
+if TYPE_CHECKING:
+    from suture import Code, MappingProject
+    from suture.concepts.outdated import OutdatedMapping
+    from suture.concepts.project import Coverage
+
+# Spelt out, so that help needs no slow import. A test compares them with the model's.
+STATUSES = ("unchecked", "suggested", "approved", "rejected", "flagged", "invalid", "ignored")
+RULES = ("any", "majority", "unanimous")
+FORMATS = ("usagi", "usagi-review", "sssom", "source-to-concept-map")
+FORMS = ("both", "concepts", "source-to-concept-map")
+_RULE_HELP = "Approved means one approval, more approvals than rejections, or no rejection."
+
+own_vocabulary_option = click.option(
+    "--source-vocabulary", "vocabulary", metavar="NAME", help="The vocabulary that your codes are in."
+)
+status_option = click.option(
+    "--status", type=click.Choice([*STATUSES, "disputed"]), multiple=True, help="Only these codes; can be repeated."
+)
+search_option = click.option("--search", metavar="TEXT", default="", help="Words in the code, label or target.")
+
+
+def with_project(command: Command) -> Command:
+    """Gives the command a `project` argument."""
+
+    @wraps(command)
+    def opened(*, folder: Path, vocab: str | None, **given: Any) -> None:
+        command(project=suture.MappingProject(folder, vocab), **given)
+
+    vocab = click.option("--vocab", metavar="BINDING", help="The vocabulary, if not the one that the pipeline binds.")
+    return folder_option(vocab(opened))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def coverage_line(coverage: Coverage) -> str:
+    line = f"Mapped: {coverage.covered_codes:,} of {counted(sum(coverage.codes.values()), 'code')}"
+    if coverage.share is None:
+        return f"{line}."
+    # Rounded down, so that 100% means all.
+    return f"{line}, {int(coverage.share * 1000) / 10:g}% of their {counted(sum(coverage.rows.values()), 'row')}."
+
+
+def _echo_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        click.secho(f"Note: {printable(note)}", fg="yellow", err=True)
+
+
+@click.command()
+@click.argument("place", metavar="[CODES.csv | RUN_FOLDER]", type=PATH, required=False)
+@click.option("--column", metavar="TABLE.COLUMN", help="Count the codes in this column of the source.")
+@click.option("--label", metavar="COLUMN", help="With --column: the column that describes them.")
+@click.option("--source", metavar="BINDING", help="With --column: the source, if not the pipeline's.")
+@click.option("--step", "steps", metavar="NAME", multiple=True, help="Only this step's unmapped codes.")
+@own_vocabulary_option
+@click.option("--domain", metavar="ID", help="The domain that their targets should have.")
+@with_project
+@reading_options(cells=False)
+@json_option
+def add(
+    *,
+    project: MappingProject,
+    place: Path | None,
+    column: str | None,
+    label: str | None,
+    source: str | None,
+    steps: Sequence[str],
+    reading: ReadOptions,
+    as_json: bool,
+    **about: Any,
+) -> None:
+    """Add codes to the mapping project: by default, those that the last run left unmapped.
+
+    \b
+    suture concepts add
+    suture concepts add --column labs.test --label test_name
+    suture concepts add codes.csv --source-vocabulary Lab
+    """
+    if (place or steps) if column else (label or source):
+        raise click.UsageError("Give --column with --label and --source, or else a file, a folder or --step.")
+    if column:
+        added = suture.add_column(project, column, label=label, source=source, **about)
+    elif place and not place.is_dir():
+        added = suture.add_codes(project, place, reading=reading, **about)
+    else:
+        added = suture.add_unmapped(project, place, steps=steps, reading=reading, **about)
+    if as_json:
+        echo_json(added._asdict())
+        return
+    click.echo(f"Found {counted(added.codes, 'code')}, {added.new:,} new. {coverage_line(project.coverage())}")
+    if added.new:
+        click.echo("Next: suture concepts suggest, then suture concepts review")
+
+
+def suggest(project: MappingProject, as_json: bool, method: dict[str, Any]) -> None:
+    with progress_bar() as progress:
+        done = suture.suggest_mappings(project, progress=progress, **method)
+    if as_json:
+        echo_json(done._asdict())
+    elif done.codes:
+        click.echo(f"Suggestions for {done.matched:,} of {counted(done.codes, 'open code')}. None is applied yet.")
+        click.echo("Next: suture concepts review")
+    else:
+        click.echo("No code is open. Add some with `suture concepts add`.")
+
+
+@click.command("list")
+@status_option
+@own_vocabulary_option
+@click.option("--domain", metavar="ID", help="Only the codes of this domain.")
+@search_option
+@click.option("--limit", type=click.IntRange(0), default=50, show_default=True, help="How many to list; 0 for all.")
+@click.option("--offset", type=click.IntRange(0), default=0, help="How many to pass over.")
+@with_project
+@json_option
+def list_(*, project: MappingProject, limit: int, as_json: bool, **filters: Any) -> None:
+    """List the project's codes, commonest first, each with its targets or its best suggestion.
+
+    \b
+    suture concepts list --status suggested --search glucose
+    """
+    page = project.codes(limit=limit or None, **filters)
+    if as_json:
+        echo_json({"total": page.total, "codes": [code.as_json() for code in page.codes]})
+        return
+    rows = [(*code.key, code.label, code.rows or 0, code.status, _targets(code)) for code in page.codes]
+    echo_table(("vocabulary", "code", "label", "rows", "status", "target"), rows)
+    click.echo(f"\n{len(rows):,} of {counted(page.total, 'code')}.")
+
+
+def _targets(code: Code) -> str:
+    shown = [
+        f"{m.relationship.removeprefix('Maps to')} {m.concept_id} {m.concept_name}".strip()
+        for m in code.mappings
+        if m.concept_id and m.standing != "rejected"
+    ]
+    if code.suggestions and not shown and code.status != "ignored":
+        return f"{code.suggestions[0].concept.concept_id} {code.suggestions[0].concept.concept_name}?"
+    return "; ".join(shown)
+
+
+@click.command()
+@own_vocabulary_option
+@with_project
+@json_option
+def status(*, project: MappingProject, vocabulary: str | None, as_json: bool) -> None:
+    """Show the share of source rows that approved mappings cover, and whether the script is up to date.
+
+    \b
+    suture concepts status
+    """
+    coverage, script = project.coverage(vocabulary), suture.script_state(project)
+    if as_json:
+        echo_json(coverage.as_json() | {"script": script})
+    elif not any(coverage.codes.values()):
+        click.echo("The project has no codes yet. Start with `suture concepts add`.")
+    else:
+        echo_table(("status", "codes", "rows"), [(s, n, coverage.rows[s]) for s, n in coverage.codes.items() if n])
+        click.echo(f"\n{coverage_line(coverage)}\nThe script is {'not generated yet' if script == 'new' else script}.")
+
+
+@click.command("import")
+@click.argument("file", type=PATH)
+@own_vocabulary_option
+@click.option("--overwrite", is_flag=True, help="Let the file's decisions replace those here that are not locked.")
+@with_project
+@reading_options(cells=False)
+@json_option
+def import_(*, project: MappingProject, file: Path, as_json: bool, **options: Any) -> None:
+    """Import Usagi's saved file or export, an SSSOM file or a source_to_concept_map.
+
+    \b
+    suture concepts import usagi.csv --source-vocabulary Lab
+    """
+    done = suture.import_mappings(project, file, **options)
+    if as_json:
+        echo_json(done._asdict())
+        return
+    click.echo(f"Read {counted(done.codes, 'code')} as {done.format}: {done.new:,} new, {done.taken:,} given mappings.")
+    click.echo(coverage_line(project.coverage()))
+    if done.kept:
+        why = "locked" if options["overwrite"] else "decided already, and --overwrite would change them"
+        _echo_notes([f"The file differs on codes that are {why}: {listed([key.code for key in done.kept])}."])
+    _echo_notes(done.notes)
+
+
+@click.command()
+@click.argument("file", type=PATH)
+@click.option("--format", "form", type=click.Choice(FORMATS), help="Needed unless the name ends in .sssom.tsv.")
+@click.option("--status", "statuses", type=click.Choice(STATUSES), multiple=True, help="Only these; can be repeated.")
+@click.option("--rule", type=click.Choice(RULES), default="any", show_default=True, help=_RULE_HELP)
+@own_vocabulary_option
+@click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
+@with_project
+@json_option
+def export(*, project: MappingProject, file: Path, form: Any, as_json: bool, **options: Any) -> None:
+    """Write the mappings for another tool.
+
+    \b
+    suture concepts export lab.csv --format usagi --source-vocabulary Lab
+    suture concepts export approved.sssom.tsv --status approved
+    """
+    if not form and not file.name.lower().endswith(".sssom.tsv"):
+        raise click.UsageError(f"Give --format: {', '.join(FORMATS)}.")
+    done = suture.export_mappings(project, file, form or "sssom", **options)
+    if as_json:
+        echo_json(done._asdict())
+        return
+    click.echo(f"Wrote {counted(done.codes, 'code')} to {printable(str(file))}.")
+    _echo_notes(done.notes)
+
+
+@click.command()
+@click.option("--as", "form", type=click.Choice(FORMS), help="The tables to load.  [default: as last time, or both]")
+@click.option("--rule", type=click.Choice(RULES), help=f"{_RULE_HELP}  [default: as last time, or any]")
+@click.option(
+    "--all-codes/--decided-codes", default=None, help="Whether undecided codes are loaded too, with target 0."
+)
+@click.option("--first-id", type=click.IntRange(2_000_000_001, 2**31 - 1), help="Where this site's own ids start.")
+@click.option("--overwrite", is_flag=True, help="Replace a script that was edited by hand.")
+@click.option("--check", is_flag=True, help="Write nothing, and exit with 3 unless the script is up to date.")
+@with_project
+@json_option
+def generate(*, project: MappingProject, as_json: bool, **options: Any) -> None:
+    """Write the script that loads the approved mappings, and make it the pipeline's first step.
+
+    \b
+    suture concepts generate
+    """
+    script = suture.generate_script(project, **options)
+    if as_json:
+        echo_json(script.as_json())
+    else:
+        holds = f"{counted(script.mappings, 'mapping')} of {counted(script.codes, 'code')}"
+        click.echo(f"{script.file}: {script.state}." + f" Written with {holds}." * script.written)
+        _echo_notes(script.notes)
+        _echo_outdated(script.outdated)
+    if script.outdated:
+        what = f"with this vocabulary the script passes over {counted(len(script.outdated), 'approved mapping')}"
+        raise ChecksFailedError(Problem(what, advice="Choose other targets with `suture concepts review`."))
+    if options["check"] and script.state != "up to date":
+        raise ChecksFailedError(Problem("it is not up to date", script.file))
+
+
+@click.command()
+@with_project
+@json_option
+def outdated(*, project: MappingProject, as_json: bool) -> None:
+    """List the mappings whose target is gone, invalid or no longer standard, with its successor.
+
+    \b
+    suture concepts outdated --vocab next-release.duckdb
+    """
+    found = suture.outdated_mappings(project)
+    if as_json:
+        echo_json([each.as_json() for each in found])
+    elif found:
+        _echo_outdated(found)
+    else:
+        click.echo("Every target is valid and standard.")
+    if found:
+        rows = sum({each.code.key: each.code.rows or 0 for each in found}.values())
+        what = f"this vocabulary outdates {counted(len(found), 'mapping')}, for {counted(rows, 'row')}"
+        raise ChecksFailedError(Problem(what, advice="Use `suture concepts review CODE --approve --concept ID`."))
+
+
+def _echo_outdated(found: Sequence[OutdatedMapping]) -> None:
+    rows = [
+        (
+            *code.key,
+            code.rows or 0,
+            f"{mapping.concept_id} {mapping.concept_name}",
+            fault,
+            "; ".join(f"{concept.concept_id} {concept.concept_name}" for concept in successors),
+        )
+        for code, mapping, fault, successors in found
+    ]
+    if rows:
+        echo_table(("vocabulary", "code", "rows", "target", "which is", "successor"), rows)
+
+
+COMMANDS = (add, list_, status, import_, export, generate, outdated)

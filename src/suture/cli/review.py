@@ -1,0 +1,206 @@
+"""`suture concepts review`, from flags and from the keyboard."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import suture
+from suture.cli.mappings import (
+    counted,
+    coverage_line,
+    own_vocabulary_option,
+    search_option,
+    status_option,
+    with_project,
+)
+from suture.cli.printing import echo_json, echo_table, json_option, printable
+from suture.cli.reading import options
+from suture.errors import SutureError
+
+if TYPE_CHECKING:
+    from suture import Code, MappingProject
+    from suture.concepts.model import Relationship, Status
+    from suture.vocabulary.model import Match
+
+EQUIVALENCES = ("equal", "equivalent", "wider", "narrower", "inexact", "unmatched")
+_ACTIONS = {
+    "approve": ("approved", "Approve the concepts named, else the code's targets, else its best suggestion."),
+    "reject": ("rejected", "Reject them."),
+    "flag": ("flagged", "Mark them for a second look."),
+    "invalid": ("invalid", "Mark them as no longer in the vocabulary."),
+    "ignore": ("ignored", "Leave the code unmapped on purpose."),
+    "clear": ("cleared", "Take back your own reviews and mappings."),
+}
+_RELATIONSHIPS: dict[str, Relationship] = {
+    "concept": "Maps to",
+    "value": "Maps to value",
+    "unit": "Maps to unit",
+    "operator": "Maps to operator",
+    "type": "Maps to type",
+}
+_STATUS_KEYS: dict[str, Status] = {"a": "approved", "r": "rejected", "f": "flagged", "i": "ignored"}
+_TARGET_KEYS: dict[str, Relationship] = {"/": "Maps to", "+": "Maps to", "v": "Maps to value", "u": "Maps to unit"}
+_KEYS = (
+    "a approve   1-9 approve that one   r reject   f flag   i ignore   c comment   x take back\n"
+    "/ search   + add a target   v value   u unit   n next   b back   q quit"
+)
+_MOST_SHOWN = 9
+
+
+@click.command()
+@click.argument("code", required=False)
+@options(*(click.option(f"--{name}", is_flag=True, help=words) for name, (_, words) in _ACTIONS.items()))
+@options(
+    *(
+        click.option(f"--{name}", metavar="ID", type=int, multiple=True, help=f"A `{relationship}` target.")
+        for name, relationship in _RELATIONSHIPS.items()
+    )
+)
+@click.option("--equivalence", type=click.Choice(EQUIVALENCES), help="How well the target fits.")
+@click.option("--comment", metavar="TEXT", default="", help="Say this with the decision, or by itself.")
+@click.option("--add", is_flag=True, help="Keep the code's other targets. Each target gives a row of its own.")
+@click.option("--unlock", is_flag=True, help="Change a locked mapping. Its reviews become comments.")
+@click.option("--by", metavar="NAME", help="Who decides.  [default: SUTURE_USER, or your login]")
+@own_vocabulary_option
+@status_option
+@search_option
+@with_project
+@json_option
+def review(*, project: MappingProject, code: str | None, as_json: bool, **given: Any) -> None:
+    """Decide on one code, or with none named, go through the open ones from the keyboard.
+
+    A decision on someone else's mapping is recorded as a review. A code alone is shown.
+
+    \b
+    suture concepts review
+    suture concepts review GLU --approve --concept 3004501 --unit 8840
+    """
+    actions = [status for name, (status, _) in _ACTIONS.items() if given[name]]
+    targets = [suture.Target(n, relationship) for name, relationship in _RELATIONSHIPS.items() for n in given[name]]
+    by, comment, ids = given["by"], given["comment"], [n for name in _RELATIONSHIPS for n in given[name]]
+    if len(actions) > 1 or (not actions and (given["equivalence"] or (targets and not comment))):
+        raise click.UsageError(f"Give one of {', '.join(f'--{name}' for name in _ACTIONS)}.")
+    if code is None:
+        if actions or comment or as_json:
+            raise click.UsageError("Name the code. `suture concepts list` shows them.")
+        _Keyboard(project, by, given["unlock"]).go_through({n: given[n] for n in ("vocabulary", "status", "search")})
+        return
+    found = project.code((given["vocabulary"], code) if given["vocabulary"] else code)
+    if actions == ["cleared"]:
+        found = project.clear(found.key, ids, by=by, unlock=given["unlock"])
+    elif actions:
+        how = {name: given[name] for name in ("by", "comment", "equivalence", "add", "unlock")}
+        status: Any = actions[0]
+        found = project.decide(found.key, status, targets, **how)
+    elif comment:
+        found = project.comment(found.key, comment, ids, by=by)
+    if as_json:
+        echo_json(found.as_json())
+    else:
+        _echo_code(found, with_suggestions=not (actions or comment))
+
+
+def _echo_code(code: Code, *, with_suggestions: bool) -> None:
+    facts = [code.label, code.domain, code.rows is not None and counted(code.rows, "row"), code.status]
+    click.secho(printable(f"{code.vocabulary} {code.code}: {', '.join(str(f) for f in facts if f)}"), bold=True)
+    lines = [f'  {comment.by or "Comment"}: "{comment.text}"' for comment in code.comments]
+    for m in code.mappings:
+        target = f"{m.relationship} {m.concept_id} {m.concept_name}" if m.concept_id else "No target"
+        facts = [m.standing, m.equivalence, m.author and f"by {m.author}", m.is_locked and "locked"]
+        lines.append(f"  {target} ({', '.join(str(fact) for fact in facts if fact)})")
+        lines += [f"    {r.by}: {r.status}" + (f', "{r.comment}"' if r.comment else "") for r in m.reviews]
+        lines += [f'    {comment.by or "Comment"}: "{comment.text}"' for comment in m.comments]
+    for line in lines:
+        click.echo(printable(line))
+    if with_suggestions and code.suggestions:
+        _echo_matches(code.suggestions)
+
+
+def _echo_matches(matches: Sequence[Match]) -> None:
+    rows = [
+        (n, str(c.concept_id), c.concept_name, c.domain_id, c.vocabulary_id, f"{score:.2f}", why)
+        for n, (c, score, why) in enumerate(matches[:_MOST_SHOWN], 1)
+    ]
+    echo_table(("", "id", "concept", "domain", "vocabulary", "score", "why"), rows)
+
+
+def _key() -> str:
+    """One key on a terminal; a line where the input is a pipe, whose end means quit."""
+    try:
+        pressed = click.getchar() if sys.stdin.isatty() else input().strip()
+    except (EOFError, KeyboardInterrupt):
+        return "q"
+    return pressed.lower().strip() or "n"
+
+
+def _ask(question: str) -> str:
+    return str(click.prompt(question, default="", show_default=False)).strip()
+
+
+class _Keyboard:
+    """Each key is saved at once, so leaving loses nothing."""
+
+    def __init__(self, project: MappingProject, by: str | None, unlock: bool) -> None:
+        self._project, self._by, self._unlock = project, by, unlock
+
+    def go_through(self, filters: dict[str, Any]) -> None:
+        from suture.concepts.model import OPEN
+
+        filters["status"] = filters["status"] or OPEN
+        keys = [code.key for code in self._project.codes(limit=None, suggestions=False, **filters).codes]
+        position = 0
+        while position < len(keys):
+            click.secho(f"\n{position + 1:,} of {len(keys):,}. {coverage_line(self._project.coverage())}", dim=True)
+            _echo_code(code := self._project.code(keys[position]), with_suggestions=True)
+            click.secho(_KEYS, dim=True)
+            if (key := _key()) == "q":
+                break
+            try:
+                position = max(0, position + self._act(code, key))
+            except SutureError as error:
+                click.secho(printable(str(error)), fg="red")
+        click.echo(f"\n{'' if keys else 'No code is waiting. '}{coverage_line(self._project.coverage())}")
+        if suture.script_state(self._project) in ("new", "outdated") and self._project.coverage().covered_codes:
+            click.echo("Next: suture concepts generate")
+
+    def _act(self, code: Code, key: str) -> int:
+        """Gives how many codes to move on."""
+        if key in _STATUS_KEYS:
+            after = self._decide(code, _STATUS_KEYS[key])
+            # A rejection brings up the next suggestion.
+            return 0 if key == "r" and after.suggestions else 1
+        if match := _numbered(code.suggestions, key):
+            self._decide(code, "approved", suture.Target(match))
+            return 1
+        if key in _TARGET_KEYS and (match := self._search()):
+            self._decide(code, "approved", suture.Target(match.concept, _TARGET_KEYS[key]), add=key == "+")
+        elif key == "c" and (text := _ask("Comment")):
+            self._project.comment(code, text, by=self._by)
+        elif key == "x":
+            self._project.clear(code, by=self._by, unlock=self._unlock)
+        return {"n": 1, "b": -1}.get(key, 0)
+
+    def _decide(self, code: Code, status: Status, *targets: suture.Target, add: bool = False) -> Code:
+        after = self._project.decide(code, status, targets, by=self._by, add=add, unlock=self._unlock)
+        names = [m.concept_name for m in after.mappings if m not in code.mappings and m.votes[-1] == status]
+        click.secho(printable(f"{status.title()}: {'; '.join(filter(None, names)) or code.code}"), fg="green")
+        return after
+
+    def _search(self) -> Match | None:
+        if not (text := _ask("Name, code or id")):
+            return None
+        vocab = suture.searchable_vocabulary(self._project)
+        if not (matches := suture.search_vocabulary(text, vocab, standard=True, top=_MOST_SHOWN)):
+            click.echo("No concept matches.")
+            return None
+        _echo_matches(matches)
+        click.secho("1-9 approve that one; any other key goes back", dim=True)
+        return _numbered(matches, _key())
+
+
+def _numbered(matches: Sequence[Match], key: str) -> Match | None:
+    return {str(n): match for n, match in enumerate(matches[:_MOST_SHOWN], 1)}.get(key)

@@ -1,0 +1,184 @@
+"""Usagi's saved file, and its export for review."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from typing import get_args
+
+from suture.concepts.decisions import mapping_to
+from suture.concepts.formats.shared import NO_MAPPING, Cells, gather, keeping, own_cells, settled, thread
+from suture.concepts.model import Code, Comment, ConceptMapping, Equivalence, Key, Relationship, Rule, Status
+from suture.concepts.reference import Reference
+from suture.concepts.rows import Row, Rows, delimited
+
+SOURCE = ("sourceCode", "sourceName", "sourceFrequency", "sourceAutoAssignedConceptIds")
+SAVED = (
+    *("matchScore", "mappingStatus", "equivalence", "statusSetBy", "statusSetOn", "conceptId", "conceptName"),
+    *("domainId", "mappingType", "comment", "createdBy", "createdOn", "assignedReviewer"),
+)
+TARGET = (
+    *("targetConceptId", "targetConceptName", "targetVocabularyId", "targetDomainId", "targetStandardConcept"),
+    *("targetChildCount", "targetParentCount", "targetConceptClassId", "targetConceptCode", "targetValidStartDate"),
+    *("targetValidEndDate", "targetInvalidReason"),
+)
+_INFO, _MACHINE = "ADD_INFO:", "<auto>"
+_EPOCH, _MILLISECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(milliseconds=1)
+_STATUSES: Mapping[str, Status] = {
+    "APPROVED": "approved",
+    "FLAGGED": "flagged",
+    "INVALID_TARGET": "invalid",
+    "IGNORED": "ignored",
+    "UNCHECKED": "unchecked",
+    "AUTO_MAPPED": "suggested",
+    "AUTO_MAPPED_TO_1": "suggested",
+}
+# Usagi gives a code one status, so a code shows the mappings of the first of these that it has.
+_SHOWN: Mapping[Status, str] = {
+    "approved": "APPROVED",
+    "flagged": "FLAGGED",
+    "ignored": "IGNORED",
+    "invalid": "INVALID_TARGET",
+    "unchecked": "UNCHECKED",
+    "suggested": "UNCHECKED",
+    "rejected": "FLAGGED",
+}
+_TYPES: Mapping[str, Relationship] = {name.upper().replace(" ", "_"): name for name in get_args(Relationship)}
+_OLD_TYPES: Mapping[str, Relationship] = {"EVENT": "Maps to", "VALUE": "Maps to value", "UNIT": "Maps to unit"}
+_EQUIVALENCES: Mapping[str, Equivalence | None] = {n.upper(): n for n in get_args(Equivalence)} | {"UNREVIEWED": None}
+
+
+def read(rows: Rows, vocabulary: str) -> list[Code]:
+    is_saved = rows.has("conceptId")
+    rows.require("sourceCode", "sourceName", *(("mappingStatus", "conceptId") if is_saved else ("targetConceptId",)))
+    info = {_INFO + name[len(_INFO) :]: name for name in rows.columns if name.upper().startswith(_INFO)}
+    info |= {name: name for name in (SOURCE[3], "assignedReviewer")}
+    named: dict[str, dict[Key, Code]] = {}
+    first_rows: dict[tuple[str, Key], Row] = {}
+    for row in rows:
+        # Without a status column, the export holds only approved codes.
+        mapping = _mapping(row, is_saved, "UNCHECKED" if rows.has("mappingStatus") else "APPROVED")
+        cells = {f"usagi.{name}": row.text(column) for name, column in info.items()}
+        cells = {name: cell for name, cell in cells.items() if cell or _INFO in name}
+        is_mapped, count = bool(mapping.concept_id or mapping.status != "unchecked"), row.whole("sourceFrequency")
+        code = Code(
+            vocabulary,
+            row.text("sourceCode") or row.needed("sourceName"),
+            row.text("sourceName"),
+            rows=count if count is not None and count >= 0 else None,
+            mappings=(mapping,) * is_mapped,
+            comments=(Comment(row.text("comment")),) * bool(row.text("comment")),
+            imported=cells if is_mapped else cells | dict(mapping.imported),
+        )
+        gather(named.setdefault(code.label, {}), code, row, "mappingStatus")
+        first_rows.setdefault((code.label, code.key), row)
+    codes: dict[Key, Code] = {}
+    for (label, key), row in first_rows.items():
+        codes[key] = _as_one(codes[key], named[label][key], row) if key in codes else named[label][key]
+    return list(codes.values())
+
+
+def _as_one(first: Code, other: Code, row: Row) -> Code:
+    """To Usagi a code under two names is two codes. To a run it is one, and would get the targets of both."""
+    meant = [{m.target for m in code.approved()} for code in (first, other)]
+    if all(meant) and meant[0] != meant[1]:
+        what = "an earlier row has this code under another name, with other approved targets"
+        raise row.refusal("sourceCode", what, "Give each meaning a code of its own, or keep one.")
+    better = other if meant[1] and not meant[0] else first
+    counts = [code.rows for code in (first, other) if code.rows is not None]
+    return better._replace(rows=sum(counts) if counts else None, comments=(*first.comments, *other.comments))
+
+
+def _mapping(row: Row, is_saved: bool, default_status: str) -> ConceptMapping:
+    word = row.choice("mappingStatus", {name: name for name in _STATUSES}, default_status)
+    concept_id = row.concept_id("conceptId" if is_saved else "targetConceptId")
+    author = row.text("statusSetBy") or row.text("createdBy")
+    about = ("conceptName", "domainId", "vocabularyId")
+    name, domain, vocabulary = (row.text(each, f"target{each}") if concept_id else "" for each in about)
+    mapping = ConceptMapping(
+        concept_id,
+        "ignored" if word == "APPROVED" and not concept_id else _STATUSES[word],
+        row.choice("mappingType", {**_TYPES, **_OLD_TYPES}, "MAPS_TO"),
+        name,
+        domain,
+        vocabulary,
+        row.choice("equivalence", _EQUIVALENCES, "UNREVIEWED"),
+        row.number("matchScore", 2) or None,
+        "" if author == _MACHINE else author,
+        _moment(row, "createdOn"),
+        _moment(row, "statusSetOn"),
+    )
+    written = _cells(mapping, "any")
+    if not concept_id and mapping.status == "unchecked":
+        # No mapping is kept for such a row, so all that it says must be.
+        return keeping(mapping, "usagi", written | _people(row), _cells(NO_MAPPING, "any"))
+    return keeping(mapping, "usagi", {"mappingStatus": word, **(_people(row) if is_saved else {})}, written)
+
+
+def _people(row: Row) -> Cells:
+    return {name: row.text(name) for name in ("statusSetBy", "createdBy")}
+
+
+def _moment(row: Row, column: str) -> datetime | None:
+    text = row.text(column)
+    count = row.number(column, 1e14) if "e" in text.lower() else row.whole(column)
+    if count and not 0 < count <= 1e14:
+        raise row.refusal(column, "it is not a time in milliseconds since 1970")
+    return _EPOCH + int(count) * _MILLISECOND if count else None
+
+
+def _cells(mapping: ConceptMapping, rule: Rule) -> Cells:
+    status, last = settled(mapping, rule), mapping.reviews[-1] if mapping.reviews else None
+    by, at = (last.by, last.at) if last else (mapping.author, mapping.decided)
+    cells = {
+        "matchScore": f"{mapping.score or 0:.2f}",
+        "mappingStatus": _SHOWN[status],
+        "equivalence": (mapping.equivalence or "unreviewed").upper(),
+        "statusSetBy": by,
+        "statusSetOn": str((at - _EPOCH) // _MILLISECOND if at else 0),
+        "conceptId": str(mapping.concept_id),
+        "conceptName": mapping.concept_name if mapping.concept_id else "Unmapped",
+        "domainId": mapping.domain_id,
+        "mappingType": mapping.relationship.upper().replace(" ", "_"),
+        "createdBy": mapping.author or _MACHINE,
+        "createdOn": str((mapping.created - _EPOCH) // _MILLISECOND if mapping.created else 0),
+    }
+    return cells | own_cells(mapping.imported, "usagi")
+
+
+def shown(code: Code, rule: Rule) -> list[ConceptMapping]:
+    """An undecided code shows its best suggestion, as Usagi's own do."""
+    if not code.mappings:
+        return [mapping_to(match) for match in code.suggestions[:1]] or [replace(NO_MAPPING, imported=code.imported)]
+    main = [mapping for mapping in code.mappings if mapping.relationship == "Maps to"] or code.mappings
+    first = min((settled(mapping, rule) for mapping in main), key=list(_SHOWN).index)
+    return [mapping for mapping in code.mappings if settled(mapping, rule) == first]
+
+
+def _rows(codes: Sequence[Code], rule: Rule) -> Iterator[tuple[ConceptMapping, Cells]]:
+    for code in codes:
+        source = own_cells(code.imported, "usagi") | {"comment": thread(code.mappings, code.comments)}
+        source |= zip(SOURCE[:3], (code.code, code.label, str(-1 if code.rows is None else code.rows)), strict=True)
+        yield from ((mapping, source | _cells(mapping, rule)) for mapping in shown(code, rule))
+
+
+def _info(codes: Sequence[Code]) -> list[str]:
+    return list(dict.fromkeys(n for code in codes for n in own_cells(code.imported, "usagi") if n.startswith(_INFO)))
+
+
+def write(codes: Sequence[Code], rule: Rule) -> str:
+    return delimited([*SOURCE, *_info(codes), *SAVED], (cells for _, cells in _rows(codes, rule)))
+
+
+def write_review(codes: Sequence[Code], rule: Rule, vocabulary: Reference) -> str:
+    rows = [(mapping, cells) for mapping, cells in _rows(codes, rule) if mapping.relationship == "Maps to"]
+    ids = {mapping.concept_id for mapping, _ in rows} - {0}
+    concepts, details = vocabulary.concepts(ids), vocabulary.details(ids)
+    for mapping, cells in rows:
+        about: Sequence[object] = [mapping.concept_name, mapping.vocabulary_id, mapping.domain_id]
+        if c := concepts.get(mapping.concept_id):
+            start, end, children, parents = details[c.concept_id]
+            about = [c.concept_name, c.vocabulary_id, c.domain_id, c.standard_concept, children, parents]
+            about = [*about, c.concept_class_id, c.concept_code, start, end, c.invalid_reason]
+        cells |= zip(TARGET, ("" if cell is None else str(cell) for cell in (mapping.concept_id, *about)), strict=False)
+    status = ["mappingStatus"] * any(cells["mappingStatus"] != "APPROVED" for _, cells in rows)
+    return delimited([*SOURCE, *_info(codes), "matchScore", *status, *TARGET], (cells for _, cells in rows))

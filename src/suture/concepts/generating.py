@@ -1,0 +1,228 @@
+"""Keeps the script that loads the mappings up to date, and makes it the pipeline's first step."""
+
+import io
+import re
+from collections.abc import Collection, Sequence
+from hashlib import sha256
+from itertools import count
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, cast, get_args
+
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+
+from suture import limits
+from suture.concepts.model import FIRST_LOCAL_ID, LAST_ID, Code, Key, LocalId, Rule
+from suture.concepts.outdated import OutdatedMapping, outdated_among
+from suture.concepts.project import MappingProject
+from suture.concepts.reference import local_ids_in_use, reference, vocabulary_place
+from suture.concepts.script import Form, script_body
+from suture.concepts.storage import IDS_FILE, MAPPINGS_FILE, LineFile, write_whole
+from suture.errors import InputError, OutputError, Problem
+from suture.files.text import read_text
+from suture.pipeline.folder import PIPELINE_FILE
+from suture.pipeline.pipeline import Pipeline
+from suture.pipeline.starting import round_trip_yaml
+from suture.schema import fold
+from suture.steps.sql import SqlStep
+from suture.steps.tables import cdm_of
+
+SCRIPT_FILE, STEP_NAME = "scripts/concept_mappings.sql", "concept_mappings"
+State = Literal["new", "up to date", "outdated", "edited by hand"]
+
+_SEAL = re.compile(r"-- sha256: ([0-9a-f]{64})\n")
+_SETTINGS = re.compile(r"^-- Options: --as (\S+) --rule (\S+)( --all-codes)?$", re.MULTILINE)
+_WIDTHS = {"vocabulary": 20, "code": 50}
+
+
+class _Settings(NamedTuple):
+    form: Form = "both"
+    rule: Rule = "any"
+    all_codes: bool = False
+
+
+class GeneratedScript(NamedTuple):
+    file: str
+    state: State
+    """As it was found."""
+    written: bool
+    codes: int
+    mappings: int
+    outdated: list[OutdatedMapping]
+    """Approved mappings that the script will not load with this vocabulary."""
+    notes: list[str]
+
+    def as_json(self) -> dict[str, Any]:
+        return self._asdict() | {"outdated": [each.as_json() for each in self.outdated]}
+
+
+def script_state(project: MappingProject) -> State:
+    """Needs no vocabulary, and writes nothing."""
+    found = _read(project)
+    settings = _settings(found)
+    codes = _loaded(project, settings)
+    ids = _allot(_ids(project), codes, None, ())
+    return _state(found, _script(Pipeline(project.folder), codes, ids, settings))
+
+
+def generate_script(
+    project: MappingProject,
+    *,
+    form: Form | None = None,
+    rule: Rule | None = None,
+    all_codes: bool | None = None,
+    first_id: int | None = None,
+    overwrite: bool = False,
+    check: bool = False,
+) -> GeneratedScript:
+    """Options that are not given stay as the script has them. With `check`, nothing is written."""
+    pipeline = Pipeline(project.folder)
+    cdm_of(pipeline.project, "concepts generate")
+    vocabulary_place(project.folder, project.vocab)
+    taken = () if check else _ids_in_use(project, pipeline)
+    with project.writing():
+        found, stored = _read(project), _ids(project)
+        last = _settings(found)
+        settings = _Settings(form or last.form, rule or last.rule, last.all_codes if all_codes is None else all_codes)
+        codes = _loaded(project, settings)
+        ids = _allot(stored, codes, first_id, taken)
+        script = _script(pipeline, codes, ids, settings)
+        state, notes = _state(found, script), _notes(codes, settings)
+        if state == "edited by hand" and not (overwrite or check):
+            advice = "Move your changes to a script of your own, then give --overwrite."
+            raise OutputError(Problem("it was edited by hand, so it is left as it is", SCRIPT_FILE, advice=advice))
+        if not check:
+            stored.save(LocalId(*key, n) for key, n in ids.items())
+            if state != "up to date":
+                write_whole(project.folder / SCRIPT_FILE, script.encode())
+            notes += _make_first_step(project.folder)
+    approved = [(code, mapping) for code in codes for mapping in code.approved(settings.rule)]
+    with reference(project.folder, project.vocab, "concept_relationship") as vocabulary:
+        outdated = outdated_among(approved, vocabulary)
+    written = not check and state != "up to date"
+    return GeneratedScript(SCRIPT_FILE, state, written, len(codes), len(approved), outdated, notes)
+
+
+def _read(project: MappingProject) -> str | None:
+    """Line ends that git or an editor changed are no edit."""
+    file = project.folder / SCRIPT_FILE
+    return read_text(file, limits.SCRIPT_BYTES).replace("\r\n", "\n") if file.exists() else None
+
+
+def _settings(script: str | None) -> _Settings:
+    found = _SETTINGS.search(script or "")
+    if found and found[1] in get_args(Form) and found[2] in get_args(Rule):
+        return _Settings(cast(Form, found[1]), cast(Rule, found[2]), bool(found[3]))
+    return _Settings()
+
+
+def _state(found: str | None, fresh: str) -> State:
+    if found is None:
+        return "new"
+    seal = _SEAL.match(found)
+    if not seal or seal[1] != sha256(found[seal.end() :].encode()).hexdigest():
+        return "edited by hand"
+    return "up to date" if found == fresh else "outdated"
+
+
+def _loaded(project: MappingProject, settings: _Settings) -> list[Code]:
+    """In an order that the counts do not affect."""
+    codes = project.codes(limit=None, suggestions=False).codes
+    wanted = (c for c in codes if settings.all_codes or c.status == "ignored" or c.approved(settings.rule))
+    return sorted(wanted, key=lambda code: code.key)
+
+
+def _script(pipeline: Pipeline, codes: Sequence[Code], ids: dict[Key, int], settings: _Settings) -> str:
+    sealed = (
+        f"-- Written by `suture concepts generate` from {MAPPINGS_FILE}. Change the mappings, not this file.\n"
+        f"-- Options: --as {settings.form} --rule {settings.rule}{' --all-codes' * settings.all_codes}\n\n"
+    ) + script_body(pipeline.project.sql, codes, ids, settings.form, settings.rule)
+    script = f"-- sha256: {sha256(sealed.encode()).hexdigest()}\n{sealed}"
+    if len(script.encode()) > limits.SCRIPT_BYTES:
+        what = f"it would be larger than the limit of {limits.SCRIPT_BYTES // limits.MEBIBYTE} MiB"
+        advice = "Export the mappings as a source_to_concept_map, and load that with a `load:` step."
+        raise OutputError(Problem(what, SCRIPT_FILE, advice=advice))
+    return script
+
+
+def _ids(project: MappingProject) -> LineFile[LocalId]:
+    stored = LineFile(project.folder, IDS_FILE, LocalId)
+    stored.refresh()
+    seen = set()
+    for each in stored.records.values():
+        if each.concept_id in seen:
+            advice = "Two branches gave it out. Delete the line of the code that no published data uses yet."
+            raise InputError(Problem(f"two codes have the id {each.concept_id}", IDS_FILE, advice=advice))
+        seen.add(each.concept_id)
+    return stored
+
+
+def _ids_in_use(project: MappingProject, pipeline: Pipeline) -> set[int]:
+    """The script runs first, so it cannot see the concepts that later steps make."""
+    others = (step.sql for step in pipeline.file.steps if isinstance(step, SqlStep) and not _is_ours(step))
+    texts = (pipeline.project.text(file) for file in others if (project.folder / file).is_file())
+    written = {int(number) for text in texts for number in re.findall(r"\b2[01][0-9]{8}\b", text)}
+    return written | local_ids_in_use(project.folder, project.vocab)
+
+
+def _is_ours(step: SqlStep) -> bool:
+    return Path(step.sql.replace("\\", "/")) == Path(SCRIPT_FILE)
+
+
+def _allot(
+    stored: LineFile[LocalId], codes: Sequence[Code], first: int | None, taken: Collection[int]
+) -> dict[Key, int]:
+    """New ids follow the highest ever given out, and pass over those in use elsewhere."""
+    ids = {key: each.concept_id for key, each in stored.records.items()}
+    start = max(max(ids.values(), default=0) + 1, first or 0, FIRST_LOCAL_ID)
+    free = (n for n in count(start) if n not in taken)
+    ids |= {code.key: next(free) for code in codes if code.key not in ids}
+    if max(ids.values(), default=0) > LAST_ID:
+        raise OutputError(
+            Problem(f"there is no id left up to {LAST_ID:,}", IDS_FILE, advice="Give a lower --first-id.")
+        )
+    return ids
+
+
+def _notes(codes: Sequence[Code], settings: _Settings) -> list[str]:
+    approved = [mapping for code in codes for mapping in code.approved(settings.rule)]
+    if settings.form == "source-to-concept-map" and any(m.relationship != "Maps to" for m in approved):
+        what = "source_to_concept_map cannot hold the values and units that some codes are mapped to"
+        raise OutputError(Problem(what, advice="Give --as both, or --as concepts."))
+    counts = {
+        "Disputed mappings that are loaded, which --rule can leave out": sum(m.standing == "disputed" for m in approved)
+    }
+    for part, width in _WIDTHS.items():
+        words = f"Codes whose {part} is longer than the CDM's {width} characters, and is kept whole"
+        counts[words] = sum(len(getattr(code, part)) > width for code in codes)
+    return [f"{words}: {n:,}." for words, n in counts.items() if n]
+
+
+def _make_first_step(folder: Path) -> list[str]:
+    steps = Pipeline(folder).file.steps
+    for step in steps:
+        if isinstance(step, SqlStep) and _is_ours(step):
+            return [] if step.enabled else [f"The step '{step.name}' is disabled, so no run loads these mappings."]
+    names = {fold(step.name) for step in steps}
+    name = next(name for n in count(1) if (name := STEP_NAME + (f"_{n}" if n > 1 else "")) not in names)
+    file = (folder / PIPELINE_FILE).resolve()
+    text = _with_first_step(read_text(file), name)
+    write_whole(file, text.encode())
+    return [f"The step '{name}' is now the first in {PIPELINE_FILE}."]
+
+
+def _with_first_step(text: str, name: str) -> str:
+    """Under a plain `steps:` one line is put in, which leaves every other as its author wrote it."""
+    yaml = round_trip_yaml()
+    document, lines = yaml.load(text), text.split("\n")
+    steps = document.get("steps")
+    if steps and not steps.fa.flow_style() and re.match(r"steps:\s*(#|$)", lines[at := document.lc.key("steps")[0]]):
+        indent = next(found[1] for line in lines[at + 1 :] if (found := re.match(r"( *)-", line)))
+        ending = "\r" * lines[at].endswith("\r")
+        lines.insert(at + 1, f"{indent}- {{name: {name}, sql: {SCRIPT_FILE}}}{ending}")
+        return "\n".join(lines)
+    step = CommentedMap(name=name, sql=SCRIPT_FILE)
+    step.fa.set_flow_style()
+    document["steps"] = steps or CommentedSeq()
+    document["steps"].insert(0, step)
+    yaml.dump(document, output := io.StringIO())
+    return output.getvalue()
