@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from suture.cli.printing import echo_json, echo_table, printable, progress_bar
-from suture.errors import Problem
+from suture.errors import Problem, listed
 
 if TYPE_CHECKING:
     from suture import RunRecord
@@ -66,8 +66,8 @@ def _seconds(seconds: float | None) -> str:
 
 def _echo_steps(run: RunRecord) -> None:
     def wrote(tables: Mapping[str, int]) -> str:
-        shown = ", ".join(f"{name} {rows:,}" for name, rows in list(tables.items())[:3])
-        return shown + (f" and {len(tables) - 3} more" if len(tables) > 3 else "")
+        held = [f"{name} {rows:,}" for name, rows in tables.items() if rows or not any(tables.values())]
+        return listed(held, 3)
 
     rows = [(s.name, s.kind, s.status, _seconds(s.seconds), s.rows, wrote(s.tables)) for s in run.steps]
     echo_table(("step", "kind", "status", "time", "rows", "its tables now hold"), rows)
