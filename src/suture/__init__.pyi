@@ -12,6 +12,8 @@ from .audit.reconcile.job import lost_rows as lost_rows
 from .audit.reconcile.job import reconcile as reconcile
 from .audit.reconcile.results import Finding as Finding
 from .audit.reconcile.results import Reconciliation as Reconciliation
+from .audit.report import QualityReport as QualityReport
+from .audit.report import write_report as write_report
 from .audit.scan import ScanOptions as ScanOptions
 from .audit.scan import scan_file as scan_file
 from .audit.scan import scan_source as scan_source
@@ -36,6 +38,7 @@ from .conversion.first_ids import read_first_ids as read_first_ids
 from .conversion.options import MapOptions as MapOptions
 from .conversion.run import MapResult as MapResult
 from .conversion.run import run_map as run_map
+from .demo import report_demo as report_demo
 from .demo import run_demo as run_demo
 from .display import compare_tables as compare_tables
 from .display import describe_cdm_table as describe_cdm_table

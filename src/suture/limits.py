@@ -11,6 +11,8 @@ PIPELINE_BYTES = 4 * MEBIBYTE
 PIPELINE_NODES = 200_000
 SCRIPT_BYTES = 16 * MEBIBYTE
 SQL_NESTING = 100
+SHARED_FILES = 10_000
+SHARED_BYTES = 1024 * MEBIBYTE
 
 # Tables compress about tenfold. A file that is both large and this dense is an archive bomb.
 UNPACKED_FREELY = 64 * MEBIBYTE

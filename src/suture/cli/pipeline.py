@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import suture
-from suture.cli import models
+from suture.cli import models, sharing
 from suture.cli.printing import echo_json, echo_table, json_option, printable
 from suture.cli.reading import Command, options
 from suture.cli.runs import echo_outcome, echo_runs, run_progress
@@ -42,6 +42,11 @@ def _parameters(_ctx: click.Context, _param: click.Parameter, values: tuple[str,
     return dict(value.split("=", 1) for value in values)
 
 
+parameter_option = click.option(
+    "-p", "--param", "parameters", metavar="NAME=VALUE", multiple=True, callback=_parameters, help="Set a parameter."
+)
+
+
 def run_options(command: Command) -> Command:
     """Gives the command `folder`, and one `chosen` argument made of every option that `RunOptions` has."""
 
@@ -54,15 +59,7 @@ def run_options(command: Command) -> Command:
         folder_option,
         binding_options,
         click.option("--spark", metavar="MASTER", help="Where Spark runs, as in 'local[*]'.  [env var: SUTURE_SPARK]"),
-        click.option(
-            "-p",
-            "--param",
-            "parameters",
-            metavar="NAME=VALUE",
-            multiple=True,
-            callback=_parameters,
-            help="Set a parameter.",
-        ),
+        parameter_option,
         click.option("--scenario", "scenarios", metavar="NAME", multiple=True, help="Run the models in this scenario."),
         click.option("--study", "studies", metavar="NAME", multiple=True, help="Run them in each of its scenarios."),
         click.option(
@@ -204,6 +201,8 @@ def status(folder: Path, last: int, as_json: bool) -> None:
 
 pipeline.add_command(folder_option(models.prepare))
 pipeline.add_command(folder_option(models.results))
+pipeline.add_command(folder_option(sharing.export))
+pipeline.add_command(sharing.import_)
 
 
 @pipeline.command()

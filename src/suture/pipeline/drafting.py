@@ -36,7 +36,8 @@ def draft_sources(store: Store) -> tuple[CommentedMap, list[str]]:
             notes.append(f"'{name}' was not drafted: {error}")
             continue
         block[name], remark = _table(source, findings)
-        block.yaml_add_eol_comment(remark, name, 0)
+        if remark:
+            block.yaml_add_eol_comment(remark, name, 0)
         if findings.faults:
             notes.append(
                 f"{findings.faults:,} of the rows of '{name}' do not fit its header, and a run will reject them."
@@ -53,13 +54,14 @@ def _surveyed(source: Source) -> Findings:
 
 
 def _table(source: Source, findings: Findings) -> tuple[CommentedMap, str]:
-    proposals, remark = dict(findings.columns), f"{findings.rows:,} row{'s' * (findings.rows != 1)}"
+    """The remark gives no count of rows, since pipeline.yaml travels to other sites."""
+    proposals = dict(findings.columns)
     if isinstance(source, TypedTable):
         typed = {n: column for n, column in own_types(source).items() if column.type != "text" and n in proposals}
         gains = any(proposal.column.type != "text" for n, proposal in proposals.items() if n not in typed)
         # Declaring any column has the whole table read as text, which is slower, and which not every type survives.
         if not gains or not _survive_as_text(source, typed, proposals):
-            return CommentedMap(), f"{remark}; its columns keep their own types"
+            return CommentedMap(), "its columns keep their own types"
         proposals |= {n: Proposal(column._replace(name=proposals[n].column.name)) for n, column in typed.items()}
     columns = CommentedMap()
     for column, order, why_text in proposals.values():
@@ -68,7 +70,7 @@ def _table(source: Source, findings: Findings) -> tuple[CommentedMap, str]:
             columns[column.name].fa.set_flow_style()
         if why_text:
             columns.yaml_add_eol_comment(why_text, column.name, 0)
-    return CommentedMap(columns=columns), remark
+    return CommentedMap(columns=columns), ""
 
 
 def _survive_as_text(source: TypedTable, typed: Mapping[int, Column], proposals: Mapping[int, Proposal]) -> bool:

@@ -20,7 +20,7 @@ from suture.pipeline.folder import PIPELINE_FILE, pipeline_folder
 from suture.pipeline.model import FORMAT, PipelineFile
 from suture.pipeline.scenarios import chosen_scenarios, declared_scenarios, mixing, steps_for
 from suture.pipeline.yaml_file import YamlFile
-from suture.schema import TableName, fold, table_name
+from suture.schema import TABLE_EXTENSION, TableName, fold, table_name
 from suture.steps.base import Footprint, Project, Step
 from suture.steps.declared import SourceSettings
 
@@ -62,6 +62,7 @@ class Pipeline:
         bare = Project(self.folder, dialect_of(self.file.engine), None, self._parameters(parameters or {}))
         with self.blaming("cdm"):
             self.project = Project(bare.folder, bare.sql, self._cdm(bare), bare.parameters, name=self.file.name)
+        self.data = self._data()
         declared = declared_scenarios(self, self._parameters)
         self.project = replace(self.project, steps=self.file.steps, scenarios=declared)
         if chosen := chosen_scenarios(self, scenarios, studies, parameters or ()):
@@ -93,6 +94,18 @@ class Pipeline:
         from suture.cdm.ddl import parse_ddl
 
         return parse_ddl(project.text(written), written)
+
+    def _data(self) -> dict[str, str]:
+        """The files of the source tables that come with the pipeline, by table."""
+        tables: dict[str, str] = {}
+        for position, file in enumerate(self.file.data):
+            with self.blaming("data", position):
+                if "*" in file or (self.folder / file).is_dir():
+                    raise PipelineError(Problem(f"'{file}' is not one file", advice="List data files one by one."))
+                name = self.project.path(file).name
+                if TABLE_EXTENSION.search(name) and tables.setdefault(table_name(name), file) != file:
+                    raise PipelineError(Problem(f"two files would be source.{table_name(name)}", advice="Rename one."))
+        return tables
 
     def _parameters(self, given: Mapping[str, object]) -> dict[str, object]:
         values: dict[str, object] = dict(self.file.parameters)
@@ -127,6 +140,10 @@ class Pipeline:
             except SutureError as error:
                 problems += error.problems
         _read_through(planned)
+        for _, footprint in planned:
+            own = {n for n in footprint.reads | footprint.scans if n.role == "source" and n.name in self.data}
+            footprint.optional = footprint.optional | own
+            footprint.files = [*footprint.files, *sorted(self.data[n.name] for n in own)]
         return planned, [*problems, *self._doubling(planned), *_undefined(planned), *mixing(planned, self)]
 
     def _doubling(self, planned: list[PlannedStep]) -> Iterator[Problem]:

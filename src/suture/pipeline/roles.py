@@ -1,6 +1,6 @@
 """Gives the engine the tables that steps read, and answers steps' questions about them."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, NamedTuple, cast
 
@@ -14,9 +14,10 @@ from suture.intake.typed import Declared, TypedRows, WithUnknowns, header_of, is
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.stepping import Stepping
 from suture.plan import LEDGER, Decide, Names, Note, Operation, Plan, Results, Row, Statement, Write
-from suture.schema import ROLES, Column, ReadOptions, Role, Source, TableName
+from suture.schema import ROLES, Column, ReadOptions, Role, Source, TableName, table_name
 from suture.steps.base import Footprint
 from suture.steps.declared import SourceSettings
+from suture.stores.folder import Files
 
 if TYPE_CHECKING:
     from suture.pipeline.pipeline import Pipeline
@@ -37,13 +38,18 @@ class BoundRoles:
     def _settings(self, table: str) -> SourceSettings:
         return self._pipeline.source_settings(table) if self._pipeline else SourceSettings()
 
+    def own_tables(self, role: Role) -> Mapping[str, str]:
+        """The tables that come with the pipeline, and stand in for any of their names at the site."""
+        return self._pipeline.data if self._pipeline and role == "source" else {}
+
     def table(self, role: Role, name: str) -> str:
         return self._warehouse.table(role, name)
 
     def tables(self, role: Role) -> Sequence[str]:
         if role == "target":
             return [name for name, kind in self._warehouse.objects(role).items() if kind in ("table", "view")]
-        return self._bindings.store(role).tables() if role in self._bindings.locations else []
+        bound = self._bindings.store(role).tables() if role in self._bindings.locations else []
+        return list(dict.fromkeys([*bound, *self.own_tables(role)]))
 
     def columns(self, role: Role, name: str) -> Sequence[Column] | None:
         return self._warehouse.columns(role, name)
@@ -62,8 +68,8 @@ class BoundRoles:
             return self._warehouse.source(role, name) if self.columns(role, name) else None
         if role == "vocab":
             return self._bindings.store(role).open(name, ReadOptions(), wanted)
-        settings = self._settings(name)
-        store = self._bindings.store(role)
+        settings, file = self._settings(name), self.own_tables(role).get(table_name(name))
+        store = Files(self._pipeline.project.path(file)) if self._pipeline and file else self._bindings.store(role)
         source = store.open(settings.stored_as(name, store), settings.read_options(name), {*wanted, *settings.columns})
         if source is None:
             return None
@@ -78,12 +84,12 @@ class BoundRoles:
 
     def provide(self, role: Role, names: Collection[str], *, rows: bool = True) -> list[TextImport]:
         """Gives the engine a role's typed tables, and returns those that must first be read as text."""
-        if not names or role not in self._bindings.locations:
+        carried = self.own_tables(role).keys() & set(names)
+        if not (names := names if role in self._bindings.locations else carried):
             return []
-        store = self._bindings.store(role)
         settings = {name: self._settings(name) for name in names if role == "source"}
         retyped = {name for name, own in settings.items() if own.columns or own.unknown_values or own.file}
-        if not retyped and self._warehouse.read_in_place(role, store.location):
+        if not (retyped or carried) and self._warehouse.read_in_place(role, self._bindings.store(role).location):
             return []
         self._warehouse.create(role, {})
         imports = []

@@ -17,6 +17,7 @@ from suture.pipeline.draft import Draft
 from suture.pipeline.engines import Resources
 from suture.pipeline.folder import LEDGER_FOLDER, pipeline_folder
 from suture.pipeline.options import RunOptions, resumed_options, save_options
+from suture.pipeline.own_files import keep_ignore_rules
 from suture.pipeline.pipeline import Pipeline, PlannedStep
 from suture.pipeline.record import RESUMABLE, RunRecord, Runs, StepRecord, now, this_process
 from suture.pipeline.roles import BoundRoles
@@ -41,6 +42,7 @@ def run_pipeline(
     with pipeline_lock(runs):
         pipeline = Pipeline(folder, options.parameters, options.scenarios, options.studies)
         runner = _Runner(runs, pipeline, options, watch)
+        keep_ignore_rules(pipeline, pipeline.steps)
         last = _unfinished(runs)
         if last and runner.can_go_on(last):
             return runner.run(last, rewind=True)

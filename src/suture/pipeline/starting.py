@@ -1,6 +1,5 @@
 """Starts a new pipeline."""
 
-import re
 import shutil
 from collections.abc import Iterable
 from os import PathLike
@@ -13,29 +12,19 @@ from suture.errors import PipelineError, Problem, did_you_mean
 from suture.package import TEMPLATE_FOLDER, template_names
 from suture.pipeline.bindings import Binding
 from suture.pipeline.drafting import draft_sources
-from suture.pipeline.folder import BINDINGS_FILE, LEDGER_FOLDER, PIPELINE_FILE, PRIVATE
+from suture.pipeline.folder import BINDINGS_FILE, PIPELINE_FILE
+from suture.pipeline.own_files import IGNORE_FILE, ignore_rules
 from suture.schema import ROLES
 from suture.stores.binding import open_store
 
 SAMPLE_FOLDER = "sample"
 """A template's invented data, which is its source unless another is given."""
 
-_DATA = (
-    *("csv", "tsv", "txt", "psv", "tab", "dat", "gz", "zip", "parquet", "pq", "xls", "xlsx", "xlsm", "sas7bdat", "xpt"),
-    *("duckdb", "ddb", "db", "sqlite", "sqlite3", "wal"),
-)
 
-
-def _ignored(folder: Path, own_files: Iterable[Path], places: Iterable[str]) -> str:
-    """A .gitignore. Git tells letter cases apart, and files come as DATA.CSV too."""
-    lines = ["", "# What belongs to this site, and all data, stays out of git.", BINDINGS_FILE, f"*{PRIVATE}/"]
-    lines += [f"{LEDGER_FOLDER}/", "*-wal", "*-shm", "*-journal"]
-    lines += ["*." + re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", kind) for kind in _DATA]
+def _ignored(folder: Path, files: Iterable[Path], places: Iterable[str]) -> str:
     bound = [Path(place).resolve() for place in places if not is_url(place)]
     inside = [path.relative_to(folder).as_posix() for path in bound if folder in path.parents]
-    lines += ["/" + re.sub(r"[][*?\\ ]", r"\\\g<0>", path) for path in inside]
-    lines += [f"!/{file.as_posix()}" for file in own_files if file.suffix[1:] in _DATA]
-    return "\n".join(lines) + "\n"
+    return ignore_rules((file.as_posix() for file in files), inside)
 
 
 def round_trip_yaml() -> YAML:
@@ -91,6 +80,6 @@ def init_pipeline(
     defaults["target"] = "omop.duckdb" if "cdm" in document else "target.duckdb"
     (folder / BINDINGS_FILE).touch(0o600)
     yaml.dump(defaults | local, folder / BINDINGS_FILE)
-    with (folder / ".gitignore").open("a", encoding="utf-8") as ignored:
+    with (folder / IGNORE_FILE).open("a", encoding="utf-8") as ignored:
         ignored.write(_ignored(folder.resolve(), files, local.values()))
     return notes

@@ -1,0 +1,1 @@
+"""Work that nobody watches: Carrot's `etl` and `pseudonymise`."""

@@ -1,0 +1,144 @@
+"""A pipeline as a zip file with a list of its checksums."""
+
+import json
+import shutil
+import stat
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from suture import limits
+from suture.errors import OutputError, PipelineError, Problem
+from suture.files.publish import replacing
+from suture.package import VERSION
+from suture.pipeline.own_files import keep_ignore_rules
+from suture.pipeline.pipeline import Pipeline
+from suture.sharing import contents
+from suture.sharing.contents import MANIFEST_FILE, checksum
+
+EXPORT_FORMAT = 1
+_AGAIN = "Ask for a new export."
+
+
+@dataclass(frozen=True)
+class Export:
+    file: str
+    sha256: str
+    going: Mapping[str, int]
+    """Each file in the archive, and its bytes."""
+    staying: Mapping[str, str]
+    """Each file or folder that is not, and why."""
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def export_pipeline(file: str | PathLike[str], folder: str | PathLike[str] = ".") -> Export:
+    """Writes the pipeline, and nothing of its site, as a zip file. The same pipeline gives the same bytes."""
+    file, pipeline = Path(file), Pipeline(folder)
+    names = contents.travelling_files(pipeline)
+    contents.refuse_passwords(pipeline, names)
+    if file.exists() and not _is_export(file):
+        raise OutputError(Problem("it is there already, and is no export", str(file), advice="Choose another name."))
+    keep_ignore_rules(pipeline, pipeline.steps)
+    about = pipeline.file.model_dump(include={"name", "version", "license"})
+    checksums = {name: checksum(pipeline.folder / name) for name in names}
+    manifest = {"format": EXPORT_FORMAT, "suture": VERSION, **about, "sha256": checksums}
+    with replacing(file) as draft, zipfile.ZipFile(draft, "w") as archive:
+        archive.writestr(_entry(MANIFEST_FILE), json.dumps(manifest, indent=1) + "\n")
+        for name in names:
+            with (pipeline.folder / name).open("rb") as content, archive.open(_entry(name), "w") as member:
+                shutil.copyfileobj(content, member)
+    staying = contents.staying_files(pipeline.folder, names)
+    return Export(
+        str(file),
+        checksum(file),
+        {name: (pipeline.folder / name).stat().st_size for name in names},
+        {name: why for name, why in staying if (pipeline.folder / name).resolve() != file.resolve()},
+    )
+
+
+def _entry(name: str) -> zipfile.ZipInfo:
+    """With no time, owner or system of its own, and not compressed, since builds of zlib differ in their bytes."""
+    entry = zipfile.ZipInfo(name)
+    entry.create_system, entry.external_attr = 3, (stat.S_IFREG | 0o644) << 16
+    return entry
+
+
+def _is_export(file: Path) -> bool:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return MANIFEST_FILE in archive.namelist()
+    except (zipfile.BadZipFile, OSError):
+        return False
+
+
+def read_manifest(content: bytes, origin: str) -> dict[str, str]:
+    """Each file's checksum. The format comes first, since a newer one may mean anything."""
+    try:
+        manifest = json.loads(content)
+        if manifest["format"] > EXPORT_FORMAT:
+            what = f"it is an export in format {manifest['format']}, and this Suture reads format {EXPORT_FORMAT}"
+            raise PipelineError(Problem(what, origin, advice="Upgrade Suture."))
+        checksums = dict(manifest["sha256"].items())
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise PipelineError(Problem(f"its {MANIFEST_FILE} is damaged", origin, advice=_AGAIN)) from None
+    contents.check_names(checksums, origin)
+    return checksums
+
+
+def verify(folder: Path, checksums: Mapping[str, str], origin: str, advice: str = _AGAIN) -> None:
+    problems = [
+        Problem(f"'{name}' is missing, or does not match its checksum", origin, advice=advice)
+        for name, expected in checksums.items()
+        if not (folder / name).is_file() or checksum(folder / name) != expected
+    ]
+    if problems:
+        raise PipelineError(*problems)
+
+
+def unpack(file: Path, into: Path) -> None:
+    """Nothing is unpacked until every entry has been found harmless."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            checksums = _checked_entries(archive, file)
+            for name in checksums:
+                (into / name).parent.mkdir(parents=True, exist_ok=True)
+                # The library gives no more bytes than the entry declares.
+                with archive.open(name) as member, (into / name).open("xb") as content:
+                    shutil.copyfileobj(member, content)
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, RuntimeError):
+        raise PipelineError(Problem("it is no zip file, or is damaged or locked", file.name, advice=_AGAIN)) from None
+    verify(into, checksums, file.name)
+
+
+def _checked_entries(archive: zipfile.ZipFile, file: Path) -> dict[str, str]:
+    def refuse(what: str, advice: str = _AGAIN) -> PipelineError:
+        return PipelineError(Problem(what, file.name, advice=advice))
+
+    entries = [entry for entry in archive.infolist() if not entry.filename.endswith("/")]
+    sizes = [entry.file_size for entry in entries]
+    contents.check_size([entry.file_size for entry in entries if entry.filename != MANIFEST_FILE], file.name)
+    if limits.is_bomb(file.stat().st_size, sum(sizes)):
+        raise refuse(f"it unpacks to over {limits.UNPACKED_RATIO} times its size, which is the limit")
+    if any(entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for entry in entries):
+        raise refuse("it is compressed by a method whose unpacked size cannot be limited")
+    if MANIFEST_FILE not in archive.namelist():
+        raise refuse(f"it has no {MANIFEST_FILE}, so it is no export", "Unpack it, and import the folder.")
+    with archive.open(MANIFEST_FILE) as member:
+        checksums = read_manifest(member.read(limits.PIPELINE_BYTES), file.name)
+    contents.check_names((entry.filename for entry in entries), file.name)
+    for entry in (entry for entry in entries if entry.filename != MANIFEST_FILE):
+        if stat.S_IFMT(entry.external_attr >> 16) not in (0, stat.S_IFREG):
+            raise refuse(f"'{entry.filename}' is a link or a device")
+        if reason := contents.private_because(entry.filename):
+            raise refuse(f"it holds '{entry.filename}', which no export does ({reason})")
+        if entry.filename not in checksums:
+            raise refuse(f"'{entry.filename}' has no checksum, so it was added after the export")
+    if missing := checksums.keys() - (set(archive.namelist()) - {MANIFEST_FILE}):
+        raise refuse(f"'{min(missing)}' is missing")
+    return checksums

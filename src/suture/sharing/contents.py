@@ -1,0 +1,115 @@
+"""Which of a pipeline's files travel, and which never do."""
+
+import os
+import re
+import shutil
+from collections.abc import Collection, Iterable, Iterator
+from hashlib import file_digest
+from pathlib import Path
+from unicodedata import normalize
+
+from suture import limits
+from suture.concepts.storage import LOCAL_FOLDER, shared_mapping_files
+from suture.errors import PipelineError, Problem
+from suture.pipeline.folder import BINDINGS_FILE, LEDGER_FOLDER, PRIVATE
+from suture.pipeline.own_files import own_files
+from suture.pipeline.pipeline import Pipeline
+
+MANIFEST_FILE = "suture-export.json"
+
+_ABOUT = re.compile(r"(readme|licen[sc]e|copying|notice|changelog)(\.(md|rst|txt))?", re.IGNORECASE)
+# Windows drops a closing dot or space, has devices in every folder, and knows .suture as SUTURE~1 too.
+_UNSAFE_PART = re.compile(r'^$|[\x00-\x1f<>:"|?*\\\ud800-\udfff]|[. ]$|~\d|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)', re.I)
+_MOST_NAME_BYTES = 255
+
+
+def private_because(name: str) -> str | None:
+    """Why a file or folder stays at its site whatever pipeline.yaml says."""
+    # macOS ignores these invisible characters in a name.
+    parts = re.sub("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]", "", name).casefold().split("/")
+    reasons = {
+        "this site's bindings": BINDINGS_FILE in parts,
+        "run records and working files": any(part.endswith(PRIVATE) for part in parts),
+        "lists of this site's rows": parts[0] == LEDGER_FOLDER,
+        "this site's codes and row counts": parts[:2] == LOCAL_FOLDER.split("/"),
+        "git's own": any(part in (".git", ".gitignore", ".gitattributes", ".gitmodules") for part in parts),
+        "an export's own list": parts == [MANIFEST_FILE],
+    }
+    return next((reason for reason, applies in reasons.items() if applies), None)
+
+
+def is_portable(name: str) -> bool:
+    """It stays inside the folder, and means the same on every system."""
+    return not any(_UNSAFE_PART.search(part) or len(part.encode()) > _MOST_NAME_BYTES for part in name.split("/"))
+
+
+def check_names(names: Iterable[str], origin: str | None = None) -> None:
+    seen: dict[str, str] = {}
+    for name in names:
+        if not is_portable(name):
+            what = f"the name {name!r} leads out of the folder, or is not allowed on every system"
+            raise PipelineError(Problem(what, origin, advice="Use plain paths that start at the pipeline's folder."))
+        parts = name.split("/")
+        for path in (*("/".join(parts[:n]) + "/" for n in range(1, len(parts))), name):
+            key = normalize("NFC", path).casefold().removesuffix("/")
+            if key in seen and (seen[key] != path or path == name):
+                what = f"{seen[key]!r} and {path!r} would be one name on Windows or macOS"
+                raise PipelineError(Problem(what, origin, advice="Rename one."))
+            seen[key] = path
+
+
+def check_size(sizes: Collection[int], origin: str | None = None) -> None:
+    if len(sizes) > limits.SHARED_FILES or sum(sizes) > limits.SHARED_BYTES:
+        most = f"{limits.SHARED_FILES:,} files or {limits.SHARED_BYTES // limits.MEBIBYTE:,} MiB"
+        advice = "Bind large tables as part of the source."
+        raise PipelineError(Problem(f"the pipeline holds more than the limit of {most}", origin, advice=advice))
+
+
+def travelling_files(pipeline: Pipeline) -> list[str]:
+    """What pipeline.yaml names, the mappings, and the README and licence."""
+    folder = pipeline.folder.resolve()
+    about = [path.name for path in folder.iterdir() if _ABOUT.fullmatch(path.name) and path.is_file()]
+    names = sorted({*own_files(pipeline, pipeline.steps), *shared_mapping_files(folder), *about})
+    check_names(names)
+    for name in names:
+        real = pipeline.project.path(name).resolve().relative_to(folder).as_posix()
+        if reason := private_because(name) or private_because(real):
+            advice = "Take it out of pipeline.yaml, or remove the link to it."
+            raise PipelineError(Problem(f"it never leaves the site ({reason})", name, advice=advice))
+    check_size([(folder / name).stat().st_size for name in names])
+    return names
+
+
+def staying_files(folder: Path, going: Collection[str], within: str = "") -> Iterator[tuple[str, str]]:
+    """Each other file and why it stays. A folder of which nothing goes is named once."""
+    for entry in sorted(os.scandir(folder / within), key=lambda entry: entry.name):
+        name, is_folder = within + entry.name, entry.is_dir(follow_symlinks=False)
+        if is_folder and any(file.startswith(f"{name}/") for file in going):
+            yield from staying_files(folder, going, f"{name}/")
+        elif name not in going:
+            yield name + "/" * is_folder, private_because(name) or "not named in pipeline.yaml"
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return file_digest(file, "sha256").hexdigest()
+
+
+def copy_files(names: Iterable[str], origin: Path, destination: Path) -> None:
+    for name in names:
+        (destination / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(origin / name, destination / name)
+
+
+def holds_password(text: str) -> bool:
+    """Whether there is a URL with a password in it. Capitals, as in USER:PASSWORD@, are a manual's placeholder."""
+    found = re.findall(r"(?:\w://|\bminio:)[^\s/:@'\"]*:([^\s/@'\"]+)@", text)
+    return any(not re.fullmatch(r"PASS(WORD)?|SECRET|\*+|\.+|[$<{%].*", password) for password in found)
+
+
+def refuse_passwords(pipeline: Pipeline, names: Iterable[str]) -> None:
+    for name in set(names) - set(pipeline.file.data):
+        with (pipeline.folder / name).open(encoding="utf-8", errors="replace") as file:
+            if line := next((number for number, text in enumerate(file, 1) if holds_password(text)), None):
+                advice = f"Keep it in {BINDINGS_FILE} or the environment, and write PASSWORD here."
+                raise PipelineError(Problem("a URL here holds a password", name, line, advice=advice))

@@ -1,0 +1,95 @@
+"""Takes in another site's pipeline, running none of it."""
+
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+from suture.errors import OutputError, PipelineError, Problem
+from suture.pipeline.folder import PIPELINE_FILE, PRIVATE
+from suture.pipeline.own_files import IGNORE_FILE, ignore_rules, keep_ignore_rules
+from suture.pipeline.pipeline import Pipeline
+from suture.sharing.archive import read_manifest, unpack, verify
+from suture.sharing.contents import MANIFEST_FILE, copy_files, travelling_files
+from suture.sharing.needs import NeededTable, needed_roles, needed_tables
+from suture.sharing.repository import fetch_tag, is_repository_url, without_login
+from suture.steps.python import PythonStep
+
+
+@dataclass(frozen=True)
+class Imported:
+    folder: str
+    name: str
+    version: str | None
+    license: str | None
+    engine: str
+    files: Sequence[str]
+    python_steps: Mapping[str, str]
+    """Each step that is Python code, enabled or not, and its file."""
+    roles: Sequence[str]
+    sources: Mapping[str, NeededTable]
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def import_pipeline(origin: str | PathLike[str], folder: str | PathLike[str], *, tag: str | None = None) -> Imported:
+    """From an export, a pipeline's folder, or a git repository's `tag`, into a new or empty folder."""
+    origin, folder = fspath(origin), Path(folder).absolute()
+    with _filling(folder) as work:
+        offered = _offered(origin, tag, work)
+        if not (offered / PIPELINE_FILE).is_file():
+            advice = "Give an export, or a folder or repository that has one at its top."
+            raise PipelineError(Problem(f"it has no {PIPELINE_FILE}", without_login(origin), advice=advice))
+        files = travelling_files(Pipeline(offered))
+        copy_files(files, offered, folder)
+        pipeline = Pipeline(folder)
+        (folder / IGNORE_FILE).write_text(ignore_rules().lstrip(), "utf-8")
+        keep_ignore_rules(pipeline, pipeline.steps)
+        return Imported(
+            str(folder),
+            **pipeline.file.model_dump(include={"name", "version", "license", "engine"}),
+            files=files,
+            python_steps={step.name: step.python for step in pipeline.project.steps if isinstance(step, PythonStep)},
+            roles=needed_roles(pipeline),
+            sources=needed_tables(pipeline),
+        )
+
+
+@contextmanager
+def _filling(folder: Path) -> Iterator[Path]:
+    """Gives a place to work inside the folder. After a failure, the folder is as it was."""
+    existed = folder.exists()
+    if existed and (not folder.is_dir() or any(folder.iterdir())):
+        advice = "An import overwrites nothing, so choose a new folder."
+        raise OutputError(Problem("it is there already, and is not an empty folder", str(folder), advice=advice))
+    (folder / PRIVATE).mkdir(parents=True)
+    try:
+        yield folder / PRIVATE
+        shutil.rmtree(folder / PRIVATE, ignore_errors=True)
+    except BaseException:
+        for path in list(folder.iterdir()) if existed else [folder]:
+            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
+        raise
+
+
+def _offered(origin: str, tag: str | None, work: Path) -> Path:
+    """A folder with the pipeline in it, whose checksums, if it has any, are right."""
+    path, unpacked = Path(origin), work / "files"
+    if tag is not None:
+        fetch_tag(origin, tag, work / "git", unpacked)
+    elif is_repository_url(origin):
+        advice = "Give one with --tag, so that every site gets the same version."
+        raise PipelineError(Problem("a repository is imported at a tag", without_login(origin), advice=advice))
+    elif path.is_file():
+        unpack(path, unpacked)
+    elif path.is_dir():
+        if (path / MANIFEST_FILE).is_file():
+            verify(path, read_manifest((path / MANIFEST_FILE).read_bytes(), origin), origin)
+        return path
+    else:
+        raise PipelineError(Problem("there is no such file or folder", origin, advice="Check the path."))
+    return unpacked
