@@ -79,7 +79,11 @@ from .quality.results import CheckReport as CheckReport
 from .quality.results import CheckResult as CheckResult
 from .schema import ReadOptions as ReadOptions
 from .sharing.archive import export_pipeline as export_pipeline
+from .sharing.deploying import Deployment as Deployment
+from .sharing.deploying import deploy_pipeline as deploy_pipeline
+from .sharing.deploying import roll_back_job as roll_back_job
 from .sharing.importing import import_pipeline as import_pipeline
+from .sharing.job import run_job as run_job
 from .steps.mapping import FieldMapping as FieldMapping
 from .steps.mapping import TableMapping as TableMapping
 from .vocabulary.athena import is_athena as is_athena

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import suture
-from suture.cli import models, sharing
+from suture.cli import deploying, models, sharing
 from suture.cli.printing import echo_json, echo_table, json_option, printable
 from suture.cli.reading import Command, options
 from suture.cli.runs import echo_outcome, echo_runs, run_progress
@@ -203,6 +203,9 @@ pipeline.add_command(folder_option(models.prepare))
 pipeline.add_command(folder_option(models.results))
 pipeline.add_command(folder_option(sharing.export))
 pipeline.add_command(sharing.import_)
+pipeline.command()(run_options(resource_options(deploying.deploy_options(deploying.deploy))))
+pipeline.add_command(deploying.rollback)
+pipeline.add_command(deploying.run_job)
 
 
 @pipeline.command()

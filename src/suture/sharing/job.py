@@ -1,0 +1,139 @@
+"""One run of a deployed job, with nobody watching."""
+
+import os
+import subprocess
+import traceback
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass
+from os import PathLike
+from time import perf_counter
+from typing import Any, Literal
+
+from suture.address import without_secrets
+from suture.errors import ChecksFailedError, PipelineError, Problem, SutureError
+from suture.package import VERSION
+from suture.pipeline.control import pipeline_lock, stop_pipeline
+from suture.pipeline.options import RunOptions
+from suture.pipeline.record import Runs
+from suture.pipeline.runner import run_pipeline
+from suture.schema import ROLES
+from suture.sharing.archive import verify
+from suture.sharing.contents import copy_files
+from suture.sharing.job_log import JobLog
+from suture.sharing.releases import JobFolder, Release
+from suture.sharing.secrets import SECRETS_FILE, site_secrets
+from suture.stores.binding import plain_binding
+
+JobStatus = Literal["done", "failed", "interrupted", "checks failed", "busy"]
+EXIT_CODES: dict[JobStatus, int] = {"done": 0, "failed": 1, "interrupted": 1, "checks failed": 3, "busy": 75}
+_COMMAND_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class JobOutcome:
+    status: JobStatus
+    exit_code: int
+    release: int
+    run: str | None
+    log: str
+    problems: list[str]
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def run_job(job: str | PathLike[str]) -> JobOutcome:
+    """Runs the job's current release. A failure is logged, reported to the job's command, and returned."""
+    place, start = JobFolder(job), perf_counter()
+    release = place.release(number := place.current)
+    log = JobLog(place.path / "logs")
+    log.write("started", pipeline=release.pipeline, release=number, suture=VERSION)
+    with ExitStack() as held:
+        status, problems = _attempt(place, number, release, log, held)
+        run, code = log.run, EXIT_CODES[status]
+        if run:
+            log.watch(run)
+        outcome = JobOutcome(status, code, number, run.id if run else None, str(log.path), [*map(str, problems)])
+        facts: dict[str, Any] = {"sources": run.sources, "notes": run.notes} if run else {}
+        facts |= {"problems": [problem._asdict() for problem in problems]}
+        seconds = round(perf_counter() - start, 3)
+        log.write("finished", run=outcome.run, status=status, exit_code=code, seconds=seconds, **facts)
+        if code and release.on_failure:
+            _report_failure(place, release, outcome, log)
+    return outcome
+
+
+def _attempt(
+    place: JobFolder, number: int, release: Release, log: JobLog, held: ExitStack
+) -> tuple[JobStatus, list[Problem]]:
+    busy = Problem("the job's previous run is still under way, so this one did nothing")
+    try:
+        _check_secrets(held.enter_context(site_secrets(place.path)), release)
+        with place.lock("running", busy):
+            _lay_out(place, number, release)
+            if run_pipeline(place.work, RunOptions(**release.options), log.watch).status == "done":
+                return "done", []
+            _end_paused(place)
+            return "interrupted", [Problem("the run was interrupted, and the target is as it was")]
+    except ChecksFailedError as error:
+        return "checks failed", list(error.problems)
+    except SutureError as error:
+        return "busy" if busy in error.problems else "failed", list(error.problems)
+    except OSError as error:
+        return "failed", [Problem(error.strerror or type(error).__name__, error.filename and str(error.filename))]
+    except Exception as error:
+        # Its message could quote a cell.
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        return "failed", [Problem(f"Suture met an unexpected {type(error).__name__}", frame.filename, frame.lineno)]
+
+
+def _check_secrets(variables: dict[str, str], release: Release) -> None:
+    for role in ROLES:
+        url = variables.get(f"SUTURE_{role.upper()}")
+        if url and without_secrets(plain_binding(url)) != release.options.get(role):
+            advice = f"Write the deployed URL with its password, or deploy again with --{role}."
+            raise PipelineError(Problem(f"its {role} is not the one that was deployed", SECRETS_FILE, advice=advice))
+
+
+def _lay_out(place: JobFolder, number: int, release: Release) -> None:
+    if release.suture != VERSION:
+        what = f"release {number} is pinned to Suture {release.suture}, and this is {VERSION}"
+        raise PipelineError(Problem(what, advice="Install its requirements.txt, or deploy the pipeline again."))
+    files = place.folder_of(number) / "pipeline"
+    verify(files, release.sha256, str(files), "A release is never edited, so deploy the pipeline again.")
+    place.work.mkdir(exist_ok=True)
+    with pipeline_lock(Runs(place.work)):
+        # Only what a release put there goes: a module that is no longer deployed must not be imported.
+        for name in {name for other in place.numbers() for name in _files_of(place, other)}:
+            with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+                (place.work / name).unlink()
+        copy_files(release.sha256, files, place.work)
+    _end_paused(place)
+
+
+def _files_of(place: JobFolder, number: int) -> list[str]:
+    files = place.folder_of(number) / "pipeline"
+    return [path.relative_to(files).as_posix() for path in files.rglob("*") if path.is_file()]
+
+
+def _end_paused(place: JobFolder) -> None:
+    """SIGTERM pauses a run, which would block every later one with nobody there to resume it."""
+    if (last := Runs(place.work).latest()) and last.status == "paused":
+        stop_pipeline(place.work)
+
+
+def _report_failure(place: JobFolder, release: Release, outcome: JobOutcome, log: JobLog) -> None:
+    """The facts go in variables, never into the command's words."""
+    facts = {"pipeline": release.pipeline, **outcome.as_json(), "problems": "\n".join(outcome.problems)[:10_000]}
+    variables = {f"SUTURE_JOB_{name.upper()}": str(value or "").replace("\0", "") for name, value in facts.items()}
+    try:
+        done = subprocess.run(
+            release.on_failure,
+            cwd=place.path,
+            env={**os.environ, **variables},
+            stdin=subprocess.DEVNULL,
+            timeout=_COMMAND_SECONDS,
+        )
+        log.write("on_failure", exit_code=done.returncode)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        log.write("on_failure", exit_code=None, problem=type(error).__name__)
