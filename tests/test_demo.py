@@ -23,7 +23,9 @@ def test_the_demo_converts_its_extract_and_what_it_suggests_works(tmp_path, monk
     assert not (tmp_path / "real.duckdb").exists()
     assert "unknown person" in printed
     places = re.findall(r"^  (\S+)  ", printed.partition("Look in")[2], re.MULTILINE)
-    assert len(places) == 5
+    assert len(places) == 6
+    assert "Reconciliation: No fault found." in printed
+    assert "checks that apply passed" in printed
     assert all((folder / place).exists() for place in places)
     tables = contents(target)
     assert len(tables["person"]) == len(tables["observation_period"]) == 500

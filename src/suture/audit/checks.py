@@ -12,6 +12,7 @@ from time import perf_counter
 from typing import NamedTuple
 
 from suture.cdm import VERSIONS, Cdm, load_cdm
+from suture.engines.warehouse import Warehouse
 from suture.errors import PipelineError, Problem, SutureError, did_you_mean
 from suture.files.publish import replacing
 from suture.files.text import read_text
@@ -111,7 +112,7 @@ def offending_rows(
         checks, own = ({check.id: check for check in part} for part in job.choice)
         if check := next((check for check in job.choice.own if check.id == check_id.lower()), None):
             with job.own_view([check]) as view:
-                return _page(view, check.table, check.offenders(view.roles), limit, offset)
+                return page_of(view.warehouse, check.table, check.offenders(view.roles), limit, offset)
         chosen = [check for check in job.choice.checks if check.id == check_id.lower()]
         if not (chosen and job.cdm):
             advice = did_you_mean(check_id, [*checks, *own]) or "Take an id from the output of `suture check`."
@@ -120,7 +121,9 @@ def offending_rows(
             checking = Checking(chosen, job.cdm, view.roles, view.warehouse.dialect, view.names)
             view.results(checking.prepare())
             found = checking.offenders(chosen[0].id)
-            return _page(view, *found, limit, offset) if found else OffendingRows(chosen[0].table, (), (), 0)
+            return (
+                page_of(view.warehouse, *found, limit, offset) if found else OffendingRows(chosen[0].table, (), (), 0)
+            )
 
 
 def write_dqd_json(report: CheckReport, file: str | PathLike[str]) -> None:
@@ -235,8 +238,8 @@ def _described(view: View, cdm: Cdm) -> dict[str, object]:
     return dict(zip(table.fields, rows[0], strict=True)) if rows else {}
 
 
-def _page(view: View, table: str | None, query: str, limit: int, offset: int) -> OffendingRows:
-    warehouse, rows = view.warehouse, f"FROM ({query}) q"
+def page_of(warehouse: Warehouse, table: str | None, query: str, limit: int, offset: int) -> OffendingRows:
+    rows = f"FROM ({query}) q"
     ((total,),) = warehouse.fetch(f"SELECT count(*) {rows}")
     first = list(warehouse.batches(f"SELECT * {rows} LIMIT 1"))
     columns = first[0].schema.names if first else []

@@ -79,7 +79,7 @@ def check(
     if check_id:
         if output:
             raise click.UsageError("--output is for the results of all checks, and cannot go with --rows.")
-        _echo_rows(suture.offending_rows(check_id, folder, options, limit=limit), as_json=as_json)
+        echo_rows(suture.offending_rows(check_id, folder, options, limit=limit), as_json=as_json)
         return
     report = suture.check_target(folder, options)
     if output:
@@ -108,7 +108,7 @@ def _echo_report(report: CheckReport, limit: int) -> None:
         click.echo(f"To see a failure's rows, add: --rows {printable(with_rows[0])}")
 
 
-def _echo_rows(found: OffendingRows, *, as_json: bool) -> None:
+def echo_rows(found: OffendingRows, *, as_json: bool) -> None:
     if as_json:
         echo_json(json.loads(json.dumps(found._asdict(), default=str)))
         return

@@ -10,7 +10,20 @@ from suture import SutureError, __version__
 from suture.cli.printing import printable
 from suture.errors import ChecksFailedError
 
-_COMMANDS = ("demo", "run", "pipeline", "vocab", "concepts", "scan", "reconcile", "check", "lineage", "display", "info")
+_COMMANDS = (
+    "demo",
+    "run",
+    "pipeline",
+    "vocab",
+    "concepts",
+    "scan",
+    "reconcile",
+    "check",
+    "report",
+    "lineage",
+    "display",
+    "info",
+)
 _LEVELS = (logging.ERROR, logging.WARNING, logging.INFO, logging.DEBUG)
 
 

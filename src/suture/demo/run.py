@@ -2,7 +2,10 @@
 
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
+from suture.audit.reconcile.job import ReconcileOptions
+from suture.audit.report import QualityReport, write_report
 from suture.demo.extract import extract_files
 from suture.demo.vocabulary import vocabulary_files
 from suture.errors import Problem, SutureError
@@ -24,9 +27,18 @@ def run_demo(folder: str | PathLike[str] = "suture-demo", watch: Watcher | None 
         if not (demo / name).exists():
             (demo / name).parent.mkdir(parents=True, exist_ok=True)
             (demo / name).write_text(text, "utf-8", newline="\n")
-    # Given outright, so that SUTURE_TARGET and its like cannot turn the demo on a site's own data.
-    source, vocab, target = (demo / _BINDINGS[role] for role in ("source", "vocab", "target"))
-    return run_pipeline(demo, RunOptions(source=source, vocab=vocab, target=target), watch)
+    return run_pipeline(demo, RunOptions(**_bindings(demo)), watch)
+
+
+def report_demo(folder: str | PathLike[str] = "suture-demo") -> QualityReport:
+    """Reconciles and checks what `run_demo` made, and writes report.html beside it."""
+    demo = Path(folder)
+    return write_report(demo / "report.html", demo, ReconcileOptions(**_bindings(demo)))
+
+
+def _bindings(demo: Path) -> dict[str, Any]:
+    """Given outright, so that SUTURE_TARGET and its like cannot turn the demo on a site's own data."""
+    return {role: demo / place for role, place in _BINDINGS.items()}
 
 
 def _files() -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""Compares a source with its target, and says where rows were lost."""

@@ -1,0 +1,98 @@
+"""Follows a query from its driving table outwards, and writes the queries that count its rows at each stage."""
+
+from collections.abc import Mapping, Sequence
+
+from sqlglot import exp
+
+from suture.audit.reconcile.clauses import CannotFollowError, Probe, Scope, describe, place_of
+from suture.audit.reconcile.selects import SelectFollower
+
+_AROUND = ("with_", "order", "limit", "offset")
+
+
+class Follower:
+    def __init__(self, dialect: str, views: Mapping[str, exp.Expr]) -> None:
+        self._dialect, self._views = dialect, views
+
+    def sql(self, node: exp.Expr) -> str:
+        return node.sql(self._dialect, comments=False)
+
+    def closed(self, scope: Scope, query: str) -> str:
+        """The query with the WITH clauses that it may need."""
+        for clause, visible in reversed(scope.clauses):
+            if named := ", ".join(map(self.sql, clause.expressions[:visible])):
+                query = f"WITH {'RECURSIVE ' * bool(clause.args.get('recursive'))}{named} SELECT * FROM ({query}) q"
+        return query
+
+    def count(self, scope: Scope, query: str) -> str:
+        return self.closed(scope, f"SELECT count(*) AS n FROM ({query}) q")
+
+    def follow(self, query: exp.Expr, scope: Scope) -> list[Probe]:
+        """The last probe's `after` counts the query's rows."""
+        inner = scope.within(query)
+        if isinstance(query, exp.Subquery) and isinstance(query.this, exp.Query):
+            probes = self.follow(query.this, inner)
+        elif isinstance(query, exp.SetOperation):
+            probes = self._combination(query, inner)
+        elif isinstance(query, exp.Select) and query.args.get("from_"):
+            probes = SelectFollower(self, query, inner).probes()
+        else:
+            counts = dict.fromkeys(("before", "after"), self.count(scope, self.sql(query)))
+            return [Probe("table", "rows written out in the script", place_of(query), counts)]
+        if cut := query.args.get("limit") or query.args.get("offset") or query.args.get("sample"):
+            word = "SAMPLE" if isinstance(cut, exp.TableSample) else cut.key.upper()
+            probes.append(self.then(probes, "limit", word, cut, self.count(scope, self.without(query, "alias"))))
+        return probes
+
+    def then(self, probes: Sequence[Probe], kind: str, what: str, node: exp.Expr, after: str, *rows: str) -> Probe:
+        return Probe(kind, what, place_of(node), {"before": probes[-1].counts["after"], "after": after}, rows)
+
+    def without(self, query: exp.Expr, *clauses: str) -> str:
+        copy = query.copy()
+        for clause in clauses:
+            copy.set(clause, False if clause == "distinct" else None)
+        return self.sql(copy)
+
+    def _combination(self, query: exp.SetOperation, scope: Scope) -> list[Probe]:
+        probes, whole = self.follow(query.this, scope), self.without(query, *_AROUND)
+        word, place = query.key.upper(), query.expression
+        if isinstance(query, exp.Union):
+            first, second = probes[-1].counts["after"], self.follow(query.expression, scope)
+            both = f"SELECT ({first}) + ({second[-1].counts['after']})"
+            probes += [
+                *second,
+                Probe("union", "the queries together", place_of(place), {"before": both, "after": both}),
+            ]
+            if not query.args.get("distinct"):
+                return probes
+        kind, given = "choice", self.sql(query.this)
+        if isinstance(query, exp.Union):
+            kind, given = "merge", self.without(query, *_AROUND, "distinct")
+        listed = f"SELECT * FROM ({given}) l EXCEPT ALL SELECT * FROM ({whole}) r"
+        return [*probes, self.then(probes, kind, word, place, self.count(scope, whole), self.closed(scope, listed))]
+
+    def origin(self, table: exp.Expr, scope: Scope) -> list[Probe]:
+        """Where the rows of a FROM clause's first table come from."""
+        counts = dict.fromkeys(("before", "after"), self.count(scope, f"SELECT 1 AS one FROM {self.sql(table)}"))
+        name = table.name.lower() if isinstance(table, exp.Table) else ""
+        named = scope.find(name) if name and not table.args.get("db") else None
+        probes = []
+        if named and not _is_recursive(named[0]):
+            probes = self.follow(named[0].this, named[1])
+        elif not named and name in self._views and table.text("db").lower() in ("", "target"):
+            probes = self.follow(self._views[name], Scope())
+        elif isinstance(table, exp.Subquery):
+            if not isinstance(table.this, exp.Query | exp.Values):
+                raise CannotFollowError("its first table is a join or a PIVOT in brackets")
+            probes = self.follow(table.this, scope)
+        if not probes:
+            probes = [Probe("table", describe(table), place_of(table), counts)]
+        elif table.args.get("pivots") or table.args.get("sample"):
+            kind, word = ("merge", "PIVOT") if table.args.get("pivots") else ("limit", "SAMPLE")
+            probes.append(self.then(probes, kind, word, table, counts["after"]))
+        return probes
+
+
+def _is_recursive(cte: exp.CTE) -> bool:
+    names = (table.name.lower() for table in cte.this.find_all(exp.Table) if not table.db)
+    return bool(cte.parent and cte.parent.args.get("recursive")) and cte.alias.lower() in names

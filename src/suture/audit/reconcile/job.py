@@ -1,0 +1,222 @@
+"""Reconciles a source with its target, and keeps the result for as long as it is true."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
+from hashlib import sha256
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from suture.audit.checks import OffendingRows
+from suture.audit.reconcile import concepts, statistics
+from suture.audit.reconcile.findings import findings_of
+from suture.audit.reconcile.results import FORMAT, PARTS, Account, LostRows, Progress, Reconciliation, Tally
+from suture.cdm import load_cdm
+from suture.errors import PipelineError, Problem, SutureError, did_you_mean, listed
+from suture.files.publish import replacing
+from suture.pipeline.bindings import Binding, Bindings
+from suture.pipeline.changes import mark_of
+from suture.pipeline.engines import Resources
+from suture.pipeline.folder import LEDGER_FOLDER, PRIVATE
+from suture.pipeline.record import Runs
+from suture.pipeline.schema_mapping import PRESETS, ReconcileSettings, SchemaMapping
+from suture.pipeline.state import TargetState
+from suture.pipeline.viewing import Bound, Folder, viewing
+from suture.schema import ROLES, ReadOptions, Role, TableName
+from suture.steps.standard.step import StandardiseStep
+from suture.stores.base import TargetStore
+
+_COUNTS = Path(PRIVATE, "reconciliation.json")
+_CODES = Path(LEDGER_FOLDER, "_reconciliation", "concepts.json")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReconcileOptions:
+    source: Binding = None
+    target: Binding = None
+    vocab: Binding = None
+    parameters: Mapping[str, object] = field(default_factory=dict)
+    """Those that the run was given."""
+    only: Collection[str] = ()
+    """Of statistics, concepts and lost-rows. By default, all three."""
+    source_schema: str | None = None
+    """A preset, in place of the pipeline's schema mapping."""
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    """For a target of text files."""
+    memory_limit: str | None = None
+    threads: int | None = None
+
+
+def reconcile(
+    folder: Folder = None, options: ReconcileOptions | None = None, progress: Progress | None = None
+) -> Reconciliation:
+    """Compares the source with the published target. With no folder, the current one's pipeline is used if there is
+    one. Nothing is written but the cache of the result."""
+    options, started, start = options or ReconcileOptions(), datetime.now().astimezone(), perf_counter()
+    with _job(folder, options) as job:
+        stamp = job.stamp()
+        parts = job.measure(progress or (lambda *_: None))
+        result = job.judged(
+            Reconciliation(started.isoformat(timespec="seconds"), round(perf_counter() - start, 3), **parts)
+        )
+        if stamp:
+            earlier = job.load(stamp)
+            job.save(
+                stamp, replace(earlier, started=result.started, seconds=result.seconds, **parts) if earlier else result
+            )
+    return result
+
+
+def last_reconciliation(folder: Folder = None, options: ReconcileOptions | None = None) -> Reconciliation | None:
+    """The parts that were last worked out for a pipeline, unless it or its data have changed since."""
+    with _job(folder, options or ReconcileOptions()) as job:
+        saved = job.load(stamp) if (stamp := job.stamp()) else None
+        return saved and job.judged(saved)
+
+
+def lost_rows(
+    stage: str, folder: Folder = None, options: ReconcileOptions | None = None, *, limit: int = 100, offset: int = 0
+) -> OffendingRows:
+    """A page of the rows that one join or filter dropped or multiplied. `stage` is its id, FILE:LINE."""
+    from suture.audit.reconcile.replay import list_stage
+
+    with _job("." if folder is None else folder, options or ReconcileOptions()) as job:
+        assert job.pipeline
+        return list_stage(job.pipeline, job.run_bindings(), job.resources, stage, limit, offset)
+
+
+@contextmanager
+def _job(folder: Folder, options: ReconcileOptions) -> Iterator["_Job"]:
+    with Bound.at(folder, {role: getattr(options, role) for role in ROLES}, options.parameters) as bound:
+        yield _Job(bound, options)
+
+
+class _Job:
+    def __init__(self, bound: Bound, options: ReconcileOptions) -> None:
+        self._bound, self._options, self.pipeline = bound, options, bound.pipeline
+        self._target, self.resources = bound.store("target"), Resources(options.memory_limit, options.threads)
+        self._settings = (self.pipeline and self.pipeline.file.reconcile) or ReconcileSettings()
+        preset = options.source_schema and options.source_schema.lower()
+        for kind, name, known in (("preset", preset, PRESETS), *(("part", part, PARTS) for part in options.only)):
+            if name and name not in known:
+                advice = did_you_mean(name, known) or f"They are {listed(list(known))}."
+                raise SutureError(Problem(f"there is no {kind} '{name}'", advice=advice))
+        source = SchemaMapping.model_validate({"preset": preset}) if preset else self._settings.source
+        self._source_mapping = source and source.whole()
+        is_omop = not self.pipeline or self.pipeline.project.cdm or "person" in self._target.tables()
+        self._target_mapping = (self._settings.target or SchemaMapping(preset="omop" if is_omop else None)).whole()
+
+    def run_bindings(self) -> Bindings:
+        assert self.pipeline
+        return Bindings(self.pipeline.folder, {role: getattr(self._options, role) for role in ROLES})
+
+    def measure(self, progress: Progress) -> dict[str, Any]:
+        bound, pipeline, asked = self._bound, self.pipeline, self._options.only or PARTS
+        if not self._target.tables():
+            advice = "Bind the target with --target, or run the pipeline first."
+            raise PipelineError(Problem("it has no tables", self._target.label, advice=advice))
+        parts: dict[str, Any] = {}
+        if {"statistics", "concepts"}.intersection(asked):
+            cdm = (pipeline and pipeline.project.cdm) or load_cdm("5.4")
+            tables = {TableName("target", name) for name in self._target_mapping.tables}
+            tables |= concepts.tables_read(bound) if "concepts" in asked else set()
+            steps = (step for step, _ in concepts.declaring_steps(bound))
+            has_query = any(isinstance(step, StandardiseStep) and step.standardise.query for step in steps)
+            engine = pipeline.file.engine if pipeline and has_query else None
+            progress("Reading the target", 0)
+            with viewing(
+                bound, tables, cdm=cdm, engine=engine, resources=self.resources, reading=self._options.reading
+            ) as view:
+                if "statistics" in asked:
+                    progress("Counting patients, visits and rows", 0.1)
+                    parts["statistics"] = statistics.compare(bound, view, self._source_mapping, self._target_mapping)
+                if "concepts" in asked:
+                    progress("Comparing concepts", 0.3)
+                    parts["concepts"] = concepts.compare(bound, view, cdm, self._source_mapping)
+        if "lost-rows" in asked:
+            parts["lost_rows"] = self._lost_rows(lambda doing, share: progress(doing, 0.6 + 0.4 * share))
+        return parts
+
+    def _lost_rows(self, progress: Progress) -> LostRows:
+        from suture.audit.reconcile.replay import follow_pipeline
+
+        if not self.pipeline:
+            return LostRows([], ["There is no pipeline, so there are no statements to follow."])
+        return follow_pipeline(self.pipeline, self.run_bindings(), self.resources, progress)
+
+    def judged(self, result: Reconciliation) -> Reconciliation:
+        state, pipeline, changed, notes = self._state(), self.pipeline, [], []
+        if pipeline and state.done:
+            changed = [p.name for p in pipeline.steps if state.done.get(p.name) != mark_of(p, pipeline, self._bound)]
+        elif pipeline:
+            notes.append("This pipeline did not build the target, so there is no ledger.")
+        if changed:
+            notes.append(f"These steps, or their inputs, have changed since the target was built: {listed(changed)}.")
+        result = replace(result, ledger=self._ledger(state), changed_steps=changed, notes=notes)
+        return replace(result, findings=findings_of(result, pipeline, self._settings.expected))
+
+    def _state(self) -> TargetState:
+        if not (self.pipeline and isinstance(self._target, TargetStore)):
+            return TargetState()
+        return TargetState.read(self._target.published().state, self.pipeline.file.name)
+
+    def _ledger(self, state: TargetState) -> list[Account]:
+        """Each step's account is that of the newest run which published it to this target."""
+        if not (self.pipeline and state.run):
+            return []
+        runs, waiting = Runs(self.pipeline.folder), set(state.done)
+        ledgers: dict[str | None, dict[str, Any]] = {None: {}}
+        for run in map(runs.load, (name for name in runs.ids() if name <= state.run)):
+            if run.id == state.run or (
+                run.status == "done" and run.bindings.get("target") == self._bound.labels["target"]
+            ):
+                ledgers[None] = (run.sources or {}) | ledgers[None]
+                for step in (step for step in run.steps if step.status == "done" and step.name in waiting):
+                    waiting.remove(step.name)
+                    ledgers[step.name] = step.ledger["sources"] if step.ledger else {}
+            if not waiting:
+                break
+        return [_account(step, *each) for step in (None, *state.done) for each in ledgers.get(step, {}).items()]
+
+    def stamp(self) -> str | None:
+        """Text that changes with whatever decides the result. None where nothing is kept."""
+        bound, pipeline = self._bound, self.pipeline
+        if not (pipeline and isinstance(self._target, TargetStore) and (version := self._target.version())):
+            return None
+        roles: list[Role] = [role for role in ROLES if role != "target" and role in bound.locations]
+        stores = {role: bound.store(role) for role in roles}
+        inputs = [(store.label, [store.stamp(name) for name in store.tables()]) for store in stores.values()]
+        steps = [pipeline.definition(planned) for planned in pipeline.steps]
+        settings = [self._source_mapping, self._target_mapping, pipeline.file.sources, self._options.reading]
+        return sha256(
+            repr([self._target.label, version, inputs, pipeline.foundation, steps, settings]).encode()
+        ).hexdigest()
+
+    def save(self, stamp: str, result: Reconciliation) -> None:
+        """Codes are cells, so they go with the ledger's lists. The result stands even if the folder is read-only."""
+        assert self.pipeline
+        counts = asdict(replace(result, ledger=[], findings=[], changed_steps=[], notes=[]))
+        for file, content in ((_CODES, {"concepts": counts.pop("concepts")}), (_COUNTS, counts)):
+            with suppress(OSError), replacing(self.pipeline.folder / file) as draft:
+                draft.write_text(json.dumps({"format": FORMAT, "stamp": stamp} | content), "utf-8")
+
+    def load(self, stamp: str) -> Reconciliation | None:
+        assert self.pipeline
+        saved: dict[str, Any] = {}
+        for file in (_COUNTS, _CODES):
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                own = json.loads((self.pipeline.folder / file).read_text("utf-8"))
+                saved |= own if (own["format"], own["stamp"]) == (FORMAT, stamp) else {}
+        with suppress(ValueError):
+            return TypeAdapter(Reconciliation).validate_python(saved)
+        return None
+
+
+def _account(step: str | None, table: str, own: Mapping[str, Any]) -> Account:
+    tallies = ([Tally(t["reason"], t["column"], t["rows"]) for t in own[kind]] for kind in ("rejections", "losses"))
+    return Account(step, table, own["read"], own["loaded"], own["unmapped"], own["rejected"], *tallies)

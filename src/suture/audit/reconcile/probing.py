@@ -1,0 +1,182 @@
+"""Counts a statement's rows at each stage, against the tables as they stand at its turn."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import sqlglot
+from sqlglot import exp
+
+from suture.audit.reconcile.clauses import CannotFollowError, Probe, Scope, describe, mark_places
+from suture.audit.reconcile.following import Follower
+from suture.audit.reconcile.results import Flow, Stage
+from suture.engines.warehouse import Warehouse
+from suture.plan import Statement
+from suture.sql.script import parameters_in
+
+_FEW = 10
+"""Among fewer rows than this, it is no surprise if none matches."""
+_FILLING_WORDS = ("insert", "merge", "delete", "with")
+
+
+class Subject(NamedTuple):
+    """A statement that fills a table or deletes from one."""
+
+    table: str
+    probes: Sequence[Probe] = ()
+    not_followed: str | None = None
+    skips_conflicts: bool = False
+
+
+class Prober:
+    def __init__(self, warehouse: Warehouse) -> None:
+        self._warehouse, self._dialect = warehouse, warehouse.dialect.name
+        self._views: dict[str, exp.Expr] = {}
+        self._follower, self._serial = Follower(self._dialect, self._views), 0
+
+    def subject(self, statement: Statement, lines: Sequence[str], table: str = "") -> Subject | None:
+        """`lines` are the statement's own as the file has them. `table` names what a bare query fills."""
+        try:
+            tree = sqlglot.parse_one(statement.text, self._dialect)
+            if not isinstance(tree, exp.Command):
+                mark_places(tree, lines, statement.file, statement.line)
+                return self._subject(tree, table)
+        except (sqlglot.errors.SqlglotError, RecursionError):
+            pass
+        words = statement.text.lower().split()
+        fills = words[0] in _FILLING_WORDS or (words[0] == "create" and "table" in words[:6] and "as" in words)
+        return Subject("", not_followed="its syntax is beyond Suture's parser") if fills else None
+
+    def _subject(self, tree: exp.Expr, table: str) -> Subject | None:
+        query: exp.Expr | None = tree if table else tree.args.get("expression")
+        named = tree.args.get("into") or (tree.this if isinstance(tree, exp.DML | exp.Create | exp.Drop) else None)
+        written = named.find(exp.Table) if isinstance(named, exp.Expr) else None
+        if isinstance(tree, exp.Create | exp.Drop):
+            for each in filter(None, (written, *(tree.args.get("tables") or ()))):
+                self._views.pop(each.name.lower(), None)
+        if isinstance(tree, exp.Create) and tree.kind == "VIEW" and written and query:
+            self._views[written.name.lower()] = query
+            return None
+        table = table or (describe(written) if written else "")
+        if isinstance(tree, exp.Select) and tree.args.get("into"):
+            query = tree
+        try:
+            if isinstance(tree, exp.Merge):
+                raise CannotFollowError("it is a MERGE")
+            if any(isinstance(cte.this, exp.DML) for cte in tree.find_all(exp.CTE)):
+                raise CannotFollowError("its WITH clause changes a table")
+            if isinstance(tree, exp.Delete):
+                return Subject(table, self._deletion(tree))
+            is_filling = isinstance(tree, exp.Insert) or (isinstance(tree, exp.Create) and tree.kind == "TABLE")
+            if query is None or not (is_filling or query is tree) or tree.find(exp.WithDataProperty):
+                return None
+            probes = self._follower.follow(query, Scope() if query is tree else Scope().within(tree))
+        except CannotFollowError as error:
+            return Subject(table, not_followed=str(error))
+        skips = any(tree.args.get(name) for name in ("conflict", "alternative", "ignore", "exists"))
+        return Subject(table, probes, skips_conflicts=skips)
+
+    def _deletion(self, tree: exp.Delete) -> list[Probe]:
+        follower, scope, table = self._follower, Scope().within(tree), tree.this
+        condition = follower.sql(tree.args["where"].this) if tree.args.get("where") else "TRUE"
+        if using := tree.args.get("using"):
+            others = ", ".join(map(follower.sql, using if isinstance(using, list) else [using]))
+            condition = f"EXISTS (SELECT 1 FROM {others} WHERE {condition})"
+        probes, rows = follower.origin(table, scope), f"SELECT * FROM {follower.sql(table)} WHERE"
+        left = follower.count(scope, f"{rows} ({condition}) IS NOT TRUE")
+        return [
+            *probes,
+            follower.then(probes, "delete", "DELETE", table, left, follower.closed(scope, f"{rows} {condition}")),
+        ]
+
+    def keep(self, query: str, statement: Statement) -> str:
+        """Makes a temporary table of a query. As a statement, it sees what the user's does, under the same guards."""
+        self._serial += 1
+        text = (
+            f"CREATE TEMPORARY {'VIEW' if self._dialect == 'spark' else 'TABLE'} suture_probe_{self._serial} AS {query}"
+        )
+        used = {name for name, _, _ in parameters_in(sqlglot.tokenize(text, self._dialect), text)}
+        values = {name: value for name, value in statement.parameters.items() if name in used}
+        self._warehouse.execute(statement._replace(text=text, parameters=values))
+        return f"suture_probe_{self._serial}"
+
+    def stages(self, subject: Subject, statement: Statement) -> list[Stage]:
+        queries = list(dict.fromkeys(query for probe in subject.probes for query in probe.counts.values()))
+        if not queries:
+            return []
+        every = ", ".join(f"({query}) AS n{n}" for n, query in enumerate(queries))
+        (row,) = self._warehouse.fetch(f"SELECT * FROM {self.keep(f'SELECT {every}', statement)}")
+        counted = dict(zip(queries, map(int, row), strict=True))
+        figures = [{name: counted[query] for name, query in probe.counts.items()} for probe in subject.probes]
+        stages = [_stage(probe, own) for probe, own in zip(subject.probes, figures, strict=True)]
+        return [
+            replace(
+                stage, suspicion=None if probe.place.is_expected else _suspicion(probe, own, stage, stages[n + 1 :])
+            )
+            for n, (probe, own, stage) in enumerate(zip(subject.probes, figures, stages, strict=True))
+        ]
+
+
+def named(stages: Sequence[Stage], taken: Counter[str]) -> list[Stage]:
+    """Gives each stage that changes the rows an id that no other has."""
+    found = []
+    for stage in stages:
+        name = f"{stage.file}:{stage.line}"
+        taken[name] += (changes := bool(stage.dropped or stage.added or stage.suspicion))
+        found.append(replace(stage, id=(name + f".{taken[name]}" * (taken[name] > 1)) if changes else ""))
+    return found
+
+
+def flow_of(step: str, statement: Statement, subject: Subject, stages: list[Stage], written: int | None) -> Flow:
+    """The stages must end in the rows that the statement wrote, or they are not to be trusted."""
+    flow = Flow(step, statement.file, statement.line, subject.table, written, stages, subject.not_followed)
+    if not stages or written is None:
+        return flow
+    last = stages[-1]
+    if last.kind == "delete":
+        flow, written = replace(flow, written=0), last.before - written
+    if written < last.after and subject.skips_conflicts:
+        skipped = Stage(
+            "", "merge", "the conflict clause", statement.file, statement.line, last.after, last.after - written
+        )
+        return replace(flow, stages=[*stages, skipped])
+    if written != last.after:
+        return replace(flow, stages=[], not_followed="counting its stages does not give the rows that it wrote")
+    return flow
+
+
+def listing(probe: Probe, stage: Stage) -> str:
+    """The rows that a stage dropped or failed to match, and those that it multiplied."""
+    lost = bool(stage.dropped or (stage.unmatched and not stage.added))
+    chosen = [query for query, wanted in zip(probe.rows, (lost, stage.added), strict=False) if wanted]
+    return " UNION ALL ".join(f"SELECT * FROM ({query}) q" for query in chosen)
+
+
+def _stage(probe: Probe, counts: Mapping[str, int]) -> Stage:
+    before, after, unmatched = counts["before"], counts["after"], 0
+    dropped = max(before - after, 0)
+    if "inner" in counts:
+        missed = counts["outer"] - counts["inner"]
+        dropped, unmatched = (0, missed) if probe.kind == "outer join" else (missed, 0)
+    added, place = after - before + dropped, probe.place
+    can_list = len(probe.rows) > (0 if dropped or (unmatched and not added) else 1)
+    figures = (before, dropped, added, counts.get("nulls", 0), unmatched)
+    return Stage("", probe.kind, probe.what, place.file, place.line, *figures, can_list=can_list)
+
+
+def _suspicion(probe: Probe, counts: Mapping[str, int], stage: Stage, later: Sequence[Stage]) -> str | None:
+    if stage.kind == "filter" and stage.nulls:
+        return "a condition that is NULL drops its row"
+    if stage.kind == "filter" and stage.before >= _FEW and not stage.after and not probe.is_deliberate:
+        return "no row is left"
+    if stage.kind == "limit" and stage.dropped:
+        return "it cuts the rows short"
+    if stage.kind == "join" and stage.dropped:
+        return "an inner join drops the rows that have no match"
+    is_undone = sum(s.dropped for s in later if s.kind in ("merge", "choice", "filter")) >= stage.added
+    if stage.kind in ("join", "outer join") and not (is_undone or probe.is_deliberate):
+        return "its key is repeated in that table"
+    if stage.unmatched == stage.before >= _FEW and counts.get("other", 0) >= _FEW:
+        return "no row has a match, though that table has rows"
+    return None

@@ -1,0 +1,178 @@
+"""Runs a pipeline's steps again on a draft that is thrown away, and probes each statement before its turn."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from suture.audit.checks import OffendingRows, page_of
+from suture.audit.reconcile.probing import Prober, Subject, flow_of, listing, named
+from suture.audit.reconcile.results import Flow, LostRows, Progress, Stage
+from suture.engines.warehouse import Warehouse
+from suture.errors import Problem, SutureError, did_you_mean
+from suture.pipeline.bindings import Bindings
+from suture.pipeline.engines import Resources, open_throwaway
+from suture.pipeline.folder import PIPELINE_FILE
+from suture.pipeline.pipeline import Pipeline, PlannedStep
+from suture.pipeline.roles import BoundRoles
+from suture.pipeline.scope import tables_used
+from suture.pipeline.state import TargetState
+from suture.pipeline.stepping import Stepping
+from suture.plan import Names, Statement, Write
+from suture.steps.base import Context, Step
+from suture.steps.sql import SqlStep
+from suture.steps.standard.origin import query_file, query_of_events
+from suture.steps.standard.step import StandardiseStep
+from suture.stores.base import Seed, TargetStore
+
+
+class _ProbeFailedError(Exception):
+    """A failed query spoils its transaction, so the step starts again without that probe."""
+
+
+class _ListedError(Exception):
+    """Ends the replay once the rows that were asked for are in hand."""
+
+    def __init__(self, rows: OffendingRows) -> None:
+        self.rows = rows
+
+
+def follow_pipeline(pipeline: Pipeline, bindings: Bindings, resources: Resources, progress: Progress) -> LostRows:
+    with _replaying(pipeline, bindings, resources) as replay:
+        return LostRows(replay.run(progress))
+
+
+def list_stage(
+    pipeline: Pipeline, bindings: Bindings, resources: Resources, stage: str, limit: int, offset: int
+) -> OffendingRows:
+    with _replaying(pipeline, bindings, resources) as replay:
+        replay.wanted = stage.replace("\\", "/"), limit, offset
+        try:
+            ids = [own.id for flow in replay.run(lambda *_: None) for own in flow.stages if own.id]
+        except _ListedError as listed:
+            return listed.rows
+    advice = did_you_mean(stage, ids) or "Take a place, as FILE:LINE, from the output of `suture reconcile`."
+    raise SutureError(Problem(f"no rows that can be listed are dropped or multiplied at '{stage}'", advice=advice))
+
+
+def _has_sql(step: Step) -> bool:
+    return isinstance(step, SqlStep) or (isinstance(step, StandardiseStep) and bool(step.standardise.query))
+
+
+def steps_to_replay(steps: Sequence[PlannedStep]) -> list[PlannedStep]:
+    """Those with SQL of the user's, and those that write a table which a later one of these uses."""
+    chosen: list[PlannedStep] = []
+    for planned in reversed(steps):
+        if _has_sql(planned.step) or tables_used(chosen) & planned.footprint.writes.keys():
+            chosen.insert(0, planned)
+    return chosen
+
+
+@contextmanager
+def _replaying(pipeline: Pipeline, bindings: Bindings, resources: Resources) -> Iterator["_Replay"]:
+    with (
+        TemporaryDirectory(prefix="suture-") as work,
+        open_throwaway(pipeline.file.engine, Path(work), bindings.target, resources, bindings.spark) as warehouse,
+    ):
+        (Path(work) / "out").mkdir(exist_ok=True)
+        yield _Replay(pipeline, bindings, warehouse, Path(work))
+
+
+class _Replay:
+    def __init__(self, pipeline: Pipeline, bindings: Bindings, warehouse: Warehouse, work: Path) -> None:
+        self._pipeline, self._target, self._warehouse, self._work = pipeline, bindings.target, warehouse, work
+        self._roles, self._names, self._prober = BoundRoles(pipeline, bindings, warehouse), Names(), Prober(warehouse)
+        self._ids, self._failed = Counter[str](), set[tuple[str, int]]()
+        self.wanted: tuple[str, int, int] | None = None
+        """A stage whose rows are to be listed, with the page's limit and offset."""
+
+    def run(self, progress: Progress) -> list[Flow]:
+        steps, flows = steps_to_replay(self._pipeline.steps), []
+        if not steps:
+            return []
+        progress("Reading the sources", 0)
+        memory = self._start(steps).memory
+        for n, planned in enumerate(steps):
+            progress(f"Following step {planned.name}", n / len(steps))
+            with self._pipeline.blaming_step(planned.step):
+                flows += self._step(planned, memory.get(planned.name))
+        return flows
+
+    def _start(self, steps: Sequence[PlannedStep]) -> TargetState:
+        """The draft starts as a whole run's would: with the target's tables that the pipeline does not rebuild."""
+        pipeline, warehouse, published = self._pipeline, self._warehouse, self._target.published()
+        state = TargetState.read(published.state, pipeline.file.name).for_new_run(None, published.names)
+        used = tables_used(steps).intersection(published.names)
+        state.let_go_of_loaded(used, self._target.is_empty)
+        effects = [each for _, footprint in pipeline.steps for each in footprint.writes.items()]
+        built = {table for table, effect in effects if effect in ("add", "define")} - state.held("kept")
+        dropped = state.held("made") | {table for table, effect in effects if effect == "define"} & built
+        emptied = used & (state.held("filled") | built) - dropped
+        for planned in steps:
+            warehouse.spell(planned.footprint.spellings)
+            with pipeline.blaming_step(planned.step):
+                self._roles.require(planned.footprint)
+        TargetStore.seed(self._target, warehouse, Seed(used - dropped - emptied, emptied, ()))
+        cdm = pipeline.project.cdm
+        warehouse.create("target", {name: list(t.columns.values()) for name, t in (cdm.tables if cdm else {}).items()})
+        with self._roles.importing({n for _, f in steps for n in f.reads}, self._stepping(), self._names):
+            pass
+        warehouse.seal()
+        return state
+
+    def _stepping(self) -> Stepping:
+        return Stepping(self._warehouse, self._work, lambda: None)
+
+    def _step(self, planned: PlannedStep, memory: object) -> list[Flow]:
+        stepping, context = self._stepping(), Context(self._pipeline.project, self._roles, self._names, memory)
+        with stepping.prepared(planned.step.plan(context)):
+            while True:
+                ids = self._ids.copy()
+                try:
+                    with self._warehouse.transaction():
+                        flows = [self._events_query(planned.step)]
+                        flows += [self._apply(planned.step, stepping, n, c) for n, c in enumerate(stepping.changes)]
+                    return [flow for flow in flows if flow]
+                except _ProbeFailedError:
+                    self._ids = ids
+
+    def _events_query(self, step: Step) -> Flow | None:
+        if not (isinstance(step, StandardiseStep) and step.standardise.query):
+            return None
+        project, file = self._pipeline.project, query_file(step.standardise)
+        parsed = query_of_events(step.standardise, project)
+        lines = (project.text(file) if file else step.standardise.query).split("\n")[parsed.line - 1 :]
+        line = parsed.line if file else self._inline_query_line(step, lines[0])
+        statement = Statement(parsed.text, file or PIPELINE_FILE, line, {})
+        subject = self._prober.subject(statement, lines, f"the events of step '{step.name}'")
+        return subject and flow_of(step.name, statement, *self._probe(step, -1, statement, subject), None)
+
+    def _inline_query_line(self, step: Step, opening: str) -> int:
+        first = self._pipeline.yaml.line("steps", self._pipeline.position(step), "standardise", "query") or 1
+        below = self._pipeline.project.text(PIPELINE_FILE).split("\n")[first : first + 1]
+        return first + (below != [] and below[0].strip() == opening.strip())
+
+    def _apply(self, step: Step, stepping: Stepping, number: int, change: Write | Statement) -> Flow | None:
+        subject = None
+        if isinstance(step, SqlStep) and isinstance(change, Statement):
+            subject = self._prober.subject(change, self._pipeline.project.text(step.sql).split("\n")[change.line - 1 :])
+        if not (subject and isinstance(change, Statement)):
+            stepping.apply(change)
+            return None
+        subject, stages = self._probe(step, number, change, subject)
+        return flow_of(step.name, change, subject, stages, stepping.apply(change))
+
+    def _probe(self, step: Step, number: int, statement: Statement, subject: Subject) -> tuple[Subject, list[Stage]]:
+        if (step.name, number) in self._failed:
+            return Subject(subject.table, not_followed="the engine cannot run its stages one by one"), []
+        try:
+            stages = named(self._prober.stages(subject, statement), self._ids)
+        except SutureError:
+            self._failed.add((step.name, number))
+            raise _ProbeFailedError from None
+        for probe, stage in zip(subject.probes, stages, strict=True):
+            if self.wanted and stage.can_list and stage.id and f"/{stage.id}".endswith(f"/{self.wanted[0]}"):
+                rows = self._prober.keep(listing(probe, stage), statement)
+                raise _ListedError(page_of(self._warehouse, subject.table, f"SELECT * FROM {rows}", *self.wanted[1:]))
+        return subject, stages
