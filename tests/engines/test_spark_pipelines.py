@@ -5,6 +5,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from threading import Thread
 
+import duckdb
 import pyarrow as pa
 import pytest
 from engines.local_spark import ON_SPARK
@@ -12,6 +13,8 @@ from engines.sites import Site
 from pyarrow import parquet
 
 import suture
+from suture.sql import Dialect
+from suture.sql.spark import SparkDialect
 
 pytestmark = ON_SPARK
 PEOPLE = {"source/people.csv": "id,name\n1,Ada\n2,planted\n"}
@@ -184,3 +187,44 @@ def test_bindings_that_cannot_work(spark_site, options, message, monkeypatch, tm
     monkeypatch.chdir(tmp_path)
     with pytest.raises(suture.SutureError, match=message):
         spark_site.script("SELECT 1").run(**options)
+
+
+def test_what_a_catalog_cannot_take_is_refused(spark, catalogs, tmp_path):
+    _, target = catalogs
+    spark.sql(f"CREATE TABLE {target}.seen (at DATE)")
+    site = Site(tmp_path, "spark", f"catalog://{target}", spark=spark.master)
+    site.write({"steps": [{"name": "one", "load": {"from": "source.people", "into": "target.ward 1"}}]}, PEOPLE)
+    assert "cannot hold the name 'ward 1'" in site.validate().problems[0].what
+    with pytest.raises(suture.SutureError, match="the run changed its column 'note'"):
+        site.script("ALTER TABLE target.seen ADD COLUMNS (note STRING)").run()
+    assert spark.session.table(f"{target}.seen").columns == ["at"]
+
+
+def test_large_data_is_upserted_and_widened_as_on_duckdb(spark_site, duckdb_site, as_if_large):
+    load = {"from": "source.t", "into": "target.ward 1", "style": "upsert", "key": "id", "changed_columns": "accept"}
+    first = "id,seen\n" + "".join(f"{n},2020-01-{n:02}\n" for n in range(1, 25))
+    for seen, text in {"date": first, "datetime": "id,seen,note\n3,2020-02-01 10:30,new\n30,,x\n"}.items():
+        sources = {"t": {"columns": {"id": "integer", "seen": seen}}}
+        pipeline = {"sources": sources, "steps": [{"name": "one", "load": load}]}
+        found, wanted = (site.outcome(pipeline, {"source/t.csv": text}) for site in (spark_site, duckdb_site))
+        assert (found.refusal, found.ledgers, found.lists) == (None, wanted.ledgers, wanted.lists)
+        assert list(found.tables.values()) == list(wanted.tables.values())
+    assert wanted.tables["ward 1"][2] == {"id": 3, "seen": datetime(2020, 2, 1, 10, 30), "note": "new"}
+
+
+def test_spark_publishes_into_databases(spark, database, tmp_path):
+    script = "CREATE TABLE target.t AS SELECT CAST(id AS INT) AS id, nullif(name, 'Ada') AS name FROM source.people"
+    for number, target in enumerate((database.url("cdm"), tmp_path / "omop.sqlite")):
+        site = Site(tmp_path / str(number), "spark", target, spark=spark.master).script(script, PEOPLE)
+        site.run()
+        assert site.tables() == {"t": [{"id": 1, "name": None}, {"id": 2, "name": "planted"}]}
+
+
+def test_figures_that_outlast_a_run_are_duckdbs(spark):
+    def figures(sql):
+        words = f"(SELECT {sql.literal(AWKWARD)} AS a, 1 AS b UNION ALL SELECT NULL, 2 UNION ALL SELECT 'é', NULL) q"
+        floats = (sql.cast(sql.literal(text), "float") for text in ("12345678901234567000", "-1.2345678e36"))
+        exact = ", ".join(sql.whole_float(value, "DECIMAL(38, 0)") for value in floats)
+        return f"SELECT {sql.checksum(['a', 'b'])}, {exact} FROM {words}"
+
+    assert spark.sql(figures(SparkDialect())) == duckdb.sql(figures(Dialect())).fetchall()

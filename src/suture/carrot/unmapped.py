@@ -11,8 +11,6 @@ from suture.sql import union_all
 
 UNMAPPED = (Column("source"), Column("column"), Column("value"), Column("rows", "integer"))
 _KNOWN = (Column("src", "integer"), Column("pos", "integer"), Column("cell"))
-# Counting a column where it lies is several times faster than spreading the rows, but each takes time to plan.
-_MOST_COUNTED_APART = 64
 
 
 def list_unmapped(context: Context, rules: Sequence[Rule]) -> Plan:
@@ -32,7 +30,7 @@ def list_unmapped(context: Context, rules: Sequence[Rule]) -> Plan:
         rows |= {(cells.number, cell.position + 1, key) for cell in listed for key in looked_up[cell]}
         relation = cells.relation if any(cell.operations for cell in listed) else cells.table
         pairs = dict.fromkeys((str(cell.position + 1), values.key(cell)) for cell in listed)
-        if len(pairs) > _MOST_COUNTED_APART:
+        if len(pairs) > sql.most_counted_apart:
             spread = [
                 sql.spread(f"{relation} r", {}, dict(zip(("pos", "cell"), zip(*pairs, strict=True), strict=True)))
             ]

@@ -71,6 +71,7 @@ class Draft:
         """Gives the published tables on which the pipeline's hold is new."""
         held, present = dict(self.state.holds), self._published.names
         claim_tables(scope.steps, self.state, present, take_over, self._target.is_empty)
+        self._target.check_names(self.state.holds)
         return {name for name, hold in self.state.holds.items() if held.get(name) != hold and name in present}
 
     def is_published(self, chosen: Collection[str] | None) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import sqlglot
 
@@ -30,6 +30,9 @@ from suture.steps.mapping import MAPPING, TableMapping
 from suture.steps.python import PythonStep
 from suture.stores.base import Seed, TargetStore
 
+if TYPE_CHECKING:
+    from suture.steps.drift import SourceChange
+
 # Its columns come from the rows, and a rehearsal has none.
 _PIVOT = re.compile(r"\bpivot(_wider)?\b", re.IGNORECASE)
 
@@ -41,12 +44,15 @@ class Validation:
     warnings: list[str] = field(default_factory=list)
     mappings: dict[str, TableMapping] = field(default_factory=dict)
     """How each load step matches its columns, by the step's name."""
+    source_changes: list["SourceChange"] = field(default_factory=list)
+    """How the source's columns differ from those of the last run."""
     plans: dict[str, Plan] = field(default_factory=dict, repr=False, compare=False)
     """What each step carries out on clean data."""
 
     def as_json(self) -> dict[str, Any]:
         problems = [problem._asdict() for problem in self.problems]
         found = {"valid": not self.problems, "steps": self.steps, "problems": problems, "warnings": self.warnings}
+        found["source_changes"] = [change._asdict() for change in self.source_changes]
         return found | {"mappings": {step: mapping.as_json() for step, mapping in self.mappings.items()}}
 
     @contextmanager

@@ -22,6 +22,8 @@ class Dialect:
         "decimal": "DECIMAL(38, 10)",
         "boolean": "BOOLEAN",
     }
+    most_counted_apart: ClassVar[int] = 64
+    """Counting a column where it lies is several times faster than spreading the rows, but each takes time to plan."""
 
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'

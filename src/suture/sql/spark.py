@@ -18,6 +18,7 @@ _SAYS_WHERE_NULLS_GO = re.compile(r"NULLS (FIRST|LAST)$")
 class SparkDialect(Dialect):
     name = "spark"
     types: ClassVar[Mapping[Type, str]] = {**Dialect.types, "text": "STRING", "datetime": "TIMESTAMP_NTZ"}
+    most_counted_apart = 1
 
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"

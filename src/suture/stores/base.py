@@ -95,6 +95,9 @@ class TargetStore(Store):
         """The version, for a run that writes only these tables."""
         return self.version()
 
+    def check_names(self, tables: Collection[str]) -> None:
+        """Refuses, before any work is done, a table that could not be published."""
+
     def discard_draft(self) -> None:
         """With the lock held, removes what an engine keeps in the target's server."""
 

@@ -16,6 +16,7 @@ from suture.engines.warehouse import Warehouse
 from suture.errors import PipelineError, Problem
 from suture.files.publish import exclusive
 from suture.schema import ReadOptions, Source, table_name
+from suture.sql.spark_statements import PLAIN_NAME
 from suture.stores.base import Publication, Published, TargetStore
 
 
@@ -52,7 +53,16 @@ class SparkCatalog(TargetStore):
         return self._database.stamp(name) if name else ""
 
     def version(self) -> str:
-        return sha256(repr(self.published()).encode()).hexdigest()[:16]
+        return self.version_for(())
+
+    def version_for(self, written: Collection[str]) -> str:
+        stamps = [(name, self._database.stamp(name)) for name in self.tables() if name in written]
+        return sha256(repr((self._database.state(), stamps)).encode()).hexdigest()[:16]
+
+    def check_names(self, tables: Collection[str]) -> None:
+        if odd := [name for name in tables if not PLAIN_NAME.fullmatch(name)]:
+            what = f"Spark's catalog cannot hold the name '{odd[0]}'"
+            raise PipelineError(Problem(what, self.label, advice="Use ASCII letters, digits and underscores."))
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -69,4 +79,4 @@ class SparkCatalog(TargetStore):
     def publish(self, warehouse: Warehouse, work: Path, publication: Publication) -> None:
         assert isinstance(warehouse, SparkWarehouse)
         tables = {name: warehouse.table("target", name) for name in publication.tables}
-        self._database.publish(tables, publication.dropped, publication.state)
+        self._database.publish(tables, publication.made, publication.dropped, publication.state)

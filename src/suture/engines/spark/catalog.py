@@ -22,7 +22,6 @@ from suture.files.parts import ParquetParts
 from suture.files.typed import TypedTable
 from suture.schema import ReadOptions
 from suture.sql.spark import SparkDialect
-from suture.sql.spark_statements import PLAIN_NAME
 
 _SQL = SparkDialect()
 STATE_TABLE, _JOURNAL, _NEW = "suture_state", "suture_journal", "suture_new_"
@@ -106,7 +105,7 @@ class Database:
         return CatalogTable(self._session, self._table(name), origin, options)
 
     def stamp(self, name: str) -> str:
-        """Spark gives each file that it writes a new name. A table that is not made of files is summed."""
+        """Spark gives each file that it writes a new name. A table without files of its own is summed."""
         self._sql(f"REFRESH TABLE {self._table(name)}")
         with translating():
             files = sorted(self._spark.table(self._table(name)).inputFiles())
@@ -129,14 +128,12 @@ class Database:
         table = self._table(name)
         self._sql(f"CREATE TABLE {table} USING parquet TBLPROPERTIES ('{_MADE_HERE}' = 'true') AS {query}", **values)
 
-    def publish(self, tables: Mapping[str, str], dropped: Collection[str], state: str) -> None:
-        """`tables` has each one's name in the draft."""
-        if odd := [name for name in tables if not PLAIN_NAME.fullmatch(name)]:
-            what = f"Spark's catalog cannot hold the name '{odd[0]}'"
-            raise OutputError(Problem(what, advice="Use letters, digits and underscores."))
+    def publish(self, tables: Mapping[str, str], made: Collection[str], dropped: Collection[str], state: str) -> None:
+        """`tables` has each one's name in the draft. Those that are `made` take their definition from there too."""
         present, refilled = self._all(), []
         for name, draft in tables.items():
-            if name in present and self._is_the_sites(name) and self._fits(draft, name):
+            if name in present and name not in made and self._is_the_sites(name):
+                self._check_fit(draft, name)
                 # The site's table keeps its format and grants. A value that it refuses must fail now, not in the swap.
                 self._sql(f"CREATE TABLE {self._table(_NEW + name)} LIKE {self._table(name)} USING parquet")
                 self._sql(f"INSERT INTO {self._table(_NEW + name)} BY NAME SELECT * FROM {draft}")
@@ -148,10 +145,14 @@ class Database:
         self._create(_JOURNAL, "SELECT :text AS swaps", text=json.dumps(swaps))
         self.settle()
 
-    def _fits(self, draft: str, name: str) -> bool:
+    def _check_fit(self, draft: str, name: str) -> None:
+        """An insert would cast a datetime to the site's date without a word."""
         with translating():
-            new, old = (self._spark.table(table).columns for table in (draft, self._table(name)))
-        return sorted(map(str.lower, new)) == sorted(map(str.lower, old))
+            schemas = [self._spark.table(table).schema for table in (draft, self._table(name))]
+        new, old = ({(field.name.lower(), field.dataType.simpleString()) for field in own} for own in schemas)
+        if new != old:
+            what = f"{name} was not made by Suture, and the run changed its column '{min(new ^ old)[0]}'"
+            raise OutputError(Problem(what, advice="Change the table to match, then resume."))
 
     def settle(self) -> None:
         """Finishes the swaps of a journal, and clears away tables that were built for none."""

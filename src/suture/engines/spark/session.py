@@ -42,6 +42,8 @@ _MEANING = {
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
     # Spark describes every plan for its listeners, and the usual form takes longer than a small query.
     "spark.sql.ui.explainMode": "simple",
+    # Java never compiles a method longer than this, and a wide source's code would be interpreted.
+    "spark.sql.codegen.hugeMethodLimit": "8000",
     # Inferring constraints takes time that doubles with each alias of a wide query.
     "spark.sql.constraintPropagation.enabled": "false",
 }
