@@ -18,6 +18,11 @@ from .audit.scan import ScanOptions as ScanOptions
 from .audit.scan import scan_file as scan_file
 from .audit.scan import scan_source as scan_source
 from .audit.scan import write_scan as write_scan
+from .automation.batches import BatchOutcome as BatchOutcome
+from .automation.daemon import start_etl as start_etl
+from .automation.etl import run_etl as run_etl
+from .automation.pseudonyms import pseudonymise as pseudonymise
+from .automation.pseudonyms import read_salt as read_salt
 from .concepts.exchange import export_mappings as export_mappings
 from .concepts.exchange import import_mappings as import_mappings
 from .concepts.gathering import add_codes as add_codes
@@ -53,12 +58,22 @@ from .lineage.asking import lineage_gaps as lineage_gaps
 from .lineage.asking import lineage_impact as lineage_impact
 from .lineage.asking import lineage_origin as lineage_origin
 from .lineage.asking import pipeline_lineage as pipeline_lineage
+from .lineage.comparing import RunDiff as RunDiff
+from .lineage.comparing import diff_runs as diff_runs
+from .lineage.comparing import validate_pipeline as validate_pipeline
 from .lineage.graph import ColumnName as ColumnName
 from .lineage.graph import Edge as Edge
 from .lineage.graph import Lineage as Lineage
 from .lineage.reach import Explorer as Explorer
 from .lineage.reach import Gaps as Gaps
 from .lineage.reach import Reach as Reach
+from .lineage.running import resume_pipeline as resume_pipeline
+from .lineage.running import run_pipeline as run_pipeline
+from .lineage.specification import pipeline_docs as pipeline_docs
+from .lineage.summaries import Behind as Behind
+from .lineage.summaries import check_origins as check_origins
+from .lineage.tracing import Trace as Trace
+from .lineage.tracing import trace_row as trace_row
 from .pipeline.control import pause_pipeline as pause_pipeline
 from .pipeline.control import pipeline_status as pipeline_status
 from .pipeline.control import stop_pipeline as stop_pipeline
@@ -67,11 +82,8 @@ from .pipeline.options import RunOptions as RunOptions
 from .pipeline.preparing import prepare_pipeline as prepare_pipeline
 from .pipeline.record import RunRecord as RunRecord
 from .pipeline.results import step_results as step_results
-from .pipeline.runner import resume_pipeline as resume_pipeline
-from .pipeline.runner import run_pipeline as run_pipeline
 from .pipeline.starting import init_pipeline as init_pipeline
 from .pipeline.validation import Validation as Validation
-from .pipeline.validation import validate_pipeline as validate_pipeline
 from .quality.profile import ColumnProfile as ColumnProfile
 from .quality.profile import SourceProfile as SourceProfile
 from .quality.profile import TableProfile as TableProfile
@@ -97,5 +109,6 @@ from .vocabulary.search import search_vocabulary as search_vocabulary
 from .vocabulary.suggestions import evaluate_suggestions as evaluate_suggestions
 from .vocabulary.suggestions import suggest_concepts as suggest_concepts
 from .vocabulary.suggestions import write_suggestions as write_suggestions
+from .web.server import serve_workbench as serve_workbench
 
 __version__: str

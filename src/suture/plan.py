@@ -83,6 +83,17 @@ class Check(NamedTuple):
     explain: Callable[[list[Row]], SutureError]
 
 
+class Origins(NamedTuple):
+    """Which source lines a write's rows came from. Only tracing a row ever runs its query."""
+
+    query: str
+    """For `suture_line`, `suture_maker` and, under their own names, the columns that tell rows apart."""
+    makers: Mapping[int, tuple[str, Sequence[Any]]]
+    """For each `suture_maker`, the source's origin and any rules that applied."""
+    first: int | None = None
+    """The first id, if the rows are numbered."""
+
+
 class Write(NamedTuple):
     """Put a query's rows in a table of the target. A float may come as text, spelt as the source spelt it."""
 
@@ -96,6 +107,7 @@ class Write(NamedTuple):
     """Columns known to be null in every row, which a writer need not look at."""
     key: Sequence[str] = ()
     """The columns that an upsert matches rows by. The query gives each key once."""
+    origins: Origins | None = None
 
 
 class Statement(NamedTuple):

@@ -12,7 +12,7 @@ from suture.carrot.model import Rule
 from suture.carrot.values import carried_as
 from suture.errors import Problem, RulesError
 from suture.intake.cells import problem, split_problem
-from suture.plan import Check, Fetch, Operation, Plan, Results, Stage, Write
+from suture.plan import Check, Fetch, Operation, Origins, Plan, Results, Stage, Write
 from suture.reasons import Reason
 from suture.schema import Type
 from suture.sql import case, union_all
@@ -136,7 +136,14 @@ class EventTable:
         if destination.key:
             values.setdefault(destination.key, f"n + {self._context.settings.first_ids.get(self.name, 1) - 1}")
         only = f" AND term IN ({', '.join(map(str, terms))})" if terms else ""
-        return self._context.write(destination, values, f"{self._table} WHERE problem IS NULL{only}", part)
+        rows, key = f"{self._table} WHERE problem IS NULL{only}", destination.key or destination.person
+        sources, is_numbered = self._context.sources, destination.key and destination.key not in self._values
+        origins = Origins(
+            f"SELECT line AS suture_line, term AS suture_maker, {values[key]} AS {key} FROM {rows}",
+            {term: (sources[rule.source].cells.source.origin, [rule]) for term, rule in self._rules.items()},
+            self._context.settings.first_ids.get(self.name, 1) if is_numbered else None,
+        )
+        return self._context.write(destination, values, rows, part)._replace(origins=origins)
 
     def write_by_rule(self, results: Results) -> Plan:
         terms: dict[str, set[int]] = defaultdict(set)

@@ -11,9 +11,9 @@ from suture.carrot.person_source import Candidate, PersonSource
 from suture.carrot.settings import PERSON_IDS
 from suture.errors import InputError, Problem
 from suture.intake.cells import problem
-from suture.plan import Check, Fetch, Operation, Plan, Report, Results, Stage, Write
+from suture.plan import Check, Fetch, Operation, Origins, Plan, Report, Results, Stage, Write
 from suture.reasons import Reason
-from suture.sql import any_of, case, coalesce
+from suture.sql import any_of, case, coalesce, union_all
 
 _BIRTH = ("birth_datetime", *BIRTH_PARTS)
 
@@ -35,6 +35,7 @@ class PersonTable:
         for rule in rules:
             grouped[rule.source, rule.fields[destination.person].cell.position].append(rule)
         self._sources = [PersonSource(context, destination, own, f"s{n}") for n, own in enumerate(grouped.values())]
+        self._rules = list(grouped.values())
         self._candidates: dict[str, list[Candidate]] = defaultdict(list)
         for source in self._sources:
             for name, candidates in source.candidates.items():
@@ -178,4 +179,17 @@ class PersonTable:
             if filled or not all(candidate.derived for candidate in self._candidates[name])
         }
         values[self._destination.person] = self._person_id
-        return self._context.write(self._destination, values, f"{self._table} WHERE problem IS NULL")
+        write = self._context.write(self._destination, values, f"{self._table} WHERE problem IS NULL")
+        return write._replace(origins=self._origins())
+
+    def _origins(self) -> Origins:
+        """A person's first line in each source."""
+        settings, sources = self._context.settings, list(enumerate(self._sources))
+        lines = [
+            f"SELECT {own.alias}_line AS suture_line, {n} AS suture_maker, {self._person_id} AS person_id"
+            f" FROM {self._table} WHERE problem IS NULL AND {own.alias}_line IS NOT NULL"
+            for n, own in sources
+        ]
+        makers = {n: (own.cells.source.origin, self._rules[n]) for n, own in sources}
+        first = None if settings.keep_person_ids else settings.first_ids.get("person", 1)
+        return Origins(union_all(lines), makers, first)

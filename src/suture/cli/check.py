@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ from suture.cli.printing import echo_json, echo_table, json_option, printable
 from suture.cli.reading import reading_options
 
 if TYPE_CHECKING:
-    from suture import CheckReport, OffendingRows
+    from suture import Behind, CheckOptions, CheckReport, OffendingRows
 
 _PATH = click.Path(path_type=Path)
 _FILE = click.Path(path_type=Path, dir_okay=False)
@@ -84,21 +85,34 @@ def check(
     report = suture.check_target(folder, options)
     if output:
         suture.write_dqd_json(report, output)
+    origins = _origins(report, folder, options)
     if as_json:
-        echo_json(report.as_json())
+        echo_json(report.as_json() | {"origins": {name: own.as_json() for name, own in origins.items()}})
     else:
-        _echo_report(report, limit)
+        _echo_report(report, limit, origins)
     if report.failures:
         raise click.exceptions.Exit(3)
 
 
-def _echo_report(report: CheckReport, limit: int) -> None:
+def _origins(report: CheckReport, folder: Path | None, options: CheckOptions) -> dict[str, Behind]:
+    """There are none without a pipeline that can be read."""
+    failed = [result for result in report.failures if result.status == "failed"]
+    if failed and (folder or Path("pipeline.yaml").is_file()):
+        with suppress(suture.SutureError):
+            bound = suture.RunOptions(source=options.source, target=options.target, vocab=options.vocab)
+            return suture.check_origins(failed, folder or ".", bound)
+    return {}
+
+
+def _echo_report(report: CheckReport, limit: int, origins: dict[str, Behind]) -> None:
     failed = [result for result in report.failures if result.status == "failed"]
     for result in failed[:limit]:
         share = f" ({result.share:.1%}, over {result.threshold:g}%)" if result.threshold else ""
         click.secho(f"{result.severity:17}", fg="red" if result.severity == "fatal" else "yellow", nl=False)
         click.echo(printable(result.summary + share))
         click.secho(" " * 17 + printable(result.id), dim=True)
+        if result.id in origins:
+            click.secho(" " * 17 + printable(origins[result.id].words), dim=True)
     if len(failed) > limit:
         click.echo(f"... and {len(failed) - limit:,} more; see --limit.")
     for reason, checks in Counter(r.reason for r in report.failures if r.status == "error").most_common():

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -14,6 +14,7 @@ import suture
 from suture.cli import deploying, models, sharing
 from suture.cli.printing import echo_json, echo_table, json_option, printable
 from suture.cli.reading import Command, options
+from suture.cli.reviewing import diff, docs, echo_source_changes
 from suture.cli.runs import echo_outcome, echo_runs, run_progress
 from suture.package import template_names
 
@@ -110,6 +111,7 @@ def validate(folder: Path, chosen: RunOptions, as_json: bool) -> None:
         click.echo(printable(f"Step {step} ({mapping.style}):"))
         echo_table(header, rows)
         click.echo()
+    echo_source_changes(found.source_changes)
     for warning in found.warnings:
         click.secho(f"Warning: {printable(warning)}", fg="yellow", err=True)
     if found.problems:
@@ -201,6 +203,8 @@ def status(folder: Path, last: int, as_json: bool) -> None:
 
 pipeline.add_command(folder_option(models.prepare))
 pipeline.add_command(folder_option(models.results))
+pipeline.add_command(folder_option(diff))
+pipeline.add_command(cast(click.Command, folder_option(binding_options(docs))))
 pipeline.add_command(folder_option(sharing.export))
 pipeline.add_command(sharing.import_)
 pipeline.command()(run_options(resource_options(deploying.deploy_options(deploying.deploy))))

@@ -12,7 +12,10 @@ from suture.errors import ChecksFailedError
 
 _COMMANDS = (
     "demo",
+    "ui",
     "run",
+    "etl",
+    "pseudonymise",
     "pipeline",
     "vocab",
     "concepts",
@@ -21,6 +24,7 @@ _COMMANDS = (
     "check",
     "report",
     "lineage",
+    "trace",
     "display",
     "info",
 )

@@ -30,6 +30,8 @@ def graph_of(folder: Path, options: RunOptions) -> Lineage:
     graph, files = follow(folder, options)
     # A folder that cannot be written, or a binding that cannot be reached, only goes without the cache.
     with suppress(OSError, SutureError):
+        if files is None:
+            return graph
         kept = {"format": FORMAT, "files": files, "basis": _basis(folder, files, bindings, options)}
         with replacing(cache) as draft:
             draft.write_text(json.dumps(kept | {"graph": graph.packed()}), "utf-8")

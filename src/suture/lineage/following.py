@@ -30,13 +30,14 @@ from suture.steps.standard.step import StandardiseStep
 from suture.steps.widening import spelt
 
 
-def follow(folder: Path, options: RunOptions) -> tuple[Lineage, list[str]]:
-    """The graph, and the files that it was built from."""
+def follow(folder: Path, options: RunOptions) -> tuple[Lineage, list[str] | None]:
+    """The graph, and the files that it was built from. None if a problem, which may be a passing one, spoilt it."""
     pipeline = Pipeline(folder, options.parameters, options.scenarios, options.studies)
     follower = _Follower(pipeline, Bindings(pipeline.folder, options.bindings, options.spark))
     rehearse(pipeline, [_accepting(planned) for planned in pipeline.steps], options, follower.found, follower)
     ddl = [name for name in [pipeline.file.cdm] if name and (pipeline.folder / name).is_file()]
-    return follower.finished(), [PIPELINE_FILE, *ddl, *(file for _, own in pipeline.steps for file in own.files)]
+    files = [PIPELINE_FILE, *ddl, *(file for _, own in pipeline.steps for file in own.files)]
+    return follower.finished(), None if follower.found.problems else files
 
 
 def _accepting(planned: PlannedStep) -> PlannedStep:
@@ -63,8 +64,6 @@ class _Follower:
         role, _, name = table.partition(".")
         if role not in ("source", "vocab", "target") or self._is_over:
             return None
-        if role != "target" and role not in self._bindings.locations:
-            return [ANY]
         roles = self._context.roles
         try:
             if columns := roles.columns(cast(Role, role), name):

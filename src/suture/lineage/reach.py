@@ -125,10 +125,17 @@ class Explorer:
 
     def walk(self, starts: Iterable[int], *, forwards: bool) -> tuple[dict[int, Bearing], dict[int, int]]:
         """The closest bearing of each node that is reached, and the link that first led to it."""
-        names, links, onward = self.graph.nodes, self.graph.links, self._out if forwards else self._in
+        names = self.graph.nodes
+        return self._walk(((n, "indirect" if names[n].column == ROWS else "value") for n in starts), forwards)
+
+    def upstream(self, links: Iterable[Link]) -> dict[int, Bearing]:
+        return self._walk(((link.source, _beyond("value", link)) for link in links), False)[0]
+
+    def _walk(self, starts: Iterable[tuple[int, Bearing]], forwards: bool) -> tuple[dict[int, Bearing], dict[int, int]]:
+        links, onward = self.graph.links, self._out if forwards else self._in
         waiting: dict[Bearing, deque[tuple[int, int]]] = {bearing: deque() for bearing in _BEARINGS}
-        for node in starts:
-            waiting["indirect" if names[node].column == ROWS else "value"].append((node, -1))
+        for node, first in starts:
+            waiting[first].append((node, -1))
         bearings: dict[int, Bearing] = {}
         through: dict[int, int] = {}
         seen: set[tuple[int, Bearing]] = set()
@@ -143,6 +150,19 @@ class Explorer:
                 link = links[number]
                 waiting[_beyond(bearing, link)].append((link.target if forwards else link.source, number))
         return bearings, through
+
+    def links_to(self, node: int) -> list[Link]:
+        """Those that lead to a column, or to an earlier version of it of which something lasts."""
+        numbers, waiting, seen = list[int](), [node], {node}
+        while waiting:
+            for number in self._in.get(waiting.pop(), ()):
+                source, _, kind, _ = self.graph.links[number]
+                if kind != "same":
+                    numbers.append(number)
+                elif source not in seen:
+                    seen.add(source)
+                    waiting.append(source)
+        return [self.graph.links[number] for number in sorted(numbers)]
 
     def _reach(self, subject: str, direction: Direction, starts: list[int]) -> Reach:
         graph, forwards = self.graph, direction == "impact"

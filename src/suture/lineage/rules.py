@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from suture.carrot.binding import BoundRules
 from suture.carrot.model import Constant, Field, Place, Rule
+from suture.errors import listed
 from suture.lineage.graph import Kind, Site
 from suture.lineage.relations import Relation, Uses, constant, merged, used
 from suture.lineage.tables import Tables
@@ -66,7 +67,7 @@ class RuleEdges:
         if key in self._found:
             return {}
         line = line_of(field.target_place or rule.place, self._text)
-        site = self._site._replace(line=line, expression=f"{words} (rule '{rule.name}')")
+        site = self._site._replace(line=line, expression=words)
         self._found[key] = used(self._sources[rule.source].need(field.cell.column), kind, site)
         return self._found[key]
 
@@ -77,23 +78,26 @@ class RuleEdges:
         columns: dict[str, Uses] = defaultdict(dict)
         rows = merged(found, *(self._sources[source].rows for source in dict.fromkeys(r.source for r in rules)))
         own_ids: Uses = {}
-        cells: dict[str, set[tuple[str, int]]] = defaultdict(set)
-        for rule in rules if name == "person" else ():
+        cells: dict[str, dict[tuple[str, int], list[Field]]] = defaultdict(lambda: defaultdict(list))
+        for rule in rules:
             for column, field in rule.fields.items():
-                cells[column].add((rule.source, field.cell.position))
+                cells[column][rule.source, field.cell.position].append(field)
+        words = {(column, *cell): words_for(*own) for column in cells for cell, own in cells[column].items()}
         for rule in rules:
             person = rule.fields[destination.person]
             for column, field in rule.fields.items():
                 if column != destination.person or (name == "person" and self._step.keep_person_ids):
-                    columns[column] |= self._use(rule, field, "value", _words(field), column)
+                    columns[column] |= self._use(
+                        rule, field, "value", words[column, rule.source, field.cell.position], column
+                    )
                 # Of several source values, a person gets the one that goes with the chosen concept.
                 lead = rule.fields.get(column.replace("_source_value", "_concept_id"), field)
                 if name == "person" and lead is not field and len(cells[column]) > 1:
                     columns[column] |= self._use(rule, lead, "filter", "chooses the value", column)
             rows |= self._use(rule, person, "group" if name == "person" else "join", "names the person")
             own_ids |= self._use(rule, person, "value", "copied", PERSON_IDS) if name == "person" else {}
-            for needed, words in self._needs(rule):
-                rows |= self._use(rule, needed, "filter", words)
+            for needed, why in self._needs(rule):
+                rows |= self._use(rule, needed, "filter", why)
         if name != "person":
             columns[destination.person] = ids
         if destination.key and destination.key not in columns:
@@ -121,9 +125,14 @@ class RuleEdges:
         return [(field, words) for field, words in needs if field]
 
 
-def _words(field: Field) -> str:
-    if isinstance(field.mapping, Constant):
-        how = f"{field.mapping.term} unless blank"
-    else:
-        how = "copied" if field.mapping is None else "looked up"
-    return ", ".join([*field.cell.operations, how]).removesuffix(", copied")
+def words_for(*fields: Field) -> str:
+    """How these fields, which read one cell, make a value of it."""
+    ways: dict[str, None] = {}
+    for cell, mapping, *_ in fields:
+        if isinstance(mapping, Constant):
+            ways[f"{mapping.term} unless blank"] = None
+        elif mapping is None:
+            ways[", then ".join(cell.operations) or "copied"] = None
+        else:
+            ways |= dict.fromkeys(f"{value} to {term}" for value, term in mapping.items())
+    return listed(list(ways)) or "looked up"

@@ -7,7 +7,7 @@ from typing import Any, cast
 import sqlglot
 
 from suture.lineage.expressions import Scope
-from suture.lineage.graph import ANY, CONSTANT, Site
+from suture.lineage.graph import ANY, CONSTANT, ColumnName, Site
 from suture.lineage.relations import Relation, Uses, constant, merged, unknown, used
 from suture.lineage.scripts import Scripts
 from suture.lineage.tables import Tables, all_used
@@ -57,6 +57,12 @@ class LoadEdges:
         self._load, self._context, self._tables, self._scripts, self._at = step.load, context, tables, scripts, at
         self._source = tables.relation(str(step.load.source), as_delivered=step.load.source.role != "target")
         self._declared = {bare(own.column.name): own.column for own in context.roles.declared(*step.load.source)}
+        self._mapped = {bare(name): name for name in step.load.map}
+        cdm, table = context.project.cdm, step.load.table
+        model = cdm.tables[table].columns.values() if cdm and table in cdm.tables else ()
+        defined = [own.column(name) for name, own in step.load.columns.items()]
+        columns = (*(context.roles.columns("target", table) or ()), *model, *defined)
+        self._required = {bare(column.name) for column in columns if column.required}
 
     def trace(self, mapping: TableMapping) -> None:
         load, at = self._load, self._at
@@ -80,28 +86,20 @@ class LoadEdges:
         site = at("load", words=f"{load.style} from {load.source}")
         deliver(self._tables, load, columns, merged(*rows), site)
         self._tables.record(mapping.target, "load", site)
+        needed = (field.target for field in mapping.fields if bare(field.target) in self._required)
+        self._tables.graph.required += [ColumnName(mapping.target, name) for name in needed]
 
     def _can_reject(self, field: FieldMapping) -> bool:
-        cdm, table = self._context.project.cdm, self._load.table
-        defined = (
-            [
-                *(self._context.roles.columns("target", table) or ()),
-                *(cdm.tables[table].columns.values() if cdm and table in cdm.tables else ()),
-            ]
-            if field.target_type in ("text", field.source_type)
-            else []
-        )
-        required = [c.name for c in defined if c.required] + [n for n, c in self._load.columns.items() if c.required]
         declared = (self._declared.get(bare(name)) for name in field.sources)
         return (
             field.target_type not in ("text", field.source_type)
             or field.how == "recode"
-            or bare(field.target) in map(bare, required)
+            or bare(field.target) in self._required
             or any(column and can_reject(column) for column in declared)
         )
 
     def _field(self, field: FieldMapping) -> Uses:
-        written = next((name for name in self._load.map if bare(name) == bare(field.target)), None)
+        written = self._mapped.get(bare(field.target))
         place = ("load", "map", written) if written else ("load", "columns", field.target)
         if field.expression:
             return self._expression(field.expression, self._at(*place, words=field.expression))

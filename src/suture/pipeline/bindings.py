@@ -26,6 +26,7 @@ class LocalFile(Settings):
     target: str | None = None
     vocab: str | None = None
     spark: str | None = None
+    openlineage: str | None = None
 
 
 class Bindings:
@@ -35,6 +36,10 @@ class Bindings:
         self._folder = folder
         local = _local_file(folder / BINDINGS_FILE)
         self.spark = spark or os.environ.get("SUTURE_SPARK") or local.spark
+        variable = os.environ.get("SUTURE_OPENLINEAGE")
+        self.openlineage = variable or local.openlineage or None
+        if self.openlineage and not is_url(self.openlineage):
+            self.openlineage = str((Path() if variable else folder) / Path(self.openlineage).expanduser())
         self.locations: dict[Role, str] = {}
         self._from_outside: set[Role] = set()
         for role in ROLES:

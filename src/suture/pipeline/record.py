@@ -36,6 +36,8 @@ class StepRecord:
     """The rows that its statements made, changed or deleted."""
     tables: dict[str, int] = field(default_factory=dict)
     """The rows in each table that it wrote, once it was done."""
+    first_ids: dict[str, int | None] = field(default_factory=dict)
+    """For the tables whose rows it can trace to their lines, the first id if it numbered them."""
     ledger: dict[str, Any] | None = None
     figures: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)

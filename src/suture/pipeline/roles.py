@@ -17,6 +17,7 @@ from suture.plan import LEDGER, Decide, Names, Note, Operation, Plan, Results, R
 from suture.schema import ROLES, Column, ReadOptions, Role, Source, TableName, table_name
 from suture.steps.base import Footprint
 from suture.steps.declared import SourceSettings
+from suture.steps.drift import own_columns
 from suture.stores.folder import Files
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ class TextImport(NamedTuple):
 class BoundRoles:
     def __init__(self, pipeline: "Pipeline | None", bindings: Bindings, warehouse: Warehouse) -> None:
         self._pipeline, self._bindings, self._warehouse = pipeline, bindings, warehouse
+        self.opened: dict[str, dict[str, str]] = {}
+        """The columns and own types of each source table that has been opened."""
 
     def _settings(self, table: str) -> SourceSettings:
         return self._pipeline.source_settings(table) if self._pipeline else SourceSettings()
@@ -68,14 +71,19 @@ class BoundRoles:
             return self._warehouse.source(role, name) if self.columns(role, name) else None
         if role == "vocab":
             return self._bindings.store(role).open(name, ReadOptions(), wanted)
-        settings, file = self._settings(name), self.own_tables(role).get(table_name(name))
-        store = Files(self._pipeline.project.path(file)) if self._pipeline and file else self._bindings.store(role)
-        source = store.open(settings.stored_as(name, store), settings.read_options(name), {*wanted, *settings.columns})
+        settings, source = self._settings(name), self.stored_source(name, wanted)
         if source is None:
             return None
+        self.opened[name] = own_columns(source)
         own = {position: d.unknown_values for position, d in place_columns(source, settings.declared()).items()}
         unknowns = {n: (*settings.unknown_values, *own.get(n, ())) for n in range(len(source.columns))}
         return WithUnknowns(source, unknowns) if any(unknowns.values()) else source
+
+    def stored_source(self, name: str, wanted: Collection[str] = ()) -> Source | None:
+        """A source table as it is delivered, even if it lacks a declared column."""
+        settings, file = self._settings(name), self.own_tables("source").get(table_name(name))
+        store = Files(self._pipeline.project.path(file)) if self._pipeline and file else self._bindings.store("source")
+        return store.open(settings.stored_as(name, store), settings.read_options(name), {*wanted, *settings.columns})
 
     def require(self, footprint: Footprint) -> None:
         """Refuses a step that needs a role which is not bound."""

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from suture.errors import OutputError, PipelineError, Problem, RejectedRowsError, SutureError
 from suture.intake.ledger import Ledger
 from suture.pipeline.bindings import Bindings
+from suture.pipeline.census import take_census
 from suture.pipeline.control import Switch, end_run, pipeline_lock
 from suture.pipeline.draft import Draft
 from suture.pipeline.engines import Resources
@@ -23,7 +24,7 @@ from suture.pipeline.record import RESUMABLE, RunRecord, Runs, StepRecord, now, 
 from suture.pipeline.roles import BoundRoles
 from suture.pipeline.scope import chosen_steps
 from suture.pipeline.stepping import Stepping
-from suture.plan import LEDGER, Names
+from suture.plan import LEDGER, Names, Write
 from suture.schema import TableName
 from suture.steps.base import FIGURES, MEMORY, NOTES, REFUSAL, Context
 
@@ -192,6 +193,9 @@ class _Runner:
             with self._pipeline.blaming_step(planned.step):
                 self._step(draft, roles, planned)
         self._show("Publishing")
+        take_census(
+            self._runs, self._run, self._pipeline, roles, draft.warehouse, draft.state.written_by(draft.state.done)
+        )
         # Once publishing has begun, it is quicker and safer to finish.
         self._switch.interrupt = lambda: None
         draft.publish()
@@ -240,6 +244,9 @@ class _Runner:
                 record.notes, record.figures = list(results.get(NOTES, ())), dict(results.get(FIGURES, {}))
                 self._account(stepping, results, planned.name)
                 record.statements, record.rows = len(stepping.changes), 0
+                record.first_ids = {
+                    w.table: w.origins.first for w in stepping.changes if isinstance(w, Write) and w.origins
+                }
                 with warehouse.transaction():
                     for record.statement, change in enumerate(stepping.changes, 1):
                         self._show(None)

@@ -107,7 +107,14 @@ class Loader:
         content = cells.table, [f"c{n}" for n in by_name]
         columns: list[Column] = [field.column for field in self._fields]
         delivery = Delivery(
-            rows, columns, self._matching.unfilled, self._order, not shuffled, content, self._matching.names
+            rows,
+            columns,
+            self._matching.unfilled,
+            self._order,
+            not shuffled,
+            content,
+            self._matching.names,
+            cells.source.origin,
         )
         return [*plan, *deliver(load, delivery, self._context, self._account), Decide(self._count)]
 

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, field_validator, model_validator
 
 from suture.errors import PipelineError, Problem, did_you_mean
 from suture.intake.accounting import REJECTS
-from suture.plan import Decide, Fetch, Note, Operation, Plan, Report, Results, Stage, Style, Write
+from suture.plan import Decide, Fetch, Note, Operation, Origins, Plan, Report, Results, Stage, Style, Write
 from suture.reasons import Reason
 from suture.schema import Column, Effect, TableName, bare, fold
 from suture.sql import any_of, case, union_all
@@ -75,6 +75,8 @@ class Delivery(NamedTuple):
     """A relation and its values by which to know the delivery again, if not by its own rows."""
     layout: Sequence[str] = ()
     """The order of a new table's columns, if not `columns` and then `unfilled`."""
+    origin: str = ""
+    """The file or table that `line` counts in."""
 
 
 class Verdict(NamedTuple):
@@ -263,7 +265,9 @@ class _Loading:
         named = ", ".join(f"{value} AS {sql.quote(c.name)}" for value, c in zip(values, columns, strict=True))
         places = {name: place for place, name in enumerate(self._delivery.layout)}
         columns.sort(key=lambda column: places.get(column.name, 0))
-        return Write(self._into.table, f"SELECT {named} FROM ({rows}) r", columns, style)
+        lines = f"SELECT r.line AS suture_line, 0 AS suture_maker, {named} FROM ({rows}) r"
+        origins = Origins(lines, {0: (self._delivery.origin, ())})
+        return Write(self._into.table, f"SELECT {named} FROM ({rows}) r", columns, style, origins=origins)
 
     def _list_rejects(self, verdict: Verdict) -> Plan:
         sql, name = self._sql, self._into.table

@@ -7,7 +7,7 @@ from suture.cdm import Table
 from suture.intake.accounting import Accounting
 from suture.intake.cells import problem
 from suture.intake.ledger import Ledger
-from suture.plan import LEDGER, Decide, Fetch, Note, Operation, Plan, Results, Stage, Write
+from suture.plan import LEDGER, Decide, Fetch, Note, Operation, Origins, Plan, Results, Stage, Write
 from suture.reasons import Reason
 from suture.sql import Dialect, case, coalesce
 from suture.steps.base import NOTES, Context
@@ -137,10 +137,13 @@ class Compiler:
                 {", ".join(f"{value} AS {sql.quote(name)}" for name, value in values.items())}
             FROM {self._joined(records)}"""
         named = {name: sql.quote(name) for name in values}
+        numbered, origins = f"({sql.numbered(rows, ['by_line', 'by_concept', 'by_value'])}) q", None
         if table.key:
             highest = roles.fetch(f"SELECT max({sql.quote(table.key)}) FROM {roles.table('target', table.name)}")[0][0]
             named[table.key] = f"n + {int(highest or 0)}"
-        return fill(sql, table, named, f"({sql.numbered(rows, ['by_line', 'by_concept', 'by_value'])}) q")
+            lines = f"SELECT by_line AS suture_line, 0 AS suture_maker, {named[table.key]} AS {table.key}"
+            origins = Origins(f"{lines} FROM {numbered}", {0: (self._cells.source.origin, ())}, int(highest or 0) + 1)
+        return fill(sql, table, named, numbered)._replace(origins=origins)
 
     def _losses(self, fields: Mapping[str, Mapping[str, Field]]) -> str:
         """A query for `line` and `loss`: what the rows that were loaded lost on the way."""

@@ -1,0 +1,82 @@
+"""Lineage of a long pipeline, built and cached, and its soundness under changes to each source column."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import suture
+from benchmarks.harness import SUTURE, Arguments, Bench, Contender, expect
+from benchmarks.mutation import packaged
+from benchmarks.report import Table, comparison
+from benchmarks.suites.synthea import CORPUS
+
+PARTS = ("scale", "mutation")
+WIDTH, CACHED_SECONDS = 25, 3
+SUBJECT = "source.start.c1"
+
+
+def run(bench: Bench) -> Iterator[Table]:
+    if bench.wants("scale"):
+        yield from _scale(bench)
+    if bench.wants("mutation"):
+        yield _mutation(["covid"] if bench.quick else ["covid", "demo", *["synthea"] * CORPUS.is_dir()])
+
+
+def generate(folder: Path, steps: int) -> None:
+    """Each step makes a table of 25 columns from the one before, with a CTE, a join, a filter and a window."""
+    (folder / "source").mkdir()
+    (folder / "source" / "start.csv").write_text(",".join(f"c{n}" for n in range(WIDTH)) + "\n" + ",".join("1" * WIDTH))
+    for step in range(steps):
+        before = f"target.t{step - 1}" if step else "source.start"
+        values = ", ".join(f"coalesce(a.c{n}, b.c{n}) AS c{n}" for n in range(1, WIDTH - 1))
+        (folder / f"s{step}.sql").write_text(f"""
+            CREATE TABLE target.t{step} AS WITH a AS (SELECT * FROM {before} WHERE c0 IS NOT NULL)
+            SELECT a.c0, {values}, lag(a.c{WIDTH - 1}) OVER (ORDER BY a.c0) AS c{WIDTH - 1}
+            FROM a LEFT JOIN source.start b ON b.c0 = a.c0""")
+    listed = [{"name": f"s{step}", "sql": f"s{step}.sql"} for step in range(steps)]
+    (folder / "pipeline.yaml").write_text(json.dumps({"format": 1, "name": "long", "steps": listed}, indent=1))
+    (folder / "suture.local.yaml").write_text("source: source\n")
+
+
+def _contender(bench: Bench, steps: int, *, is_cached: bool) -> Contender:
+    folder = bench.cached(f"lineage-{steps}", lambda new: generate(new, steps))
+
+    def command(_: Path) -> Arguments:
+        if is_cached:
+            suture.pipeline_lineage(folder)
+        else:
+            shutil.rmtree(folder / ".suture", ignore_errors=True)
+        # The key reaches every column, so this is the longest answer.
+        return (*SUTURE, "lineage", "impact", "source.start.c0", "--pipeline", folder)
+
+    def verify(_: Path) -> None:
+        expect("the key's impact", len(suture.lineage_impact("source.start.c0", folder).columns), steps * WIDTH)
+        found = [str(column) for column in suture.lineage_impact(SUBJECT, folder).columns]
+        expect("a value's impact", found, [f"target.t{step}.c1" for step in range(steps)])
+
+    return Contender(f"{steps} steps, {steps * WIDTH:,} columns", command, verify)
+
+
+def _scale(bench: Bench) -> Iterator[Table]:
+    sizes = (2, 4, 8) if bench.quick else (50, 100, 200)
+    least, *others = bench.race(*(_contender(bench, steps, is_cached=False) for steps in sizes))
+    yield comparison("Building the graph", least, *zip(others, (2, 4), strict=True))
+    (cached,) = bench.race(_contender(bench, sizes[-1], is_cached=True))
+    table, verdict = comparison("From the cache", cached), "met" if cached.seconds < CACHED_SECONDS else "missed"
+    yield Table(table.title, (*table.header[:-2], "Target"), [(*table.rows[0][:-2], f"{CACHED_SECONDS} s, {verdict}")])
+
+
+def _mutation(names: list[str]) -> Table:
+    rows = []
+    for name in names:
+        with TemporaryDirectory() as scratch:
+            mutator = packaged(name, Path(scratch, name), CORPUS if name == "synthea" else None)
+            found = mutator.check(list(mutator.groups()))
+        expect(f"changes outside the impact in {name}", found.escaped, [])
+        doubtful = len(found.claimed - found.confirmed)
+        counts = (found.columns, found.runs, found.refused, len(found.escaped), len(found.claimed), doubtful)
+        rows.append((name, *counts, len(found.unconfirmable)))
+    header = ("Pipeline", "Columns", "Runs", "Runs refused", "Escapes", "Value links", "Unconfirmed", "Of those, empty")
+    return Table("Changing each source column", header, rows)

@@ -1,0 +1,153 @@
+"""The ETL specification: for each table of the target, its sources, field mappings and logic, as one HTML page."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
+from os import PathLike
+from typing import NamedTuple
+
+from suture.lineage.asking import pipeline_lineage
+from suture.lineage.drawing import shortened
+from suture.lineage.graph import ANY, ROWS, ColumnName, Edge, Site
+from suture.lineage.reach import Explorer
+from suture.lineage.summaries import Summaries
+from suture.pages import render, write_page
+from suture.pipeline.options import RunOptions
+from suture.pipeline.pipeline import Pipeline
+from suture.schema import fold
+
+_BOX, _HEIGHT, _PITCH, _GAP = 220, 26, 34, 130
+_OWN_WORDS = ("rules", "standardise", "load", "derive", "python")
+
+
+class Box(NamedTuple):
+    label: str
+    role: str
+    x: int
+    y: int
+
+
+class Diagram(NamedTuple):
+    boxes: list[Box]
+    paths: list[str]
+    width: int
+    height: int
+
+
+class Logic(NamedTuple):
+    """Edges that do the same, in one step or several."""
+
+    words: str
+    kind: str
+    sites: list[Site]
+    columns: list[ColumnName]
+
+
+class FieldEntry(NamedTuple):
+    name: str
+    is_required: bool
+    is_unknown: bool
+    logic: list[Logic]
+    sources: list[ColumnName]
+    """The source's columns behind it, where it takes them through other tables."""
+
+
+class TableEntry(NamedTuple):
+    name: str
+    diagram: Diagram
+    fields: list[FieldEntry]
+    empty: list[str]
+    rows: list[Logic]
+    statements: list[Site]
+
+
+def pipeline_docs(
+    folder: str | PathLike[str] = ".", options: RunOptions | None = None, output: str | PathLike[str] | None = None
+) -> str:
+    """The page, which is also written to `output` if that is given. It holds no data, and no binding."""
+    options = options or RunOptions()
+    explorer = Explorer(pipeline_lineage(folder, options))
+    pipeline, summaries, graph = Pipeline(folder, options.parameters), Summaries(explorer), explorer.graph
+    written = dict.fromkeys(name for name, _, _ in graph.statements if name in graph.last)
+    reads: dict[str, list[str]] = {}
+    tables = [_table(summaries, name, reads) for name in written]
+    feeding = [(source, name) for name, sources in reads.items() for source in sources]
+    page = render(
+        "specification.html",
+        f"{pipeline.file.name}: ETL specification",
+        about=pipeline.file,
+        steps=[planned.step for planned in pipeline.steps],
+        tables=tables,
+        overview=_diagram(
+            [sorted({source for source, _ in feeding}), [name for name in written if reads[name]]], feeding
+        ),
+        gaps=explorer.gaps(),
+        anchors={name: f"table-{n}" for n, name in enumerate(written)},
+        box=(_BOX, _HEIGHT),
+        shortened=shortened,
+    )
+    if output:
+        write_page(page, output)
+    return page
+
+
+def _table(summaries: Summaries, name: str, reads: dict[str, list[str]]) -> TableEntry:
+    graph, rows = summaries.graph, summaries.of(name)
+    required = {fold(column) for table, column in graph.required if table == name}
+    fields, empty, edges, given = [], [], list(rows.edges), list[ColumnName]()
+    is_obscure = any(edge.kind == "unknown" for edge in rows.edges)
+    for column in (graph.nodes[node].column for node in graph.last[name] if graph.nodes[node].column != ROWS):
+        behind = summaries.of(name, column)
+        edges += behind.edges
+        sources = [own for own, bearing in behind.roots.items() if bearing != "indirect" and own.role == "source"]
+        given += sources
+        further = [own for own in sources if own not in {edge.source for edge in behind.edges} and own.column != ROWS]
+        if behind.edges or is_obscure or fold(column) in required:
+            label = "other columns" if column == ANY else column
+            is_unknown = is_obscure or behind.is_unknown
+            fields.append(FieldEntry(label, fold(column) in required, is_unknown, _logic(behind.edges), further))
+        else:
+            empty.append(column)
+    direct = [edge.source for edge in edges if edge.source and edge.source.role == "source"]
+    reads[name] = list(dict.fromkeys(column.table for column in (*direct, *given)))
+    inputs = dict.fromkeys((e.source.table, str(e.site.step)) for e in edges if e.source and e.source.table != name)
+    statements = [site for table, action, site in graph.statements if table == name and action not in _OWN_WORDS]
+    steps = list(dict.fromkeys(str(edge.site.step) for edge in edges))
+    layers = [sorted({table for table, _ in inputs}), steps, [name]]
+    diagram = _diagram(layers, [*inputs, *((step, name) for step in steps)])
+    return TableEntry(name, diagram, fields, empty, _logic(e for e in rows.edges if e.kind != "rows"), statements)
+
+
+def _logic(edges: Iterable[Edge]) -> list[Logic]:
+    grouped: dict[tuple[str | None, str], list[Edge]] = defaultdict(list)
+    for edge in edges:
+        # That ids go on from their own column's highest is said beside them.
+        if edge.kind != "rows" and not (edge.kind == "order" and edge.source == edge.target):
+            grouped[edge.site.expression, edge.kind].append(edge)
+    return [
+        Logic(
+            words or "",
+            kind,
+            list({edge.site.step: edge.site for edge in own}.values()),
+            list(dict.fromkeys(edge.source for edge in own if edge.source and edge.source.column != ROWS)),
+        )
+        for (words, kind), own in grouped.items()
+    ]
+
+
+def _diagram(layers: Sequence[Sequence[str]], arrows: Iterable[tuple[str, str]]) -> Diagram:
+    """Layers side by side, each centred. Every arrow leads from one layer to the next."""
+    height, gap = _PITCH * max(map(len, layers)), _GAP if len(layers) > 2 else 2 * _GAP + _BOX
+    places: list[Mapping[str, Box]] = []
+    for depth, names in enumerate(layers):
+        top, is_steps = (height - _PITCH * len(names)) // 2 + 4, 0 < depth < len(layers) - 1
+        roles = ("step" if is_steps else name.partition(".")[0] for name in names)
+        each = enumerate(zip(names, roles, strict=True))
+        places.append({name: Box(name, role, 1 + depth * (_BOX + gap), top + n * _PITCH) for n, (name, role) in each})
+    paths = []
+    for start, end in arrows:
+        for left, right in ((a[start], b[end]) for a, b in pairwise(places) if start in a and end in b):
+            x, y, to_y = left.x + _BOX, left.y + _HEIGHT // 2, right.y + _HEIGHT // 2
+            paths.append(f"M{x} {y}C{x + gap // 2} {y} {x + gap // 2} {to_y} {right.x} {to_y}")
+    boxes = [box for layer in places for box in layer.values()]
+    return Diagram(boxes, paths, len(layers) * (_BOX + gap) - gap + 2, height)
