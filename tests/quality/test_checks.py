@@ -77,7 +77,13 @@ def test_text_columns_read_in_place_give_the_same_results(tmp_path, faulty_repor
 
 
 def test_the_figures_are_those_of_one_query_a_check(tmp_path):
-    omop_target.write(tmp_path, 400, 40_000, seed=3)
+    omop_target.write(tmp_path, 100, 40_000, seed=3)
+    with duckdb.connect(tmp_path / "omop.duckdb") as db:
+        db.execute("""
+            UPDATE death SET death_date = '2014-01-01'; INSERT INTO death FROM death LIMIT 1;
+            UPDATE observation SET observation_date = NULL WHERE observation_id % 9 = 0;
+            UPDATE drug_era SET drug_era_end_date = '2999-01-01' WHERE drug_era_id % 9 = 0;
+            UPDATE observation_period SET person_id = 2 WHERE observation_period_id < 4""")
     report = check(tmp_path / "omop.duckdb", vocab=tmp_path / "vocab.duckdb")
     found = {r.id: [r.violated, r.denominator] for r in report.results}
     assert found == query_a_check.figures(tmp_path / "omop.duckdb", tmp_path / "vocab.duckdb")
