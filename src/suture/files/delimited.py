@@ -44,7 +44,7 @@ class DelimitedFile(FileTable):
             what = f"its fields may be separated by {DELIMITERS[self.delimiter]}s or by {DELIMITERS[rivals[0]]}s"
             advice = f"Say which, as in {options.spell('delimiter', DELIMITERS[rivals[0]])}."
             raise InputError(Problem(what, self.origin, advice=advice))
-        self._layout = layout
+        self.layout = layout
         self.columns, self.sample = layout.columns, layout.sample
 
     def _lines(self, size: int) -> Iterator[bytes]:
@@ -53,6 +53,11 @@ class DelimitedFile(FileTable):
             for chunk in whole_lines(text, self.origin):
                 self.position = file.tell()
                 yield chunk
+
+    def check_text(self) -> None:
+        """Raises if any of it cannot be unpacked, decoded or cut into rows."""
+        for _ in Quoting(self.delimiter, self.origin).blocks(self._row_lines(), self.layout.lines_before_rows + 1):
+            pass
 
     def _head(self) -> str:
         head = b""
@@ -65,7 +70,7 @@ class DelimitedFile(FileTable):
         return head.decode()
 
     def _row_lines(self) -> Iterator[bytes]:
-        skip = self._layout.lines_before_rows
+        skip = self.layout.lines_before_rows
         for chunk in self._lines(BLOCK_BYTES):
             if skip:
                 *skipped, chunk = chunk.split(b"\n", skip)
@@ -74,11 +79,11 @@ class DelimitedFile(FileTable):
 
     def _batches(self, columns: Sequence[int]) -> Iterator[pa.RecordBatch]:
         quoting = Quoting(self.delimiter, self.origin)
-        for block in quoting.blocks(self._row_lines(), self._layout.lines_before_rows + 1):
+        for block in quoting.blocks(self._row_lines(), self.layout.lines_before_rows + 1):
             yield self._batch(block, columns)
 
     def _batch(self, block: Block, columns: Sequence[int]) -> pa.RecordBatch:
-        surplus = range(len(self.columns), self._layout.width)
+        surplus = range(len(self.columns), self.layout.width)
         cells, ragged = self._parse(block, [*columns, *surplus])
         lines = _row_starts(block, len(cells[0]) + len(ragged))
         faults = dict.fromkeys(block.stray_quotes, Reason.STRAY_QUOTE)
@@ -91,7 +96,7 @@ class DelimitedFile(FileTable):
                     faults[line] = Reason.TOO_FEW_FIELDS if too_few else Reason.TOO_MANY_FIELDS
         batch = sound_rows(columns, lines, cells[: len(columns)])
         if all(column.null_count for column in cells) and has_text(cells).false_count:
-            batch = batch.filter(has_text(self._parse(block, range(self._layout.width))[0]))
+            batch = batch.filter(has_text(self._parse(block, range(self.layout.width))[0]))
         if surplus:
             overflowing = lines.filter(has_text(cells[len(columns) :]))
             faults |= dict.fromkeys(overflowing.to_pylist(), Reason.TOO_MANY_FIELDS)
@@ -121,7 +126,7 @@ class DelimitedFile(FileTable):
             arrow_csv.ReadOptions(
                 use_threads=False,
                 block_size=len(block.text) + 1,
-                column_names=list(map(str, range(self._layout.width))),
+                column_names=list(map(str, range(self.layout.width))),
             ),
             arrow_csv.ParseOptions(
                 delimiter=self.delimiter,

@@ -92,7 +92,7 @@ class _Stretch(DelimitedFile):
         # Detection sees only what it is given, and could differ from stretch to stretch.
         self.options = replace(file.options, encoding=file.options.encoding or "utf-8")
         if start:
-            self._layout = self._layout._replace(lines_before_rows=lines_before)
+            self.layout = self.layout._replace(lines_before_rows=lines_before)
 
     def _lines(self, size: int) -> Iterator[bytes]:
         return whole_lines(utf8_chunks(self._chunks(size), self.origin, self.options), self.origin)
@@ -114,7 +114,7 @@ class _Stretch(DelimitedFile):
         except InputError:
             return _UNSOUND
         # A first stretch without rows may have ended above the header.
-        return lines + self._layout.lines_before_rows if lines else _UNSOUND
+        return lines + self.layout.lines_before_rows if lines else _UNSOUND
 
 
 def _cut_text(file: DelimitedFile, size: int, mapper: Mapper) -> list[Piece] | None:

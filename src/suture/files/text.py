@@ -49,7 +49,7 @@ def utf8_chunks(chunks: Iterable[bytes], name: str, options: ReadOptions) -> Ite
             if decoder is None and options.encoding is None and chunk.isascii() and b"\0" not in chunk:
                 yield chunk
                 continue
-            decoder = decoder or _decoder(chunk, name, options)
+            decoder = decoder or codecs.getincrementaldecoder(encoding_of(chunk, name, options))()
             # Fixed-width exports pad their cells with NUL, which few databases can store.
             yield decoder.decode(chunk).replace("\ufeff", "").replace("\0", "").encode()
         if decoder:
@@ -60,7 +60,7 @@ def utf8_chunks(chunks: Iterable[bytes], name: str, options: ReadOptions) -> Ite
         raise InputError(Problem(what, name, advice=advice)) from None
 
 
-def _decoder(sample: bytes, name: str, options: ReadOptions) -> codecs.IncrementalDecoder:
+def encoding_of(sample: bytes, name: str, options: ReadOptions) -> str:
     import chardet
 
     encoding = (
@@ -68,7 +68,7 @@ def _decoder(sample: bytes, name: str, options: ReadOptions) -> codecs.Increment
     )
     try:
         "".encode(encoding or "none")
-        return codecs.getincrementaldecoder(str(encoding))()
+        return str(encoding)
     except LookupError:
         what = f"'{encoding}' is not an encoding" if encoding else "it is not UTF-8, UTF-16 or Windows-1252 text"
         advice = f"If it is text, name its encoding, as in {options.spell('encoding', 'utf-32')}."
