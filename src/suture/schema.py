@@ -19,6 +19,8 @@ Effect = Literal["define", "ensure", "add", "change", "keep"]
 changes or deletes rows; or keeps it up to date from run to run."""
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal["point", "comma"]
+SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "colon": ":", "space": " "}
+ORDER_NAMES: dict[str, DateOrder] = {"dmy": "dmy", "day-first": "dmy", "mdy": "mdy", "month-first": "mdy", "ymd": "ymd"}
 
 TABLE_EXTENSION = re.compile(
     r"\.(?:(?:csv|tsv|txt|psv|tab|dat)(?:\.gz)?|gz|parquet|pq|xlsx|xlsm|sas7bdat|xpt)$", re.IGNORECASE

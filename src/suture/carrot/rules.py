@@ -54,6 +54,7 @@ class Selection(NamedTuple):
     tables: Collection[str] = ()
     objects: Collection[str] = ()
     max_rules: int | None = None
+    without: Collection[Place] = ()
 
     def apply(self, rules: RuleSet) -> tuple[RuleSet, list[str]]:
         """The rules to run, and the tables to write."""
@@ -80,6 +81,6 @@ class Selection(NamedTuple):
         with_rules = {rule.table for rule in chosen}
         written = [t for t in rules.tables if (t in with_rules if narrowed else not wanted or t in wanted)]
         # The file's order is kept, since it decides the ids.
-        places = {rule.place for rule in chosen}
+        places = {rule.place for rule in chosen}.difference(self.without)
         chosen = [rule for rule in rules.rules if rule.table == "person" or rule.place in places]
         return rules._replace(rules=chosen, problems=[*rules.problems, *problems]), written

@@ -7,7 +7,7 @@ import sys
 def main() -> None:
     # Nearly all that a command allocates lives until it ends, so the collector's early passes find nothing.
     gc.set_threshold(100_000)
-    if sys.argv[1:2] in (["run"], ["pipeline"], ["check"]):
+    if sys.argv[1:2] in (["run"], ["etl"], ["pipeline"], ["check"]):
         _load_arrow_alone()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

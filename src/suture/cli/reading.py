@@ -2,16 +2,13 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, cast
+from typing import Any
 
 import click
 
-from suture.schema import DateOrder, ReadOptions
+from suture.schema import ORDER_NAMES, SEPARATOR_NAMES, DateOrder, ReadOptions
 
 Command = Callable[..., None]
-
-SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "colon": ":", "space": " "}
-_ORDERS = {"dmy": "dmy", "day-first": "dmy", "mdy": "mdy", "month-first": "mdy", "ymd": "ymd"}
 
 
 def separator(_ctx: click.Context, _param: click.Parameter, value: str | None) -> str | None:
@@ -27,9 +24,9 @@ def _date_orders(_ctx: click.Context, _param: click.Parameter, values: tuple[str
     orders = {}
     for value in values:
         column, _, order = value.rpartition("=")
-        if order.lower() not in _ORDERS:
+        if order.lower() not in ORDER_NAMES:
             raise click.BadParameter("give dmy, mdy or ymd, or TABLE.COLUMN=dmy for one column.")
-        orders[column] = cast(DateOrder, _ORDERS[order.lower()])
+        orders[column] = ORDER_NAMES[order.lower()]
     return orders
 
 

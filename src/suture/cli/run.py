@@ -1,9 +1,7 @@
 """`suture run`: Carrot rules, with the flags of carrot-cdm (`map`) and of carrot-transform (the others)."""
 
-import logging
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -16,6 +14,7 @@ from suture.address import is_url
 from suture.cli.ledger import echo_map_result
 from suture.cli.printing import json_option, progress_bar
 from suture.cli.reading import options, reading_options, separator
+from suture.conversion.run_log import log_path, logging_to
 from suture.package import INSTALL_FOLDER
 from suture.schema import ReadOptions
 
@@ -142,8 +141,7 @@ def map_(
     if log_file == "auto" and is_url(output_folder):
         raise click.UsageError("Give --log-file a path, since the output is not a folder.")
     limited = number_of_rows_to_process is not None and number_of_rows_to_process > 0
-    log = {"none": None, "auto": Path(output_folder, "logs", "carrot.log")}.get(log_file, Path(log_file))
-    with _logging_to(log):
+    with logging_to(log_path(log_file, output_folder)):
         _convert(
             rules,
             [*inputs, *([db] if db else [])],
@@ -238,22 +236,3 @@ def _convert(
     with progress_bar() as watch:
         result = suture.run_map(rules, inputs, output, chosen, watch)
     echo_map_result(result, as_json=as_json)
-
-
-@contextmanager
-def _logging_to(path: Path | None) -> Iterator[None]:
-    if path is None:
-        yield
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    logger, handler = logging.getLogger("suture"), logging.FileHandler(path, encoding="utf-8")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    logger.addHandler(handler)
-    try:
-        yield
-    except suture.SutureError as error:
-        logger.error("%s", error)
-        raise
-    finally:
-        logger.removeHandler(handler)
-        handler.close()

@@ -7,14 +7,14 @@ from typing import Any
 
 from suture.carrot.settings import PERSON_IDS
 from suture.cdm import Cdm
-from suture.conversion.folder import LEDGER_FILE, OutputFolder
+from suture.conversion.folder import BATCHES, LEDGER_FILE, OutputFolder
 from suture.conversion.options import MapOptions
 from suture.engines.duckdb_warehouse import DuckDBWarehouse
 from suture.errors import OutputError, Problem
 from suture.files.publish import Publisher
 from suture.pipeline.state import TargetState
 from suture.plan import Report, Write
-from suture.schema import Source
+from suture.schema import ReadOptions, Source
 from suture.stores.base import Publication, Seed, Store, TargetStore
 from suture.stores.binding import open_target
 from suture.stores.duckdb_file import DuckDBFile
@@ -35,6 +35,14 @@ def checked_database(binding: str, inputs: Collection[Store]) -> TargetStore:
         what = "it is also an input, which is never written"
         raise OutputError(Problem(what, store.label, advice="Give the result a schema or file of its own."))
     return store
+
+
+def held_in(binding: str) -> tuple[Any, Source | None]:
+    """The database's record of its batches, and its map of person ids."""
+    store = checked_database(binding, ())
+    published = store.published()
+    batches = TargetState.read(published.state, _HOLDER).memory.get(BATCHES)
+    return batches, store.open(_MAP, ReadOptions()) if _MAP in published.names and not batches else None
 
 
 class OutputDatabase(OutputFolder):
@@ -118,6 +126,7 @@ class OutputDatabase(OutputFolder):
             raise OutputError(Problem(what, store.label, advice="Run again."))
         tables, dropped = self._written.union(self._seed.emptied), set(self._seed.dropped) - self._written
         state.holds = {name: hold for name, hold in state.holds.items() if name not in dropped}
+        state.memory = self._batches(state.memory)
         text = state.written_into(self._published.state, _HOLDER)
         publication = Publication(
             sorted(tables), dropped, text, self._cdm, set(self._seed.dropped), state.held("filled")

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -18,6 +18,7 @@ from suture.plan import Report, Write
 from suture.schema import ReadOptions, Source, fold
 
 LEDGER_FILE, LEDGER_FORMAT = "ledger.json", 1
+BATCHES = "batches"
 DATABASE_FILE = "omop.duckdb"
 LISTS = ("rejects.tsv", "losses.tsv", "unmapped.tsv", "summary_mapstream.tsv")
 
@@ -112,6 +113,15 @@ class OutputFolder:
                 kept.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(self.path / name, kept / name)
 
+    def adopt(self, names: Collection[str]) -> None:
+        """Counts another tool's files as the earlier result."""
+        self._ours.update(names)
+
+    def _batches(self, earlier: Mapping[str, Any]) -> dict[str, Any]:
+        """A plain append must not make the output forget the batches that it holds."""
+        batches = self._options.batches or (earlier.get(BATCHES) if self._options.append else None)
+        return {BATCHES: batches} if batches else {}
+
     def unpublished(self, name: str) -> Path:
         return self._publisher.new / name
 
@@ -128,6 +138,7 @@ class OutputFolder:
             # It may hold the user's own tables, so a run in another format leaves it, and no longer counts it ours.
             self._ours.discard(DATABASE_FILE)
         record = {"format": LEDGER_FORMAT, **ledger, "output": self._form, "files": sorted(new | kept)}
+        record |= self._batches(self.earlier)
         self.unpublished(LEDGER_FILE).write_text(json.dumps(record, indent=1, ensure_ascii=False) + "\n", "utf-8")
         carried_on = self._carried_on | ({self.person_ids.name} if self._options.append else set())
         return self._publisher.publish((self._ours - kept) | carried_on)

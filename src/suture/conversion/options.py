@@ -4,8 +4,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from suture.carrot.model import Place
 from suture.carrot.settings import CARROT_AGE_DATE
 from suture.errors import Problem, SutureError
 from suture.schema import ReadOptions
@@ -46,6 +47,11 @@ class MapOptions:
     split_outputs: bool = False
     merge_output: bool = False
     summary_threshold: int = 0
+
+    batches: Any = field(default=None, repr=False)
+    """The caller's record of what the output holds after this run, as JSON. It is published with the rows."""
+    rules_done: Collection[Place] = field(default=(), repr=False)
+    """Event rules to leave out, since the output has their records."""
 
     dry_run: bool = False
     profile: bool = False

@@ -128,10 +128,12 @@ def _database(options: MapOptions, inputs: RunInputs) -> TargetStore | None:
 
 def _recorded(options: MapOptions) -> dict[str, Any]:
     """A Spark Connect URL can end in a token."""
-    return asdict(options) | {"spark": options.spark and options.spark.partition(";")[0]}
+    recorded = asdict(replace(options, batches=None, rules_done=sorted(options.rules_done)))
+    del recorded["batches"]
+    return recorded | {"spark": options.spark and options.spark.partition(";")[0]}
 
 
-def _cdm(options: MapOptions) -> Cdm:
+def cdm_of(options: MapOptions) -> Cdm:
     if options.ddl_file is None:
         return load_cdm(options.cdm)
     from suture.cdm.ddl import parse_ddl
@@ -140,8 +142,8 @@ def _cdm(options: MapOptions) -> Cdm:
 
 
 def _checked_step(rules: str | Path, inputs: RunInputs, options: MapOptions) -> RulesStep:
-    tables = destinations(_cdm(options), options.config_file)
-    selection = Selection(options.tables, options.objects, options.max_rules)
+    tables = destinations(cdm_of(options), options.config_file)
+    selection = Selection(options.tables, options.objects, options.max_rules, options.rules_done)
     step = RulesStep(read_rules(rules), tables, inputs, selection, allow_missing=options.allow_missing_data)
     step.check_persons(any_known=options.append or options.person_id_map is not None)
     step.check_date_orders(options.reading)
@@ -192,7 +194,7 @@ def _output(
     if database:
         from suture.conversion.database import OutputDatabase
 
-        with OutputDatabase(database, publisher, options, _cdm(options)).drafting(step.tables) as output:
+        with OutputDatabase(database, publisher, options, cdm_of(options)).drafting(step.tables) as output:
             yield output.engine, output
     else:
         with _engine(publisher.scratch, options) as engine:

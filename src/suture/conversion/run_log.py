@@ -2,6 +2,7 @@
 
 import csv
 import json
+import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -79,3 +80,27 @@ class RunLog:
             with (self._folder / f"statistics_{self.run}.csv").open("w", newline="", encoding="utf-8") as file:
                 header = ("", "time[s]", "memory[GB]", "cpu[%]")
                 csv.writer(file).writerows([header, *((n, *row) for n, row in enumerate(samples))])
+
+
+def log_path(written: str, output: str | Path) -> Path | None:
+    """What Carrot's --log-file means."""
+    return {"none": None, "auto": Path(output, "logs", "carrot.log")}.get(written, Path(written))
+
+
+@contextmanager
+def logging_to(path: Path | None) -> Iterator[None]:
+    if path is None:
+        yield
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    logger, handler = logging.getLogger("suture"), logging.FileHandler(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logger.addHandler(handler)
+    try:
+        yield
+    except SutureError as error:
+        logger.error("%s", error)
+        raise
+    finally:
+        logger.removeHandler(handler)
+        handler.close()

@@ -1,0 +1,158 @@
+"""Loads of one delivery whatever the output does not have yet."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from suture.address import without_secrets
+from suture.automation.config import Job
+from suture.automation.deliveries import Delivery, digest_of, prepared, stamp
+from suture.automation.history import History, digest, rule_keys
+from suture.carrot.conventions import destinations
+from suture.carrot.model import Place, Rule
+from suture.carrot.rules import Selection, read_rules
+from suture.conversion.inputs import RunInputs
+from suture.conversion.resuming import forget_earlier_lists, holdings
+from suture.conversion.run import MapResult, cdm_of, run_map
+from suture.errors import InputError, OutputError, Problem, RulesError, did_you_mean, listed
+from suture.schema import Source, fold, table_name
+
+BatchStatus = Literal["loaded", "already loaded", "checked", "waiting", "failed"]
+Peers = Callable[[], Sequence[tuple[Job, Sequence[Delivery]]]]
+"""Gives each job of an output, with its deliveries."""
+
+
+@dataclass(frozen=True)
+class BatchOutcome:
+    batch: str
+    output: str
+    status: BatchStatus
+    notes: Sequence[str] = ()
+    """Of a batch that waits or failed: why."""
+    result: MapResult | None = field(default=None, repr=False)
+
+    def as_json(self) -> dict[str, Any]:
+        return vars(self) | {"result": self.result and self.result.as_json()}
+
+
+class Loader:
+    """For one job, with its rules as they are now."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._options = job, job.options()
+        self._inputs: dict[Delivery, list[str | Path]] = {}
+        rules, _ = Selection(job.tables, job.objects, job.max_rules).apply(read_rules(job.rules))
+        if rules.problems:
+            raise RulesError(*rules.problems)
+        self._keys = rule_keys(rules.rules, rules.dataset)
+        self._rules: dict[str, list[Rule]] = defaultdict(list)
+        for rule in rules.rules:
+            self._rules[table_name(rule.source)].append(rule)
+
+    def load(self, delivery: Delivery, peers: Peers, *, clean: bool) -> BatchOutcome:
+        """With `clean`, the delivery takes the place of the whole output."""
+        job, before, name = self._job, stamp(delivery.path), self._name(delivery)
+        held = holdings(job.folder, self._options)
+        outcome = BatchOutcome(delivery.name, str(job.folder), "already loaded", notes := list(held.notes))
+        history = History(None if clean else held.batches)
+        if not clean and delivery.name in (job.already_loaded or ()) and not history.has(name):
+            return outcome
+        if held.person_ids and not (held.batches or clean) and self._options.append:
+            # The first record must cover every job of the output, since having one is what ends these checks.
+            for other, found in peers():
+                Loader(other)._allow_for_earlier_runs(history, held.person_ids, found)
+        raw = digest_of(*delivery.tables) if job.input and job.input.bash else None
+        rules = digest(sorted(self._keys.values()))
+        if raw in history.raw:
+            name = history.raw[str(raw)]["batch"]
+            if history.raw[str(raw)]["rules"] == rules:
+                return outcome
+        done = self._add(history, name, delivery, notes)
+        if done is None:
+            return outcome
+        if not self._options.append:
+            history = History()
+            done = self._add(history, name, delivery, [])
+        if raw:
+            history.raw[raw] = {"batch": name, "rules": rules}
+
+        def watch(doing: str, _share: float) -> None:
+            if doing == "Publishing" and stamp(delivery.path) != before:
+                raise InputError(Problem("it changed while it was read", delivery.name, advice="Run again."))
+
+        append = self._options.append and not clean
+        options = replace(self._options, append=append, batches=history.as_json(), rules_done=done or ())
+        result = run_map(job.rules, self._places(delivery), job.folder, options, watch)
+        if clean and not job.dry_run:
+            forget_earlier_lists(job.folder)
+        status: BatchStatus = "checked" if job.dry_run else "loaded"
+        return replace(outcome, status=status, notes=[*notes, *result.notes], result=result)
+
+    def _name(self, delivery: Delivery) -> str:
+        return str(delivery.path or without_secrets(str(self._job.db)))
+
+    def _places(self, delivery: Delivery) -> list[str | Path]:
+        if delivery not in self._inputs:
+            self._inputs[delivery] = [place for place in (prepared(delivery, self._job.input), self._job.db) if place]
+        return self._inputs[delivery]
+
+    def _sources(self, delivery: Delivery) -> Iterator[tuple[str, Source]]:
+        inputs = RunInputs(self._places(delivery), self._options.reading, self._options.spark)
+        for table, rules in self._rules.items():
+            wanted = {f.cell.column for rule in rules for f in (*rule.fields.values(), rule.trigger) if f}
+            if source := inputs.open(rules[0].source, wanted):
+                yield table, source
+
+    def _add(self, history: History, batch: str, delivery: Delivery, notes: list[str]) -> Collection[Place] | None:
+        """Records the delivery in the history. Gives the rules that need not run, or None if none need."""
+        done, is_new, sources = set[Place](), False, dict(self._sources(delivery))
+        if not sources:
+            what = f"it has none of the rules' tables, which are {listed(list(self._rules))}"
+            raise InputError(Problem(what, delivery.name, advice="Rename its files, or move it away."))
+        for table, source in sources.items():
+            content, rules = history.content(table, source), self._rules[table]
+            run = history.rules_run(table, content)
+            has_events = any(rule.table != "person" for rule in rules)
+            if not run and has_events and self._options.append and history.has(batch, table):
+                what = "it has changed since it was loaded, and loading it again could repeat its rows"
+                advice = "Put only the new rows in a folder of a new name, or start afresh with `clean: true`."
+                raise InputError(Problem(what, f"{delivery.name}/{source.origin}", advice=advice))
+            names, meanings = {key.name for key in run}, {key.meaning for key in run}
+            keys = {rule.place: self._keys[rule.place] for rule in rules}
+            new = {place: key for place, key in keys.items() if key.name not in names and key.meaning not in meanings}
+            edited = [str(p[-1]) for p, key in keys.items() if key.name in names and key.meaning not in meanings]
+            if edited:
+                notes.append(f"The rows of {source.origin} stay as they were loaded, before {listed(edited)} changed.")
+            done, is_new = done | (keys.keys() - new.keys()), is_new or bool(new)
+            history.add(batch, table, content, new.values() if run else keys.values())
+        return done if is_new else None
+
+    def _allow_for_earlier_runs(self, history: History, person_ids: Source, deliveries: Sequence[Delivery]) -> None:
+        """Carrot keeps no record of its batches, and one with its persons may as well be their follow-up."""
+        said, names = self._job.already_loaded, [delivery.name for delivery in deliveries]
+        if said is None:
+            known = set(_cells(person_ids, 0))
+            if suspects := [d.name for d in deliveries if not known.isdisjoint(self._persons(d))]:
+                what = f"it has persons of {listed(suspects)}, but no record of whether those batches were loaded"
+                advice = f"Add `already_loaded: {suspects}` to the job, less any that were not."
+                raise OutputError(Problem(what, str(self._job.folder), advice=advice))
+        for name in (name for name in said or () if name not in names):
+            advice = did_you_mean(name, names) or "Take it out."
+            raise InputError(Problem(f"`already_loaded` names '{name}', which is no batch", advice=advice))
+        for delivery in (delivery for delivery in deliveries if delivery.name in (said or ())):
+            self._add(history, self._name(delivery), delivery, [])
+
+    def _persons(self, delivery: Delivery) -> Iterator[str]:
+        tables = destinations(cdm_of(self._options))
+        for table, source in self._sources(delivery):
+            ids = (rule.fields.get(tables[rule.table].person) for rule in self._rules[table] if rule.table in tables)
+            columns = {fold(own.cell.column) for own in ids if own}
+            for position in (n for n, name in enumerate(source.columns) if fold(name) in columns):
+                yield from _cells(source, position)
+
+
+def _cells(source: Source, position: int) -> Iterator[str]:
+    for batch in source.read([position]):
+        yield from batch[f"c{position}"].drop_null().unique().to_pylist()
