@@ -186,3 +186,21 @@ def test_events_go_to_a_url_and_a_refusal_does_not_fail_the_run(tmp_path, monkey
         server.shutdown()
     assert received == [("/api/v1/lineage", "Bearer key", state) for state in ("START", "COMPLETE")]
     assert (record.status, len(record.notes)) == ("done", status != 200)
+
+
+def test_rows_with_the_sources_own_ids_are_traced(tmp_path):
+    def copied(**columns):
+        return {"rule": {to: {"source_table": "people", "source_field": own} for to, own in columns.items()}}
+
+    tables = {
+        "person": copied(person_id="id", birth_datetime="Born On"),
+        "observation": copied(observation_id="id", person_id="id", observation_datetime="Born On"),
+    }
+    files = {
+        "source/people.csv": PEOPLE.replace("\n1,", "\n9,"),
+        "r.json": {"metadata": {"dataset": "d"}, "cdm": tables},
+    }
+    run(make_pipeline(tmp_path, files, cdm="5.4", steps=[{"name": "r", "rules": "r.json", "keep_person_ids": True}]))
+    for table in tables:
+        found = suture.trace_row(table, 9, tmp_path)
+        assert (found.lines, found.warnings) == ([("people.csv", 2, ("rule",))], [])

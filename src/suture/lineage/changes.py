@@ -225,7 +225,9 @@ class Changes:
                     )
                 case exp.RenameColumn():
                     self._rename(table, version, action.this.name, action.args["to"].name)
-                case exp.AlterRename() if not tree.find(exp.ToTableProperty):
+                case exp.AlterRename() if to := tree.find(exp.ToTableProperty):
+                    self._rename(table, version, action.this.name, to.this.name)
+                case exp.AlterRename():
                     renamed = f"{table.partition('.')[0]}.{action.this.name.lower()}"
                     if renamed.startswith("temp."):
                         raise UnclearError("it renames a temporary table")

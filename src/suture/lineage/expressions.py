@@ -103,8 +103,17 @@ class Expressions:
                 raise UnclearError("it chooses columns by a pattern or a position")
             case exp.Anonymous() if node.name.lower() in ("nextval", "currval") and node.expressions:
                 return self.sequence(node.expressions[0].name)
-            case exp.Identifier() if isinstance(node.parent, exp.Dot | exp.Lambda) and node.arg_key != "expression":
-                # The parser sees no column in `name.lower()`, nor in `f(document -> 'key')`.
+            case exp.Comprehension():
+                items = self._uses(node.args["iterator"], scope)
+                names = (node.expression, node.args.get("position"))
+                inner = Scope(scope, aliases={fold(name.name): items for name in names if name})
+                parts = filter(None, (node.this, node.args.get("condition")))
+                return merged(items, *(self._uses(part, inner) for part in parts))
+            case exp.Dot() if isinstance(node.this, exp.Identifier) and (table := scope.table(node.this.name)):
+                if isinstance(node.expression, exp.Identifier):
+                    return self._in(table, node.name, table.need)
+                return merged(table.values, self._uses(node.expression, scope))
+            case exp.Identifier() if _may_be_a_column(node):
                 return self._find(node.name, scope) or {}
         return None
 
@@ -157,3 +166,11 @@ class Expressions:
             if sure:
                 return merged(*sure, *maybe)
         return merged(*maybe) if maybe else None
+
+
+def _may_be_a_column(name: exp.Identifier) -> bool:
+    """The parser sees no columns before the dot of `(a + b).abs()`, nor in `f(document -> 'key')`."""
+    if isinstance(name.parent, exp.Dot) and name.arg_key == "expression":
+        return False
+    is_parameter = isinstance(name.parent, exp.Lambda) and name.arg_key == "expressions"
+    return is_parameter or name.find_ancestor(exp.Dot) is not None

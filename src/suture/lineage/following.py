@@ -37,6 +37,7 @@ def follow(folder: Path, options: RunOptions) -> tuple[Lineage, list[str] | None
     rehearse(pipeline, [_accepting(planned) for planned in pipeline.steps], options, follower.found, follower)
     ddl = [name for name in [pipeline.file.cdm] if name and (pipeline.folder / name).is_file()]
     files = [PIPELINE_FILE, *ddl, *(file for _, own in pipeline.steps for file in own.files)]
+    files += pipeline.data.values()
     return follower.finished(), None if follower.found.problems else files
 
 
@@ -65,6 +66,7 @@ class _Follower:
         if role not in ("source", "vocab", "target") or self._is_over:
             return None
         roles = self._context.roles
+        # A role that is not bound raises too.
         try:
             if columns := roles.columns(cast(Role, role), name):
                 return [column.name for column in columns]
@@ -109,7 +111,7 @@ class _Follower:
             self._trace(planned, at)
         except (UnclearError, SutureError) as error:
             reason = error.problems[0].what if isinstance(error, SutureError) else str(error)
-            site = at(words=f"not traced: {reason}")
+            site = at(words=f"unknown, since {reason}")
             inputs = tables.everything(map(str, footprint.reads | footprint.scans), site)
             for name in footprint.writes:
                 tables.obscure(f"target.{name}", inputs, site, may_reshape=False)
@@ -120,7 +122,11 @@ class _Follower:
             self._kept |= {f"target.{name}"} if effect == "keep" else set()
             is_table = name not in unknowable and f"target.{name}" not in tables.views
             if is_table and (columns := self._context.roles.columns("target", name)):
-                tables.respell(f"target.{name}", [column.name for column in columns], at(words="not traced"))
+                tables.respell(
+                    f"target.{name}",
+                    [column.name for column in columns],
+                    at(words="unknown, since only the engine knows this column"),
+                )
                 self._graph.required += [ColumnName(f"target.{name}", c.name) for c in columns if c.required]
 
     def _trace(self, planned: PlannedStep, at: Locate) -> None:

@@ -71,7 +71,7 @@ class Scripts:
             trace(statement, site)
         except (UnclearError, RecursionError, re.error) as error:
             reason = str(error) if isinstance(error, UnclearError) else "it is too intricate"
-            self._obscure(statement, site._replace(expression=f"not traced: {reason}"), view)
+            self._obscure(statement, site._replace(expression=f"unknown, since {reason}"), view)
 
     def _obscure(self, statement: ScriptStatement, site: Site, view: str) -> None:
         tables, reads, tree = self._tables, self._reads(statement), statement.tree

@@ -21,7 +21,7 @@ from suture.pipeline.record import Runs
 from suture.pipeline.state import TargetState
 from suture.pipeline.stepping import Stepping
 from suture.pipeline.viewing import Bound, View, viewing
-from suture.plan import Write
+from suture.plan import Stage, Write
 from suture.schema import Column, Role, TableName, bare, fold, table_name
 from suture.steps.base import Context
 from suture.steps.carrot import PERSON_IDS, CarrotStep
@@ -85,17 +85,21 @@ def trace_row(
 
 
 class _AsItWas:
-    """The roles, without the rows that a step and those after it numbered."""
+    """The roles, with only those rows of some target tables that meet a condition. `plan` stages them."""
 
     def __init__(self, view: View, cuts: Mapping[str, str]) -> None:
-        self._roles, self._cuts = view.roles, cuts
+        self._roles = view.roles
+        self._staged = {name: view.names("earlier") for name in cuts if view.roles.columns("target", name)}
+        self.plan = [
+            Stage(own, f"SELECT * FROM {view.roles.table('target', name)} t WHERE {cuts[name]}")
+            for name, own in self._staged.items()
+        ]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._roles, name)
 
     def table(self, role: Role, name: str) -> str:
-        whole = self._roles.table(role, name)
-        return f"(SELECT * FROM {whole} WHERE {self._cuts[name]})" if role == "target" and name in self._cuts else whole
+        return self._staged[name] if role == "target" and name in self._staged else self._roles.table(role, name)
 
 
 class _Tracer:
@@ -177,15 +181,21 @@ class _Tracer:
     def _published(self, view: View) -> str:
         return f"SELECT * FROM {view.warehouse.table('target', self._name)} {self._choice}"
 
-    def _cuts(self, planned: PlannedStep) -> dict[str, str]:
+    def _cuts(self, view: View, planned: PlannedStep) -> dict[str, str]:
+        """What leaves out the rows that a step and those after it numbered."""
         names, cuts = [own.name for own in self._pipeline.steps], dict[str, str]()
+        read = {name for role, name in planned.footprint.reads if role == "target"}
         for name in names[names.index(planned.name) :]:
             for table, first in self._first_ids.get(name, {}).items():
-                if first is not None and table in self._cdm and table not in cuts:
-                    cuts[table] = f"{self._cdm[table].key} < {first}" if first > 1 else "FALSE"
+                if first is not None and table in read and table in self._cdm:
+                    cuts.setdefault(table, f"{self._cdm[table].key} < {first}" if first > 1 else "FALSE")
         if "person" in cuts:
             cuts[PERSON_IDS] = cuts["person"].replace("person_id", "target_subject")
-        return cuts
+        elif PERSON_IDS in planned.footprint.writes and view.roles.columns("target", PERSON_IDS):
+            # The source's own ids were kept, so only the map says who came from rules.
+            given = f"SELECT 1 FROM {view.roles.table('target', PERSON_IDS)} g WHERE g.target_subject = t.person_id"
+            cuts |= {"person": f"NOT EXISTS ({given})", PERSON_IDS: "FALSE"}
+        return dict.fromkeys(planned.footprint.writes.keys() - read, "FALSE") | cuts
 
     def _made_by(self, planned: PlannedStep) -> bool:
         step, footprint = planned
@@ -201,9 +211,10 @@ class _Tracer:
         tables = {*footprint.reads, *(TableName("target", name) for name in footprint.writes)}
         tables |= {name for name in footprint.scans if name.role == "target"}
         with viewing(self._bound, tables, engine=self._pipeline.file.engine) as view:
-            context = Context(self._pipeline.project, cast(Any, _AsItWas(view, self._cuts(planned))), view.names)
+            roles = _AsItWas(view, self._cuts(view, planned))
+            context = Context(self._pipeline.project, cast(Any, roles), view.names)
             stepping = Stepping(view.warehouse, None, lambda: None)
-            with self._pipeline.blaming_step(step), stepping.prepared(step.plan(context)):
+            with self._pipeline.blaming_step(step), view.prepared(roles.plan), stepping.prepared(step.plan(context)):
                 writes = (own for own in stepping.changes if isinstance(own, Write) and own.table == self._name)
                 is_found = any(self._find(view, write, first) for write in writes)
         self._found.step = step.name if is_found else None
