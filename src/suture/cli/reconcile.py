@@ -29,6 +29,7 @@ comparison_options = options(
     ),
     binding_options,
     parameter_option,
+    click.option("--spark", metavar="MASTER", help="Where Spark runs.  [env var: SUTURE_SPARK]"),
     click.option("--source-schema", type=_PRESETS, help="What the source is.  [default: as the pipeline says]"),
     resource_options,
     reading_options(cells=True),
@@ -180,6 +181,6 @@ def _echo_flow(flow: Flow) -> None:
         return
     origins = " and ".join(f"{stage.what} {stage.before:,}" for stage in flow.stages if stage.kind == "table")
     click.echo(printable(f"{flow.file} line {flow.line}: {origins} -> {flow.table} {flow.stages[-1].after:,}"))
-    for stage in (stage for stage in flow.stages if stage.id):
+    for stage in (stage for stage in flow.stages if stage.id or stage.dropped):
         said = suture.Finding("lost-rows", stage_words(stage)).what
-        click.secho(printable(f"  {stage.id}  {said}"), fg="red" if stage.suspicion else None)
+        click.secho(printable(f"  {stage.id or stage.file}  {said}"), fg="red" if stage.suspicion else None)

@@ -10,6 +10,10 @@ _EXPECTED = re.compile(r"(--|/\*).*\breconcile: *expected\b", re.IGNORECASE)
 _AT = "suture_place"
 
 
+Count = tuple[str, ...]
+"""Queries that give one number each, to be summed."""
+
+
 class CannotFollowError(Exception):
     """Says why, as in "it has ..."."""
 
@@ -22,17 +26,19 @@ class Place(NamedTuple):
 
 
 class Probe(NamedTuple):
-    """Its texts are queries. Those in `counts` give one number each."""
+    """The queries that measure one stage."""
 
     kind: str
     what: str
     place: Place
-    counts: Mapping[str, str]
+    counts: Mapping[str, Count]
     """`before` and `after`; for a join, also as an `inner` and as an `outer` one; for a filter, its `nulls`."""
     rows: Sequence[str] = ()
     """The rows that it drops, and then those that it multiplies."""
     is_deliberate: bool = False
     """Whether this kind of join or filter says that its author meant it."""
+    narrows: bool = False
+    """Whether it is a filter that may pick among a join's matches."""
 
 
 class Scope(NamedTuple):

@@ -8,7 +8,7 @@ from suture.audit.reconcile.results import (
     ConceptLine,
     Concepts,
     Finding,
-    Flow,
+    LostRows,
     Reconciliation,
     Stage,
     Statistics,
@@ -18,6 +18,7 @@ from suture.pipeline.folder import PIPELINE_FILE
 from suture.pipeline.pipeline import Pipeline
 from suture.reasons import Reason
 from suture.schema import table_name
+from suture.steps.base import Step
 from suture.steps.sql import SqlStep
 from suture.steps.standard.domains import DOMAINS
 
@@ -50,6 +51,11 @@ def stage_words(stage: Stage) -> tuple[str | int, ...]:
     return tuple(words)
 
 
+def line_of(pipeline: Pipeline, step: Step, setting: str | None = None) -> int | None:
+    """A place within a step starts with the step's kind, as those in a validation error do."""
+    return pipeline.yaml.line("steps", pipeline.position(step), *([step.kind, step.kind, setting] if setting else []))
+
+
 def findings_of(result: Reconciliation, pipeline: Pipeline | None, expected: Collection[str]) -> list[Finding]:
     finder = _Finder(result, pipeline, expected)
     found = [*finder.in_flows(), *finder.in_ledger()]
@@ -62,10 +68,13 @@ def findings_of(result: Reconciliation, pipeline: Pipeline | None, expected: Col
 class _Finder:
     def __init__(self, result: Reconciliation, pipeline: Pipeline | None, expected: Collection[str]) -> None:
         self._pipeline, self._expected, self._ledger = pipeline, expected, result.ledger
-        self._flows: Sequence[Flow] = result.lost_rows.flows if result.lost_rows else ()
+        self._lost = result.lost_rows or LostRows([])
 
     def in_flows(self) -> Iterator[Finding]:
-        for flow in self._flows:
+        if failed := self._lost.failed_step:
+            said = (f"step '{failed}' fails, so neither it nor a later step is followed",)
+            yield Finding("lost-rows", said, True, *self._step(failed))
+        for flow in self._lost.flows:
             for stage in (stage for stage in flow.stages if stage.suspicion):
                 words = (*stage_words(stage), f": {stage.suspicion}")
                 yield Finding(
@@ -165,12 +174,7 @@ class _Finder:
     def _step(self, name: str | None, setting: str | None = None) -> Where:
         for planned in self._pipeline.steps if self._pipeline else ():
             if self._pipeline and planned.name == name:
-                place: tuple[str | int, ...] = (
-                    "steps",
-                    self._pipeline.position(planned.step),
-                    *((planned.step.kind, setting) if setting else ()),
-                )
-                return name, PIPELINE_FILE, self._pipeline.yaml.line(*place)
+                return name, PIPELINE_FILE, line_of(self._pipeline, planned.step, setting)
         return _NOWHERE
 
     def _writers(self, tables: Collection[str], effects: Collection[str]) -> Iterator[Where]:

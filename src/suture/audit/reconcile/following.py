@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from sqlglot import exp
 
-from suture.audit.reconcile.clauses import CannotFollowError, Probe, Scope, describe, place_of
+from suture.audit.reconcile.clauses import CannotFollowError, Count, Probe, Scope, describe, place_of
 from suture.audit.reconcile.selects import SelectFollower
 
 _AROUND = ("with_", "order", "limit", "offset")
@@ -24,8 +24,8 @@ class Follower:
                 query = f"WITH {'RECURSIVE ' * bool(clause.args.get('recursive'))}{named} SELECT * FROM ({query}) q"
         return query
 
-    def count(self, scope: Scope, query: str) -> str:
-        return self.closed(scope, f"SELECT count(*) AS n FROM ({query}) q")
+    def count(self, scope: Scope, query: str) -> Count:
+        return (self.closed(scope, f"SELECT count(*) AS n FROM ({query}) q"),)
 
     def follow(self, query: exp.Expr, scope: Scope) -> list[Probe]:
         """The last probe's `after` counts the query's rows."""
@@ -44,7 +44,7 @@ class Follower:
             probes.append(self.then(probes, "limit", word, cut, self.count(scope, self.without(query, "alias"))))
         return probes
 
-    def then(self, probes: Sequence[Probe], kind: str, what: str, node: exp.Expr, after: str, *rows: str) -> Probe:
+    def then(self, probes: Sequence[Probe], kind: str, what: str, node: exp.Expr, after: Count, *rows: str) -> Probe:
         return Probe(kind, what, place_of(node), {"before": probes[-1].counts["after"], "after": after}, rows)
 
     def without(self, query: exp.Expr, *clauses: str) -> str:
@@ -54,18 +54,19 @@ class Follower:
         return self.sql(copy)
 
     def _combination(self, query: exp.SetOperation, scope: Scope) -> list[Probe]:
-        probes, whole = self.follow(query.this, scope), self.without(query, *_AROUND)
+        probes = self.follow(query.this, scope)
         word, place = query.key.upper(), query.expression
         if isinstance(query, exp.Union):
             first, second = probes[-1].counts["after"], self.follow(query.expression, scope)
-            both = f"SELECT ({first}) + ({second[-1].counts['after']})"
+            both = first + second[-1].counts["after"]
+            probes = probes[:-1] if probes[-1].kind == "union" else probes
             probes += [
                 *second,
                 Probe("union", "the queries together", place_of(place), {"before": both, "after": both}),
             ]
             if not query.args.get("distinct"):
                 return probes
-        kind, given = "choice", self.sql(query.this)
+        kind, given, whole = "choice", self.sql(query.this), self.without(query, *_AROUND)
         if isinstance(query, exp.Union):
             kind, given = "merge", self.without(query, *_AROUND, "distinct")
         listed = f"SELECT * FROM ({given}) l EXCEPT ALL SELECT * FROM ({whole}) r"

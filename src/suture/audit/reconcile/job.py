@@ -29,7 +29,7 @@ from suture.pipeline.state import TargetState
 from suture.pipeline.viewing import Bound, Folder, viewing
 from suture.schema import ROLES, ReadOptions, Role, TableName
 from suture.steps.standard.step import StandardiseStep
-from suture.stores.base import TargetStore
+from suture.stores.base import Store, TargetStore
 
 _COUNTS = Path(PRIVATE, "reconciliation.json")
 _CODES = Path(LEDGER_FOLDER, "_reconciliation", "concepts.json")
@@ -48,6 +48,8 @@ class ReconcileOptions:
     """A preset, in place of the pipeline's schema mapping."""
     reading: ReadOptions = field(default_factory=ReadOptions)
     """For a target of text files."""
+    spark: str | None = None
+    """Spark's master URL, for a pipeline on that engine."""
     memory_limit: str | None = None
     threads: int | None = None
 
@@ -93,13 +95,14 @@ def lost_rows(
 @contextmanager
 def _job(folder: Folder, options: ReconcileOptions) -> Iterator["_Job"]:
     with Bound.at(folder, {role: getattr(options, role) for role in ROLES}, options.parameters) as bound:
+        bound.spark = options.spark or bound.spark
         yield _Job(bound, options)
 
 
 class _Job:
     def __init__(self, bound: Bound, options: ReconcileOptions) -> None:
         self._bound, self._options, self.pipeline = bound, options, bound.pipeline
-        self._target, self.resources = bound.store("target"), Resources(options.memory_limit, options.threads)
+        self._target, self.resources = self._open_target(), Resources(options.memory_limit, options.threads)
         self._settings = (self.pipeline and self.pipeline.file.reconcile) or ReconcileSettings()
         preset = options.source_schema and options.source_schema.lower()
         for kind, name, known in (("preset", preset, PRESETS), *(("part", part, PARTS) for part in options.only)):
@@ -111,17 +114,26 @@ class _Job:
         is_omop = not self.pipeline or self.pipeline.project.cdm or "person" in self._target.tables()
         self._target_mapping = (self._settings.target or SchemaMapping(preset="omop" if is_omop else None)).whole()
 
+    def _open_target(self) -> Store:
+        try:
+            return self._bound.store("target")
+        except SutureError:
+            if not self.pipeline:
+                raise
+        # No run has made it yet, and its statements can be followed all the same.
+        return self.run_bindings().target
+
     def run_bindings(self) -> Bindings:
         assert self.pipeline
-        return Bindings(self.pipeline.folder, {role: getattr(self._options, role) for role in ROLES})
+        return Bindings(self.pipeline.folder, {role: getattr(self._options, role) for role in ROLES}, self._bound.spark)
 
     def measure(self, progress: Progress) -> dict[str, Any]:
         bound, pipeline, asked = self._bound, self.pipeline, self._options.only or PARTS
-        if not self._target.tables():
-            advice = "Bind the target with --target, or run the pipeline first."
-            raise PipelineError(Problem("it has no tables", self._target.label, advice=advice))
         parts: dict[str, Any] = {}
         if {"statistics", "concepts"}.intersection(asked):
+            if not self._target.tables():
+                advice = "Run the pipeline first, or give --only lost-rows." if pipeline else "Bind it with --target."
+                raise PipelineError(Problem("the target has no tables", self._target.label, advice=advice))
             cdm = (pipeline and pipeline.project.cdm) or load_cdm("5.4")
             tables = {TableName("target", name) for name in self._target_mapping.tables}
             tables |= concepts.tables_read(bound) if "concepts" in asked else set()

@@ -40,6 +40,9 @@ class Prober:
         try:
             tree = sqlglot.parse_one(statement.text, self._dialect)
             if not isinstance(tree, exp.Command):
+                for parameter in list(tree.find_all(exp.Parameter)):
+                    # Spark's dialect would write it back as ${name}.
+                    parameter.replace(exp.var(f"${parameter.name}"))
                 mark_places(tree, lines, statement.file, statement.line)
                 return self._subject(tree, table)
         except (sqlglot.errors.SqlglotError, RecursionError):
@@ -91,28 +94,34 @@ class Prober:
         ]
 
     def keep(self, query: str, statement: Statement) -> str:
-        """Makes a temporary table of a query. As a statement, it sees what the user's does, under the same guards."""
+        """Makes a table of a query. As a statement, it sees what the user's does, under the same guards."""
         self._serial += 1
-        text = (
-            f"CREATE TEMPORARY {'VIEW' if self._dialect == 'spark' else 'TABLE'} suture_probe_{self._serial} AS {query}"
-        )
-        used = {name for name, _, _ in parameters_in(sqlglot.tokenize(text, self._dialect), text)}
-        values = {name: value for name, value in statement.parameters.items() if name in used}
+        name, is_passing = f"suture_probe_{self._serial}", self._warehouse.capabilities.has_transactions
+        text = f"CREATE TEMPORARY TABLE {name} AS {query}" if is_passing else f"CREATE TABLE target.{name} AS {query}"
+        used = {own for own, _, _ in parameters_in(sqlglot.tokenize(text, self._dialect), text)}
+        values = {own: value for own, value in statement.parameters.items() if own in used}
         self._warehouse.execute(statement._replace(text=text, parameters=values))
-        return f"suture_probe_{self._serial}"
+        return name if is_passing else self._warehouse.table("target", name)
 
     def stages(self, subject: Subject, statement: Statement) -> list[Stage]:
-        queries = list(dict.fromkeys(query for probe in subject.probes for query in probe.counts.values()))
+        queries = list(
+            dict.fromkeys(query for probe in subject.probes for count in probe.counts.values() for query in count)
+        )
         if not queries:
             return []
         every = ", ".join(f"({query}) AS n{n}" for n, query in enumerate(queries))
         (row,) = self._warehouse.fetch(f"SELECT * FROM {self.keep(f'SELECT {every}', statement)}")
         counted = dict(zip(queries, map(int, row), strict=True))
-        figures = [{name: counted[query] for name, query in probe.counts.items()} for probe in subject.probes]
+        figures = [
+            {name: sum(counted[q] for q in count) for name, count in probe.counts.items()} for probe in subject.probes
+        ]
         stages = [_stage(probe, own) for probe, own in zip(subject.probes, figures, strict=True)]
+        narrowing = [
+            (s, s.kind in ("merge", "choice") or p.narrows) for s, p in zip(stages, subject.probes, strict=True)
+        ]
         return [
             replace(
-                stage, suspicion=None if probe.place.is_expected else _suspicion(probe, own, stage, stages[n + 1 :])
+                stage, suspicion=None if probe.place.is_expected else _suspicion(probe, own, stage, narrowing[n + 1 :])
             )
             for n, (probe, own, stage) in enumerate(zip(subject.probes, figures, stages, strict=True))
         ]
@@ -165,7 +174,10 @@ def _stage(probe: Probe, counts: Mapping[str, int]) -> Stage:
     return Stage("", probe.kind, probe.what, place.file, place.line, *figures, can_list=can_list)
 
 
-def _suspicion(probe: Probe, counts: Mapping[str, int], stage: Stage, later: Sequence[Stage]) -> str | None:
+def _suspicion(
+    probe: Probe, counts: Mapping[str, int], stage: Stage, later: Sequence[tuple[Stage, bool]]
+) -> str | None:
+    """`later` has the stages that follow, and whether each can take back the rows that a join repeated."""
     if stage.kind == "filter" and stage.nulls:
         return "a condition that is NULL drops its row"
     if stage.kind == "filter" and stage.before >= _FEW and not stage.after and not probe.is_deliberate:
@@ -174,7 +186,8 @@ def _suspicion(probe: Probe, counts: Mapping[str, int], stage: Stage, later: Seq
         return "it cuts the rows short"
     if stage.kind == "join" and stage.dropped:
         return "an inner join drops the rows that have no match"
-    is_undone = sum(s.dropped for s in later if s.kind in ("merge", "choice", "filter")) >= stage.added
+    repeats = counts.get("outer", stage.before) - stage.before
+    is_undone = sum(own.dropped for own, narrows in later if narrows) >= repeats
     if stage.kind in ("join", "outer join") and not (is_undone or probe.is_deliberate):
         return "its key is repeated in that table"
     if stage.unmatched == stage.before >= _FEW and counts.get("other", 0) >= _FEW:

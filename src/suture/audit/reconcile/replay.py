@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from suture.audit.checks import OffendingRows, page_of
+from suture.audit.reconcile.findings import line_of
 from suture.audit.reconcile.probing import Prober, Subject, flow_of, listing, named
 from suture.audit.reconcile.results import Flow, LostRows, Progress, Stage
 from suture.engines.warehouse import Warehouse
@@ -40,7 +41,7 @@ class _ListedError(Exception):
 
 def follow_pipeline(pipeline: Pipeline, bindings: Bindings, resources: Resources, progress: Progress) -> LostRows:
     with _replaying(pipeline, bindings, resources) as replay:
-        return LostRows(replay.run(progress))
+        return replay.run(progress)
 
 
 def list_stage(
@@ -49,7 +50,7 @@ def list_stage(
     with _replaying(pipeline, bindings, resources) as replay:
         replay.wanted = stage.replace("\\", "/"), limit, offset
         try:
-            ids = [own.id for flow in replay.run(lambda *_: None) for own in flow.stages if own.id]
+            ids = [own.id for flow in replay.run(lambda *_: None).flows for own in flow.stages if own.id]
         except _ListedError as listed:
             return listed.rows
     advice = did_you_mean(stage, ids) or "Take a place, as FILE:LINE, from the output of `suture reconcile`."
@@ -87,17 +88,20 @@ class _Replay:
         self.wanted: tuple[str, int, int] | None = None
         """A stage whose rows are to be listed, with the page's limit and offset."""
 
-    def run(self, progress: Progress) -> list[Flow]:
-        steps, flows = steps_to_replay(self._pipeline.steps), []
+    def run(self, progress: Progress) -> LostRows:
+        steps, flows = steps_to_replay(self._pipeline.steps), list[Flow]()
         if not steps:
-            return []
+            return LostRows([])
         progress("Reading the sources", 0)
         memory = self._start(steps).memory
         for n, planned in enumerate(steps):
             progress(f"Following step {planned.name}", n / len(steps))
-            with self._pipeline.blaming_step(planned.step):
-                flows += self._step(planned, memory.get(planned.name))
-        return flows
+            try:
+                with self._pipeline.blaming_step(planned.step):
+                    flows += self._step(planned, memory.get(planned.name))
+            except SutureError as error:
+                return LostRows(flows, list(map(str, error.problems)), planned.name)
+        return LostRows(flows)
 
     def _start(self, steps: Sequence[PlannedStep]) -> TargetState:
         """The draft starts as a whole run's would: with the target's tables that the pipeline does not rebuild."""
@@ -149,7 +153,7 @@ class _Replay:
         return subject and flow_of(step.name, statement, *self._probe(step, -1, statement, subject), None)
 
     def _inline_query_line(self, step: Step, opening: str) -> int:
-        first = self._pipeline.yaml.line("steps", self._pipeline.position(step), "standardise", "query") or 1
+        first = line_of(self._pipeline, step, "query") or 1
         below = self._pipeline.project.text(PIPELINE_FILE).split("\n")[first : first + 1]
         return first + (below != [] and below[0].strip() == opening.strip())
 
@@ -170,7 +174,9 @@ class _Replay:
             stages = named(self._prober.stages(subject, statement), self._ids)
         except SutureError:
             self._failed.add((step.name, number))
-            raise _ProbeFailedError from None
+            if self._warehouse.capabilities.has_transactions:
+                raise _ProbeFailedError from None
+            return self._probe(step, number, statement, subject)
         for probe, stage in zip(subject.probes, stages, strict=True):
             if self.wanted and stage.can_list and stage.id and f"/{stage.id}".endswith(f"/{self.wanted[0]}"):
                 rows = self._prober.keep(listing(probe, stage), statement)

@@ -150,6 +150,8 @@ class Flow:
 class LostRows:
     flows: list[Flow]
     notes: list[str] = field(default_factory=list)
+    failed_step: str | None = None
+    """The step at which the replay failed, as a run would. The flows are those of the steps before it."""
 
 
 @dataclass(frozen=True)

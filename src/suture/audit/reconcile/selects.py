@@ -7,6 +7,7 @@ from sqlglot import exp
 
 from suture.audit.reconcile.clauses import (
     CannotFollowError,
+    Count,
     Probe,
     Scope,
     columns_of,
@@ -38,6 +39,8 @@ class SelectFollower:
         self._aliases, self._optional = {self._first.alias_or_name.lower()}, set[str]()
         self._waiting = list(conjuncts(query.args["where"].this)) if query.args.get("where") else []
         self._probes = follower.origin(self._first, scope)
+        ranked = (own for own in query.root().find_all(exp.Alias) if own.find(exp.Window))
+        self._ranks = {own.alias.lower() for own in ranked}
 
     def _driving_table(self, first: exp.Expr) -> exp.Expr:
         """The first, unless the second is the one that a RIGHT JOIN keeps, or is the source's and the first is not."""
@@ -68,7 +71,7 @@ class SelectFollower:
                 ):
                     yield self._sql(own)
 
-    def _count(self, joined: str = "", condition: str | None = None) -> str:
+    def _count(self, joined: str = "", condition: str | None = None) -> Count:
         return self._follower.count(self._scope, self._rows(joined, condition))
 
     def _listing(self, condition: str) -> str:
@@ -109,7 +112,9 @@ class SelectFollower:
         if not is_null_test(condition) and (undoes_a_join or not is_selection(condition)):
             counts["nulls"] = self._count("", f"({text}) IS NULL")
         rows = [self._listing(f"({text}) IS NOT TRUE")]
-        self._probes.append(Probe("filter", what, place_of(condition), counts, rows, is_null_test(condition)))
+        joined = self._aliases - {self._first.alias_or_name.lower()}
+        narrows = any(column.table.lower() in joined or column.name.lower() in self._ranks for column in columns)
+        self._probes.append(Probe("filter", what, place_of(condition), counts, rows, is_null_test(condition), narrows))
         self._where.append(text)
 
     def _join(self, join: exp.Join) -> None:

@@ -1,0 +1,87 @@
+import re
+from dataclasses import replace
+from html import unescape
+
+import pytest
+from click.testing import CliRunner
+
+import suture
+from suture.audit.disclosure import Disclosure
+from suture.audit.reconcile.results import Account, Tally
+from suture.audit.report import report_page
+from suture.cli.root import suture as command
+
+HOSTILE = '<script>alert("x")</script>'
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report") / "demo"
+    suture.run_demo(folder)
+    return suture.report_demo(folder)
+
+
+def text_of(page):
+    return " ".join(unescape(re.sub(r"<style>.*</style>|<[^>]+>", " ", page, flags=re.DOTALL)).split())
+
+
+def test_the_page_has_each_part_and_nothing_that_must_stay_on_site(demo):
+    page = demo.file.read_text()
+    text = text_of(page)
+    for shown in (
+        "Patients 500 500 <5 fewer",
+        "GLU",
+        "unknown person",
+        "the join to target.person_ids",
+        demo.checks.headline,
+    ):
+        assert shown in text
+    assert page.count("<svg") > 10
+    assert not re.search(r"<script|src=|href=\"(?!#|data:)|url\(", page)
+    # A path, a patient, a code that two patients have, and a label from the source.
+    for secret in (demo.file.parent.parent.name, "scripts/", "H0004", "U07.1", "High blood pressure"):
+        assert secret not in page
+
+
+def test_every_count_of_rows_is_rounded_or_withheld(demo):
+    page = demo.file.read_text()
+    counts = re.findall(
+        r'class="number[^"]*">([\d,]+)<', page.partition('id="checks"')[0].replace('"number quiet"', "")
+    )
+    counts += re.findall(r">([\d,]+)</text>", page)
+    assert len(counts) > 80
+    assert [count for count in counts if not count.endswith("0")] == []
+
+
+def test_small_counts_that_differ_give_the_same_page(demo):
+    def page(rejected):
+        ledger = [
+            Account("step", "table", 500 + rejected, 500, 0, rejected, [Tally("blank date", "day", rejected)], [])
+        ]
+        return report_page("name", replace(demo.reconciliation, ledger=ledger), None)
+
+    assert page(1) == page(4) != page(5)
+    assert len(Disclosure().tallies([Tally(reason, None, 1) for reason in "abcd"])) == 1
+
+
+def test_every_value_is_escaped(demo):
+    result = demo.reconciliation
+    line = replace(result.concepts.lines[0], code=HOSTILE, concept_name=HOSTILE, vocabulary=HOSTILE)
+    statistics = replace(result.statistics, source_rows={HOSTILE: 50})
+    result = replace(result, concepts=replace(result.concepts, lines=[line]), statistics=statistics)
+    page = report_page(HOSTILE, result, None)
+    assert "<script" not in page
+    assert text_of(page).count(HOSTILE) == 6
+
+
+def test_the_command_reuses_what_is_known_and_overwrites_only_its_own_pages(demo, tmp_path):
+    def report(file, *more):
+        arguments = ["report", "--pipeline", str(demo.file.parent), "--output", str(tmp_path / file), *more]
+        return CliRunner().invoke(command, arguments, catch_exceptions=False)
+
+    assert report("out.html").exit_code == report("out.html", "--min-count", "1").exit_code == 0
+    assert "Patients 501 500 1 fewer" in text_of((tmp_path / "out.html").read_text())
+    assert suture.last_reconciliation(demo.file.parent).started == demo.reconciliation.started
+    (tmp_path / "mine.html").write_text("mine")
+    assert report("mine.html").exit_code == report("data.csv").exit_code == 1
+    assert (tmp_path / "mine.html").read_text() == "mine"
