@@ -5,7 +5,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints re
 # Without cached bytecode, each command starts a second slower.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint benchmark lock
+.PHONY: demo test lint benchmark docs lock
 
 demo: .venv/product
 	$(BIN)/suture demo
@@ -21,6 +21,10 @@ lint: .venv/development
 
 benchmark: .venv/development
 	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: .venv/development
+	$(BIN)/python -m suture.cli.reference > docs/commands.md
+	$(BIN)/suture pipeline schema > docs/pipeline.schema.json
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet pyproject.toml --universal --python-version 3.11 --all-extras --group dev \

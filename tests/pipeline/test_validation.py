@@ -93,7 +93,7 @@ def test_the_command_reports_in_words_and_in_json(tmp_path):
 
 def test_the_published_schema_is_current():
     is_current = json.loads(SCHEMA.read_text("utf-8")) == json.loads(command("pipeline", "schema").stdout)
-    assert is_current, "Run: suture pipeline schema > docs/pipeline.schema.json"
+    assert is_current, "Run: make docs"
 
 
 def test_the_schema_tells_good_files_from_bad():
