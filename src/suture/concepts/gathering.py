@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from suture.concepts.model import Found, Key
 from suture.concepts.project import MappingProject
-from suture.concepts.rows import Row, Rows
+from suture.concepts.rows import Naming, Row, Rows
 from suture.errors import InputError, Problem, did_you_mean, listed
 from suture.pipeline.bindings import Binding
 from suture.pipeline.folder import LEDGER_FOLDER
@@ -55,9 +55,10 @@ def add_codes(
         raise unnamed_vocabulary(rows.origin)
     # A row that is there twice is counted once.
     distinct = {tuple(row.cells.values()): row for row in rows}
+    naming = Naming(vocabulary)
     found = [
         Found(
-            vocabulary or row.needed(*_VOCABULARY),
+            naming(row, *_VOCABULARY),
             row.needed(*_CODE),
             row.text(*_LABEL),
             row.text("domain_id", "domain") or domain,
@@ -112,7 +113,10 @@ def add_unmapped(
     domain: str | None = None,
     reading: ReadOptions | None = None,
 ) -> Added:
-    """From the pipeline's last run, or else from `run`: a `run map` output folder, a ledger folder or one list."""
+    """From the pipeline's last run, or else from `run`: a `run map` output folder, a ledger folder or one list.
+
+    `vocabulary` is for the lists that name none, as a rules run's do.
+    """
     declared = _declarations(project)
     found: dict[tuple[str, str, str], Found] = {}
     for file in _lists(Path(run) if run else project.folder / LEDGER_FOLDER, steps):
@@ -126,7 +130,7 @@ def add_unmapped(
                 )
                 kind = "Unit" if hint.domain == "Unit" else domain or hint.domain
                 counts = {origin: row.whole("rows") or 0}
-                each = Found(vocabulary or hint.vocabulary or origin, code, row.text("label"), kind, counts)
+                each = Found(hint.vocabulary or vocabulary or origin, code, row.text("label"), kind, counts)
                 # Two steps that read one column list the same rows.
                 found.setdefault((each.vocabulary, code, origin), each)
     return _add(project, found.values())

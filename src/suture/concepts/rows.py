@@ -87,6 +87,23 @@ class Row(NamedTuple):
         return meanings[word]
 
 
+class Naming:
+    """Gives each row's vocabulary. A name that the user gave renames the file's one, but never merges several."""
+
+    def __init__(self, given: str | None) -> None:
+        self._given, self._first = given, ""
+
+    def __call__(self, row: Row, *columns: str, own: str = "") -> str:
+        if not self._given:
+            return own or row.needed(*columns)
+        own = (own or row.text(*columns)).lower()
+        self._first = self._first or own
+        if own not in ("", self._first):
+            what = "the file has several vocabularies, whose codes one name would mix up"
+            raise row.refusal(columns[0], what, "Leave out --source-vocabulary.")
+        return self._given
+
+
 class Rows:
     """Names match whatever their case, spaces and underscores. The `wanted` ones show where the header is."""
 

@@ -5,7 +5,7 @@ from datetime import date
 
 from suture.concepts.formats.shared import NO_MAPPING, Cells, gather, keeping, own_cells
 from suture.concepts.model import Code, ConceptMapping, Key
-from suture.concepts.rows import Rows, delimited
+from suture.concepts.rows import Naming, Rows, delimited
 
 COLUMNS = (
     *("source_code", "source_concept_id", "source_vocabulary_id", "source_code_description", "target_concept_id"),
@@ -19,14 +19,15 @@ _REASONS = {"D": "D", "U": "U", "NULL": "", "NA": "", "\\N": ""}
 def read(rows: Rows, vocabulary: str | None) -> list[Code]:
     """Its rows are in use somewhere, so they count as approved."""
     codes: dict[Key, Code] = {}
+    naming = Naming(vocabulary)
     for row in rows:
         concept_id, reason = row.concept_id("target_concept_id"), row.choice("invalid_reason", _REASONS, "NULL")
         target_vocabulary = row.text("target_vocabulary_id") if concept_id else ""
         mapping = ConceptMapping(concept_id, "invalid" if reason else "approved", vocabulary_id=target_vocabulary)
         cells = {name: str(row.day(name, _VALID.values()) or usual) for name, usual in _VALID.items()}
         cells |= {"source_concept_id": str(row.concept_id("source_concept_id")), "invalid_reason": reason}
-        mapping = keeping(mapping, "map", cells, _cells(mapping))
-        key = Key(vocabulary or row.needed("source_vocabulary_id"), row.needed("source_code"))
+        mapping = keeping(mapping, "map", cells, _cells(mapping if concept_id else NO_MAPPING))
+        key = Key(naming(row, "source_vocabulary_id"), row.needed("source_code"))
         code = Code(*key, row.text("source_code_description"))
         code = code._replace(mappings=(mapping,)) if concept_id else code._replace(imported=mapping.imported)
         # A mapping that was withdrawn and made again has a row for each period, and the valid one counts.

@@ -27,7 +27,7 @@ from suture.concepts.model import (
     Rule,
     Status,
 )
-from suture.concepts.rows import Row, Rows, delimited
+from suture.concepts.rows import Naming, Row, Rows, delimited
 from suture.errors import InputError, Problem
 from suture.files.text import read_text
 from suture.schema import bare
@@ -94,9 +94,9 @@ def read(rows: Rows, metadata: Metadata, vocabulary: str | None) -> list[Code]:
     rows.require("subject_id", "predicate_id", "object_id")
     kept = ["author_label", *(name.lower() for name in rows.columns if bare(name) not in _MODELLED)]
     codes: dict[Key, Code] = {}
-    curies = _curies(metadata)
+    curies, naming = _curies(metadata), Naming(vocabulary)
     for row in rows:
-        key, mapping = _subject(row, curies, vocabulary), _mapping(row)
+        key, mapping = _subject(row, curies, naming), _mapping(row)
         cells = {name: row.text(name) for name in kept}
         # Linkr breaks the standard in these, and they are not passed on.
         cells = {n: c for n, c in cells.items() if c != _NOTHING and (":" in c or not n.endswith(("_source", "_id")))}
@@ -105,13 +105,13 @@ def read(rows: Rows, metadata: Metadata, vocabulary: str | None) -> list[Code]:
     return list(codes.values())
 
 
-def _subject(row: Row, curies: Mapping[str, str], vocabulary: str | None) -> Key:
+def _subject(row: Row, curies: Mapping[str, str], naming: Naming) -> Key:
     prefix, colon, code = row.needed("subject_id").partition(":")
     if not (prefix and colon and code):
         raise row.refusal("subject_id", "it is not written as vocabulary:code")
     if curies.get(prefix, "").startswith(_OURS):
         prefix, code = unquote(curies[prefix].removeprefix(_OURS).removesuffix(":")), unquote(code)
-    return Key(vocabulary or prefix, code)
+    return Key(naming(row, "subject_id", own=prefix), code)
 
 
 def _mapping(row: Row) -> ConceptMapping:

@@ -10,6 +10,7 @@ from suture.concepts.formats.shared import NO_MAPPING, Cells, gather, keeping, o
 from suture.concepts.model import Code, Comment, ConceptMapping, Equivalence, Key, Relationship, Rule, Status
 from suture.concepts.reference import Reference
 from suture.concepts.rows import Row, Rows, delimited
+from suture.schema import bare
 
 SOURCE = ("sourceCode", "sourceName", "sourceFrequency", "sourceAutoAssignedConceptIds")
 SAVED = (
@@ -115,7 +116,7 @@ def _mapping(row: Row, is_saved: bool, default_status: str) -> ConceptMapping:
 
 
 def _people(row: Row) -> Cells:
-    return {name: row.text(name) for name in ("statusSetBy", "createdBy")}
+    return {name: row.text(name) for name in ("statusSetBy", "createdBy") if bare(name) in row.cells}
 
 
 def _moment(row: Row, column: str) -> datetime | None:
