@@ -4,7 +4,7 @@ with Bound.at(".", {"target": target}) as bound, viewing(bound, [TableName("targ
     view.warehouse.fetch(f"SELECT count(*) FROM {view.warehouse.table('target', 'person')}")
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from os import PathLike
@@ -100,12 +100,14 @@ def viewing(
     engine: str | None = None,
     resources: Resources | None = None,
     reading: ReadOptions | None = None,
+    opened: Callable[[Warehouse], None] = lambda _: None,
 ) -> Iterator[View]:
     """The source as `sources:` types it, the vocabulary, and the published target. An unbound role has no tables.
 
     The target's and the vocabulary's text is typed by `cdm`, or else the pipeline's. A column with a cell that does
     not fit stays text, as does text in a database that is read in place: `quality.tables.CdmTable` reads either.
     `engine` is for running a pipeline's own SQL. Without it, a PostgreSQL target is queried in its server.
+    `opened` is given the engine before any table is read, so that another thread can interrupt that too.
     """
     wanted: dict[Role, set[str]] = {role: set() for role in ROLES}
     for role, name in tables:
@@ -117,6 +119,7 @@ def viewing(
         TemporaryDirectory(prefix="suture-") as work,
         open_viewer(engine, Path(work), target, resources or Resources(), bound.spark) as warehouse,
     ):
+        opened(warehouse)
         view = View(warehouse, BoundRoles(bound.pipeline, bound, warehouse))
         for role, names in wanted.items():
             stepping = Stepping(warehouse, None, lambda: None)

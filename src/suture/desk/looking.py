@@ -1,0 +1,236 @@
+"""Bounded, read-only looks at bound data. Each opens the data briefly and takes no lock, so none blocks a run."""
+
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+from threading import Event, Thread
+from typing import NamedTuple
+
+import pyarrow as pa
+import sqlglot
+from sqlglot import TokenType, exp
+
+from suture.audit.scan import ScanOptions, scan_source
+from suture.engines.warehouse import Warehouse
+from suture.errors import InputError, Problem, ScriptError, SutureError
+from suture.pipeline.folder import LEDGER_FOLDER, PIPELINE_FILE
+from suture.pipeline.pipeline import Pipeline
+from suture.pipeline.results import StepResult, step_results
+from suture.pipeline.viewing import Bound, viewing
+from suture.plan import Statement
+from suture.quality.profile import TableProfile
+from suture.quality.tables import REFERENCE_TABLES
+from suture.schema import ReadOptions, Role, Source
+from suture.sql.script import Script, ScriptStatement
+from suture.steps.scenarios import SCENARIO, STUDY
+from suture.stores.base import file_stamp
+from suture.stores.binding import open_store
+
+MOST_ROWS, MOST_SECONDS = 1000, 30
+_LONGEST_CELL = 500
+_WHOLE_SECOND = re.compile(r"^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\.0{6}$")
+
+
+class Preview(NamedTuple):
+    columns: list[str]
+    rows: list[list[str | None]]
+    """As text, with long cells cut short."""
+    has_more: bool
+
+
+def cell_text(value: object) -> str | None:
+    text = None if value is None else _WHOLE_SECOND.sub(r"\1", str(value))
+    return text if text is None or len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}…"
+
+
+def _first_rows(batches: Iterable[pa.RecordBatch], most: int) -> Preview:
+    names, rows = [], list[list[str | None]]()
+    for batch in batches:
+        names, columns = batch.schema.names, batch.slice(0, most + 1 - len(rows)).columns
+        rows += [list(map(cell_text, row)) for row in zip(*(column.to_pylist() for column in columns), strict=True)]
+        if len(rows) > most:
+            break
+    return Preview(names, rows[:most], len(rows) > most)
+
+
+def _sample(source: Source, most: int) -> Preview:
+    positions = range(len(source.columns))
+    found = _first_rows((batch.select([f"c{n}" for n in positions]) for batch in source.read(positions)), most)
+    return found._replace(columns=list(source.columns))
+
+
+def _open(bound: Bound, role: Role, table: str) -> Source:
+    if role == "source":
+        with viewing(bound, ()) as view:
+            source = view.roles.source(role, table)
+    else:
+        source = bound.store(role).open(table, ReadOptions())
+    if source is None:
+        raise InputError(Problem(f"the {role} has no table '{table}'", advice="Reload the page."))
+    return source
+
+
+def role_tables(folder: Path, role: Role) -> list[str]:
+    """A role that is not bound, or a target that no run has made, has none."""
+    with _bound(folder) as bound:
+        return sorted(bound.store(role).tables()) if role in bound.locations else []
+
+
+@contextmanager
+def _bound(folder: Path) -> Iterator[Bound]:
+    """A target that no run has made yet counts as unbound."""
+    with Bound.at(folder, {}) as bound:
+        if (target := Path(bound.locations.get("target", ""))).is_absolute() and not target.exists():
+            del bound.locations["target"]
+        yield bound
+
+
+def sample_rows(folder: Path, role: Role, table: str, most: int = 100) -> Preview:
+    with Bound.at(folder, {}) as bound:
+        return _sample(_open(bound, role, table), most)
+
+
+def ledger_lists(folder: Path) -> list[str]:
+    """The last runs' lists of rejected rows, lost cells and unmapped values, as STEP/FILE."""
+    root = folder.resolve() / LEDGER_FOLDER
+    files = (file for file in root.glob("*/*.tsv") if file.resolve().is_relative_to(root))
+    return sorted(file.relative_to(root).as_posix() for file in files)
+
+
+def ledger_rows(folder: Path, name: str) -> Preview:
+    store = open_store("source", str(folder / LEDGER_FOLDER / name)) if name in ledger_lists(folder) else None
+    if not (source := store and store.open(store.tables()[0], ReadOptions())):
+        raise InputError(Problem(f"the ledger has no list '{name}'", advice="Reload the page."))
+    return _sample(source, MOST_ROWS)
+
+
+def table_profile(folder: Path, role: Role, table: str) -> TableProfile:
+    """Kept in memory until the table or pipeline.yaml changes."""
+    with Bound.at(folder, {}) as bound:
+        stamp = bound.store(role).stamp(table) + file_stamp(folder / PIPELINE_FILE)
+        return _profile(folder, role, bound.locations[role], table, stamp)
+
+
+@lru_cache(maxsize=200)
+def _profile(folder: Path, role: Role, place: str, table: str, _stamp: str) -> TableProfile:
+    reading = Pipeline(folder).source_settings(table).read_options(table) if role == "source" else ReadOptions()
+    return scan_source(place, ScanOptions(tables=[table], max_values=5, reading=reading)).tables[0]
+
+
+def kept_step_results(folder: Path, step: str) -> list[StepResult]:
+    """`step_results`, kept in memory until the target or the step changes. Before the first run there are none."""
+    if not (tables := role_tables(folder, "target")):
+        return []
+    with Bound.at(folder, {}) as bound:
+        assert bound.pipeline
+        own = [bound.pipeline.definition(planned) for planned in bound.pipeline.steps if planned.name == step]
+        return _results(folder, step, (bound.locations["target"], bound.target.version(), *tables, *own))
+
+
+@lru_cache(maxsize=200)
+def _results(folder: Path, step: str, _stamp: object) -> list[StepResult]:
+    return step_results(step, folder)
+
+
+def result_rows(folder: Path, result: StepResult) -> Preview:
+    sql = Pipeline(folder).project.sql
+    labels = {STUDY: result.study, SCENARIO: result.scenario}
+    conditions = [f"{name} = {sql.literal(value)}" for name, value in labels.items() if value is not None]
+    if not conditions:
+        return sample_rows(folder, "target", result.table, MOST_ROWS)
+    return preview_query(folder, f"SELECT * FROM target.{sql.quote(result.table)} WHERE {' AND '.join(conditions)}")
+
+
+def completions(folder: Path) -> dict[str, list[str]]:
+    """The columns of each ROLE.TABLE. What cannot be read is left out."""
+    found: dict[str, list[str]] = {}
+    with suppress(SutureError), Bound.at(folder, {}) as bound:
+        assert bound.pipeline
+        for name, table in bound.pipeline.project.cdm.tables.items() if bound.pipeline.project.cdm else ():
+            roles = ("target", "vocab") if name in REFERENCE_TABLES else ("target",)
+            found |= {f"{role}.{name}": list(table.columns) for role in roles}
+        for role in ("source", "target"):
+            for name in (name for name in role_tables(folder, role) if f"{role}.{name}" not in found):
+                with suppress(SutureError):
+                    source = bound.store(role).open(name, ReadOptions())
+                    found[f"{role}.{name}"] = list(source.columns) if source else []
+    return found
+
+
+def preview_query(
+    folder: Path,
+    text: str,
+    *,
+    file: str = "the query",
+    line: int = 1,
+    seconds: float = MOST_SECONDS,
+    cancel: Event | None = None,
+) -> Preview:
+    """The first rows of one query, or those that an INSERT or a CREATE ... AS would write. Nothing is written."""
+    with _bound(folder) as bound:
+        assert bound.pipeline
+        project = bound.pipeline.project
+        query = _only_query("\n" * (line - 1) + text, file, project.sql.name)
+        for name in (name for name in query.parameters if name not in project.parameters):
+            raise ScriptError(Problem(f"there is no parameter ${name}", file, query.line))
+        with (
+            _time_limit(seconds, cancel or Event()) as watch,
+            viewing(bound, query.reads, engine=bound.pipeline.file.engine, opened=watch) as view,
+        ):
+            for table in (table for table in sorted(query.reads) if view.roles.columns(*table) is None):
+                advice = "Check its name and its role's binding. The target's tables are there after a run."
+                raise ScriptError(Problem(f"there is no table {table}", file, query.line, advice=advice))
+            bound_query = view.query(Statement(query.text, file, query.line, project.parameters))
+            batches = view.warehouse.batches(f"SELECT * FROM ({bound_query}) q LIMIT {MOST_ROWS + 1}")
+            return _first_rows(list(batches), MOST_ROWS)
+
+
+def _only_query(text: str, file: str, dialect: str) -> ScriptStatement:
+    script = Script(text, file, dialect)
+    if problems := [*script.problems, *script.unknown_calls.values()]:
+        raise ScriptError(*problems)
+    if len(script.statements) != 1:
+        raise ScriptError(Problem("a preview is of one statement", file, advice="Select one, and preview again."))
+    (statement,) = script.statements
+    if statement.syntax_error:
+        raise ScriptError(statement.syntax_error)
+    if isinstance(statement.tree, exp.Query) and not statement.writes:
+        return statement
+    is_filling, depth = isinstance(statement.tree, exp.Insert | exp.Create), 0
+    for token in sqlglot.tokenize(statement.text, dialect)[1:] if is_filling else ():
+        depth += (token.token_type == TokenType.L_PAREN) - (token.token_type == TokenType.R_PAREN)
+        if not depth and token.token_type in (TokenType.SELECT, TokenType.WITH):
+            above = statement.line - 1 + statement.text.count("\n", 0, token.start)
+            return _only_query("\n" * above + statement.text[token.start :], file, dialect)
+    advice = "Select a query to see its rows. Only a run writes."
+    raise ScriptError(Problem("this statement gives no rows to preview", file, statement.line, advice=advice))
+
+
+@contextmanager
+def _time_limit(seconds: float, cancel: Event) -> Iterator[Callable[[Warehouse], None]]:
+    """Gives a function that takes the engine to interrupt."""
+    engines, finished, deadline = list[Warehouse](), Event(), time.monotonic() + seconds
+
+    def is_over() -> bool:
+        return cancel.is_set() or time.monotonic() > deadline
+
+    def watch() -> None:
+        # Again and again, since one interrupt can fall between two statements.
+        while not finished.wait(0.05):
+            for engine in engines if is_over() else ():
+                with suppress(SutureError):
+                    engine.interrupt()
+
+    Thread(target=watch, daemon=True).start()
+    try:
+        yield engines.append
+    except (SutureError, OSError):
+        if not is_over():
+            raise
+        late = Problem(f"the query was stopped after {seconds:g} s", advice="Narrow it, or make it a step and run it.")
+        raise ScriptError(Problem("the query was cancelled") if cancel.is_set() else late) from None
+    finally:
+        finished.set()

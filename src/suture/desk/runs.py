@@ -1,0 +1,73 @@
+"""Runs as processes of their own, which outlive whoever started them, and what their records add up to."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryFile
+from threading import Thread
+from typing import Any, NamedTuple
+
+from suture.errors import PipelineError
+from suture.pipeline.control import pipeline_status
+from suture.pipeline.pipeline import Pipeline
+from suture.pipeline.record import RunRecord, Runs, StepRecord
+
+SCRIPTS = "(scripts)"
+_RUNS_SEARCHED = 50
+
+
+def start_run(folder: Path, *, steps: Sequence[str] = (), scenarios: Sequence[str] = (), resume: bool = False) -> None:
+    """Returns once the run has a record, or raises its refusal. It finds its bindings itself, so none is passed."""
+    if problems := Pipeline(folder).examine()[1]:
+        raise PipelineError(*problems)
+    runs = Runs(folder)
+    command = [sys.executable, "-P", "-m", "suture", "pipeline", "resume" if resume else "run", f"--pipeline={folder}"]
+    command += [*(f"--step={step}" for step in steps), *(f"--scenario={name}" for name in scenarios)]
+    before = (last := runs.latest()) and last.process
+    with TemporaryFile() as said:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=said,
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+        Thread(target=process.wait, daemon=True).start()
+        while True:
+            has_ended = process.returncode is not None
+            if (last := runs.latest()) and last.process != before:
+                return
+            if has_ended:
+                said.seek(0)
+                message = said.read().decode(errors="replace").strip().removeprefix("Error: ").removesuffix(".")
+                raise PipelineError(message or "the run ended before it began")
+            time.sleep(0.05)
+
+
+def elapsed(record: RunRecord | StepRecord) -> float | None:
+    """Seconds so far. A run that was resumed counts from its process's start, on top of its earlier time."""
+    if record.status != "running" or not record.started:
+        return record.seconds
+    if isinstance(record, RunRecord):
+        return record.seconds + max(time.time() - float(record.process.get("since", time.time())), 0)
+    return (datetime.now(UTC) - datetime.fromisoformat(record.started)).total_seconds()
+
+
+class StepLedger(NamedTuple):
+    step: str
+    sources: dict[str, dict[str, Any]]
+    targets: dict[str, int]
+
+
+def published_ledgers(folder: Path) -> list[StepLedger]:
+    """Each step's account from the last complete run in which it ran, since a run may be of one step."""
+    done = [run for run in pipeline_status(folder, _RUNS_SEARCHED) if run.status == "done"]
+    enabled = [step.name for step in Pipeline(folder).file.steps if step.enabled]
+    latest = {step.name: step.ledger for run in reversed(done) for step in run.steps if step.status == "done"}
+    ledgers = [StepLedger(name, own["sources"], own["targets"]) for name in enabled if (own := latest.get(name))]
+    read = next((run.sources for run in done if run.sources), None)
+    return [*([StepLedger(SCRIPTS, read, {})] if read else []), *ledgers]

@@ -1,0 +1,223 @@
+"""Local codes beside their candidates, decided from the keyboard."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
+from pathlib import Path
+
+from nicegui import ui
+from nicegui.events import KeyEventArguments
+
+from suture.concepts.gathering import add_column, add_unmapped
+from suture.concepts.generating import SCRIPT_FILE, GeneratedScript, generate_script, script_state
+from suture.concepts.model import OPEN, STANDINGS, Code, Standing, Status
+from suture.concepts.project import CodePage, Coverage, MappingProject
+from suture.concepts.suggesting import searchable_vocabulary, suggest_mappings
+from suture.vocabulary.model import Match
+from suture.vocabulary.search import search_vocabulary
+from suture.web.parts import Panel, badge, box, dialog, empty, icon_button, place_link, plain_button, text
+
+_PAGE, _CANDIDATES = 12, 6
+_FILTERS: dict[str, Sequence[Standing]] = {"all": (), "open": OPEN} | {status: (status,) for status in STANDINGS}
+_DECISIONS: dict[str, tuple[str, Status]] = {
+    "a": ("Approve", "approved"),
+    "f": ("Flag", "flagged"),
+    "r": ("Reject", "rejected"),
+    "i": ("Ignore", "ignored"),
+}
+_KEYS = "j and k move · 1 to 6 choose · a approves · f flags · r rejects · i ignores · c comments · s searches"
+# One for all pages, so that a long list is read once.
+_project = lru_cache(MappingProject)
+
+
+def page(folder: Path, _: Mapping[str, str]) -> None:
+    _Page(_project(folder))
+
+
+class _Page:
+    def __init__(self, project: MappingProject) -> None:
+        self._project, self._at = project, 0
+        self._code: Code | None = None
+        self._candidates: Sequence[Match] = ()
+        self._chosen: int | None = None
+        self._in_turn = asyncio.Lock()
+        with box("line"):
+            plain_button("Add unmapped codes", lambda: self._do(partial(add_unmapped, project), "Reading the ledger"))
+            plain_button("Add a column's codes", self._add_column)
+            plain_button("Suggest", lambda: self._do(partial(suggest_mappings, project), "Finding concepts"))
+            box("grow")
+            self._script = Panel()
+            ui.button("Generate script", on_click=self._generate)
+        self._said, self._coverage = Panel(), Panel("tight")
+        with box("split"):
+            with box("stack"):
+                with box("line"):
+                    self._find = ui.input("Find a code", on_change=self._refilter).props("debounce=200").classes("grow")
+                    self._status = ui.select(list(_FILTERS), label="Status", value="all", on_change=self._refilter)
+                    self._status.style("width: 140px")
+                self._list = Panel("list")
+            self._detail = Panel("card")
+        ui.keyboard(self._key, repeating=False, ignore=["input", "textarea"])
+        self._list.show(partial(self._read, 0), self._draw_list)
+        self._show_totals()
+
+    def _read(self, at: int) -> tuple[int, CodePage]:
+        """The page that has this position, or else the last."""
+        status, words = _FILTERS[self._status.value], self._find.value or ""
+        found = self._project.codes(status=status, search=words, offset=at - at % _PAGE, limit=_PAGE)
+        return self._read(max(found.total - 1, 0)) if at and at >= found.total else (at, found)
+
+    async def _go(self, at: int) -> None:
+        await self._list.fill(partial(self._read, max(at, 0)), self._draw_list, None)
+
+    async def _refilter(self) -> None:
+        await self._go(0)
+
+    def _show_totals(self) -> None:
+        def draw_script(state: str) -> None:
+            with box("line small"):
+                if state != "new":
+                    place_link(SCRIPT_FILE)
+                    badge(state)
+
+        self._coverage.show(self._project.coverage, _draw_coverage, None)
+        self._script.show(partial(script_state, self._project), draw_script, None)
+
+    async def _do(self, work: Callable[[], object], doing: str | None = None) -> None:
+        if await self._said.attempt(work, doing):
+            await self._go(self._at)
+            self._show_totals()
+
+    async def _generate(self) -> None:
+        def draw(made: GeneratedScript) -> None:
+            text(" ".join([f"{made.file} loads {made.mappings:,} mappings at the next run.", *made.notes]), "note fine")
+            if made.outdated:
+                text(f"{len(made.outdated):,} approved mappings are outdated, and will not be loaded.", "note warn")
+
+        await self._said.fill(partial(generate_script, self._project), draw, "Writing the script")
+        self._show_totals()
+
+    def _add_column(self) -> None:
+        async def add() -> None:
+            window.close()
+            names = {"label": label.value or None, "vocabulary": vocabulary.value or None}
+            await self._do(lambda: add_column(self._project, column.value or "", **names), "Counting the codes")
+
+        window, card = dialog("Add a column's codes")
+        with card:
+            column, label = ui.input("The source's TABLE.COLUMN"), ui.input("The column that names each code, if any")
+            vocabulary = ui.input("A name for these codes' vocabulary")
+            ui.button("Add", on_click=add)
+
+    def _draw_list(self, read: tuple[int, CodePage]) -> None:
+        # Set with the drawing, so that a key always decides on the code that is shown.
+        self._at, found = read
+        self._code, first = found.codes[self._at % _PAGE] if found.codes else None, self._at - self._at % _PAGE
+        for at, code in enumerate(found.codes, first):
+            with box("choice code line" + " here" * (at == self._at)).on("click", partial(self._go, at)):
+                text(code.code, "source strong clip").style("max-width: 40%")
+                text(code.label, "grow clip")
+                text("" if code.rows is None else f"{code.rows:,}", "quiet number small")
+                badge(code.status)
+        if found.codes:
+            with box("line quiet small"):
+                text(f"{first + 1:,} to {first + len(found.codes):,} of {found.total:,}, commonest first", "grow")
+                icon_button("chevron_left", "Previous page", lambda: self._go(first - _PAGE))
+                icon_button("chevron_right", "Next page", lambda: self._go(first + _PAGE))
+        elif self._find.value or self._status.value != "all":
+            empty("No code passes these filters.")
+        else:
+            empty("No codes yet. Add those that the last run left unmapped, or those of a source column.")
+        with self._detail.clear():
+            if self._code:
+                self._draw_code(self._code)
+
+    def _draw_code(self, code: Code) -> None:
+        with box():
+            text(code.label or code.code, tag="h2")
+            text(" · ".join(filter(None, [code.vocabulary, code.code, code.domain])), "source small")
+        for mapping in code.mappings:
+            with box("line"):
+                text(
+                    f"{mapping.relationship} {mapping.concept_name or 'nothing'} ({mapping.concept_id})", "grow target"
+                )
+                badge(mapping.standing)
+        for comment in (*code.comments, *(each for mapping in code.mappings for each in mapping.comments)):
+            text(f"{comment.by}: {comment.text}", "quiet small lines")
+        self._search = ui.input("Search the vocabulary").on("keydown.enter", self._look_up)
+        self._matches = Panel("list")
+        with self._matches:
+            self._draw_candidates(code.suggestions, None if code.mappings else 0)
+        with box("line"):
+            for label, status in _DECISIONS.values():
+                (ui.button if status == "approved" else plain_button)(label, on_click=partial(self._decide, status))
+        self._comment = ui.input("Comment").on("keydown.enter", self._remark)
+        text(_KEYS, "quiet small")
+
+    def _draw_candidates(self, matches: Sequence[Match], chosen: int | None = 0) -> None:
+        self._candidates, self._chosen = matches[:_CANDIDATES], chosen if matches else None
+        for position, (concept, score, _) in enumerate(self._candidates):
+            with box("choice candidate line" + " here" * (position == chosen)).on(
+                "click", partial(self._choose, position)
+            ):
+                text(position + 1, "tag")
+                with box("grow"):
+                    text(concept.concept_name, "target")
+                    about = concept.concept_id, concept.vocabulary_id, concept.domain_id, concept.concept_class_id
+                    text(" · ".join(map(str, about)), "quiet small")
+                text(f"{score:.2f}", "quiet small")
+        if not matches:
+            text("No candidates. Press Suggest, or search by name, code or id.", "quiet")
+
+    def _choose(self, position: int) -> None:
+        if position < len(self._candidates):
+            with self._matches.clear():
+                self._draw_candidates(self._candidates, position)
+
+    async def _look_up(self) -> None:
+        def search() -> list[Match]:
+            return search_vocabulary(words, searchable_vocabulary(self._project), standard=True, top=_CANDIDATES)
+
+        words, self._candidates, self._chosen = self._search.value or "", (), None
+        self._search.run_method("blur")
+        async with self._in_turn:
+            await self._matches.fill(search, self._draw_candidates, "Searching")
+
+    async def _remark(self) -> None:
+        if self._code and self._comment.value:
+            await self._do(partial(self._project.comment, self._code, self._comment.value))
+
+    async def _decide(self, status: Status) -> None:
+        if not (code := self._code):
+            return
+        targets = [] if self._chosen is None or status == "ignored" else [self._candidates[self._chosen]]
+        decide = partial(self._project.decide, code, status, targets, comment=self._comment.value or "")
+        if await self._said.attempt(decide):
+            # A code that no longer passes the filter gives its place to the next.
+            await self._go(self._at)
+            if self._code and self._code.key == code.key:
+                await self._go(self._at + 1)
+            self._show_totals()
+
+    async def _key(self, event: KeyEventArguments) -> None:
+        key, held = event.key.name, event.modifiers
+        if not event.action.keydown or held.ctrl or held.meta or held.alt:
+            return
+        async with self._in_turn:
+            if not self._code:
+                return
+            if key in _DECISIONS:
+                await self._decide(_DECISIONS[key][1])
+            elif key in ("j", "k", "ArrowDown", "ArrowUp"):
+                await self._go(self._at + (1 if key in ("j", "ArrowDown") else -1))
+            elif key in ("c", "s"):
+                (self._comment if key == "c" else self._search).run_method("focus")
+            elif key in tuple("123456789"):
+                self._choose(int(key) - 1)
+
+
+def _draw_coverage(found: Coverage) -> None:
+    if total := sum(found.codes.values()):
+        rows = "" if found.share is None else f", which cover {found.share:.1%} of their rows"
+        text(f"{found.covered_codes:,} of {total:,} codes are approved{rows}.", "quiet")
+        ui.linear_progress(found.share or found.covered_codes / total, show_value=False, size="6px", color="secondary")

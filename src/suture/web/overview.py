@@ -1,0 +1,100 @@
+"""What the pipeline is, how its last run went, and what to do next."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from markdown_it import MarkdownIt
+from nicegui import ui
+
+from suture.desk.overview import Overview, pipeline_overview
+from suture.package import template_names
+from suture.pipeline.folder import PIPELINE_FILE
+from suture.pipeline.starting import init_pipeline
+from suture.web.parts import Panel, badge, box, empty, plain_button, problems, text, when
+
+# Markup in a README stays text, and an image, which would be fetched, becomes a link.
+_MARKDOWN = MarkdownIt("js-default", {"html": False}).disable("image")
+
+
+def page(folder: Path, _: Mapping[str, str]) -> None:
+    if (folder / PIPELINE_FILE).is_file():
+        Panel().show(lambda: pipeline_overview(folder), _draw)
+    else:
+        _offer_a_start(folder)
+
+
+def _draw(found: Overview) -> None:
+    with box("card next line"):
+        text("Next", "strong source")
+        text(found.next.words, "grow")
+        ui.button(found.next.action, on_click=lambda: ui.navigate.to(f"/{found.next.page}"))
+    problems(found.problems)
+    with box("split lead"):
+        with box("stack"):
+            _about(found)
+        with box("stack"):
+            _last_run(found)
+            with box("card stack tight"):
+                text("History", tag="h3")
+                for day, author, subject in found.history:
+                    with box():
+                        text(subject)
+                        text(f"{day} · {author}", "quiet small")
+                if not found.history:
+                    text("No commits yet. Keep this folder in git, and its changes show here.", "quiet")
+
+
+def _about(found: Overview) -> None:
+    file = found.file
+    with box("card stack tight"):
+        text(file.name, tag="h2")
+        text(file.description or "")
+        with box("line"):
+            for name, value in {"Version": file.version, "Licence": file.license, "CDM": file.cdm}.items():
+                text(f"{name}: {value or 'not stated'}", "tag")
+            text(f"Engine: {file.engine}", "tag")
+    if found.readme:
+        ui.html(_MARKDOWN.render(found.readme), sanitize=True).classes("card readme")
+    else:
+        empty("Write a README.md in the pipeline's folder, and it shows here.")
+
+
+def _last_run(found: Overview) -> None:
+    with box("card stack tight"):
+        with box("line"):
+            text("Last run", "grow", "h3")
+            if found.run:
+                badge(found.run.status)
+        if not (run := found.run):
+            text("None yet.", "quiet")
+            return
+        text(f"{when(run.started)} · {run.seconds:.1f} s", "quiet small")
+        tables = {table: rows for step in run.steps for table, rows in step.tables.items() if rows}
+        for table, rows in sorted(tables.items(), key=lambda each: -each[1])[:8]:
+            with box("line"):
+                text(table, "grow target")
+                text(f"{rows:,}", "number")
+
+
+def _offer_a_start(folder: Path) -> None:
+    async def start(template: str | None, place: str | None) -> None:
+        source = place if not place or "://" in place else folder / Path(place).expanduser()
+        if await said.attempt(lambda: init_pipeline(folder, template=template, source=source), "Starting"):
+            ui.navigate.reload()
+
+    text("There is no pipeline in this folder yet. Start one in either way.", "quiet")
+    said = Panel()
+    with box("split"):
+        with box("card of-source stack"):
+            text("From your data", tag="h2")
+            text("Suture reads the source and drafts its tables and column types. It never writes there.", "quiet")
+            source = ui.input("A folder, a file or a database's URL")
+            ui.button("Start from this source", on_click=lambda: start(None, source.value)).bind_enabled_from(
+                source, "value", bool
+            )
+        with box("card of-target stack"):
+            text("From a template", tag="h2")
+            text("A pipeline to read, run and change. You can bind it to your own data later.", "quiet")
+            with box("line wrap"):
+                for name in template_names():
+                    plain_button(name, lambda name=name: start(name, None))

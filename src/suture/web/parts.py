@@ -1,0 +1,191 @@
+"""What pages are made of. Every value goes in as an element's text, never as markup or a property string."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import PurePath
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+from nicegui import background_tasks, ui
+from nicegui.elements.mixins.text_element import TextElement
+
+from suture.desk.files import SUFFIXES
+from suture.desk.looking import Preview, cell_text
+from suture.errors import MOST_PROBLEMS_SHOWN, Problem, SutureError
+
+T = TypeVar("T")
+# For charts, which are drawn where the style sheet's variables do not reach.
+COLOURS = {"source": "#1f6fb2", "target": "#0f7b6c", "quiet": "#5d6b7a", "warn": "#9a6200", "bad": "#b3261e"}
+_TONES = {
+    "fine": ("done", "approved", "OK", "passed", "up to date"),
+    "busy": ("running", "suggested"),
+    "warn": ("paused", "interrupted", "flagged", "disputed", "Unmapped", "outdated", "edited by hand"),
+    "bad": ("failed", "error", "rejected", "invalid", "Missing", "Fewer", "More"),
+}
+
+
+def text(words: object, classes: str = "", tag: str = "div") -> TextElement:
+    return TextElement(tag=tag, text=str(words)).classes(classes)
+
+
+def box(classes: str = "") -> ui.element:
+    return ui.element().classes(classes)
+
+
+def tone(status: str) -> str:
+    return next((name for name, statuses in _TONES.items() if status in statuses), "")
+
+
+def badge(status: str) -> None:
+    text(status, f"tag {tone(status)}", "span")
+
+
+def plain_button(label: str, on_click: Callable[..., Any] | None = None, icon: str | None = None) -> ui.button:
+    return ui.button(label, on_click=on_click, icon=icon).props("outline")
+
+
+def icon_button(icon: str, label: str, on_click: Callable[..., Any] | None = None) -> ui.button:
+    button = ui.button(icon=icon, on_click=on_click, color=None).props("flat round dense").classes("quiet")
+    button.props.update({"aria-label": label, "title": label})
+    return button
+
+
+def when(moment: str) -> str:
+    return datetime.fromisoformat(moment).astimezone().strftime("%d %b %Y, %H:%M")
+
+
+def empty(words: str, action: str | None = None, address: str = "") -> None:
+    with box("empty"):
+        text(words)
+        if action:
+            ui.link(action, address)
+
+
+def script_address(file: str, line: int | None = None) -> str:
+    return "/scripts?" + urlencode({"file": file} | ({"line": str(line)} if line else {}))
+
+
+def is_editable(file: str | None) -> bool:
+    return bool(file and PurePath(file).suffix.lower() in SUFFIXES and not PurePath(file).is_absolute())
+
+
+def place_link(file: str | None, line: int | None = None) -> None:
+    if file and is_editable(file):
+        ui.link(f"{file}, line {line}" if line else file, script_address(file, line))
+    elif file:
+        text(f"{file}, line {line}" if line else file, tag="b")
+
+
+def problems(found: Sequence[Problem]) -> None:
+    for problem in found[:MOST_PROBLEMS_SHOWN]:
+        with box("note bad").props("role=alert"):
+            place_link(problem.file, problem.line)
+            text(problem._replace(file=None, line=None), "lines")
+
+
+def _problems_of(error: SutureError | OSError) -> Sequence[Problem]:
+    if isinstance(error, OSError):
+        return [Problem(error.strerror or str(error), error.filename and str(error.filename))]
+    return error.problems
+
+
+class Panel(ui.element):
+    """A part of a page with a loading state and an error state. Its work is done off the server's one loop."""
+
+    def __init__(self, classes: str = "") -> None:
+        super().__init__()
+        self.classes(f"stack {classes}")
+        self._turn = 0
+
+    @contextmanager
+    def telling(self) -> Iterator[None]:
+        """Draws within the panel, and shows any refusal there."""
+        with self:
+            try:
+                yield
+            except (SutureError, OSError) as error:
+                problems(_problems_of(error))
+
+    def show(self, work: Callable[[], T], draw: Callable[[T], object], doing: str | None = "Loading") -> None:
+        background_tasks.create(self.fill(work, draw, doing))
+
+    async def fill(self, work: Callable[[], T], draw: Callable[[T], object], doing: str | None = "Loading") -> None:
+        """Without `doing`, what is there stays meanwhile. Of two calls, the later has the last word."""
+        self._turn = turn = self._turn + 1
+        if doing and not self.is_deleted:
+            with self.clear(), box("line quiet loading"):
+                ui.spinner()
+                text(f"{doing}…")
+        done = asyncio.ensure_future(asyncio.to_thread(work))
+        await asyncio.wait([done])
+        done.exception()
+        if turn == self._turn and not self.is_deleted:
+            with self.clear().telling():
+                draw(done.result())
+
+    async def attempt(self, work: Callable[[], object], doing: str | None = None) -> bool:
+        """Does something that may be refused, and says whether it was done."""
+        outcome: list[object] = []
+        await self.fill(lambda: outcome.append(work()), lambda _: None, doing)
+        return bool(outcome)
+
+
+def _shown(value: object) -> str | None:
+    return f"{value:,}".removesuffix(".0") if isinstance(value, int | float) else cell_text(value)
+
+
+def grid(
+    header: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    page: int = 15,
+    wrap: bool = False,
+    on_click: Callable[[int], object] | None = None,
+) -> None:
+    """A paged table. Numbers are counts, and are set to the right; `on_click` is given a row's position."""
+    rows = list(rows)
+    columns = [
+        {"name": f"c{n}", "field": f"c{n}", "label": name, "align": "left"}
+        | ({"align": "right"} if any(isinstance(row[n], int | float) for row in rows) else {})
+        for n, name in enumerate(header)
+    ]
+    cells = [{"id": at} | {f"c{n}": _shown(v) for n, v in enumerate(row)} for at, row in enumerate(rows)]
+    table = ui.table(columns=columns, rows=cells, pagination=page).props("flat dense")
+    table.props.update({"rows-per-page-options": [page], "hide-pagination": len(rows) <= page, "wrap-cells": wrap})
+    table.props["no-data-label"] = "No rows."
+    if on_click:
+        table.on("row-click", lambda event: on_click(event.args), js_handler="(_, row) => emit(row.id)")
+
+
+def preview(found: Preview, page: int = 15) -> None:
+    grid(found.columns, found.rows, page=page)
+    if found.has_more:
+        text(f"These are the first {len(found.rows):,} rows; there are more.", "quiet small")
+
+
+def dialog(title: str, classes: str = "") -> tuple[ui.dialog, ui.element]:
+    """Opens a dialog that outlives a redrawing of the part that asked for it."""
+    with ui.context.client.content, ui.dialog(value=True) as window:
+        card = ui.card().classes(f"dialog {classes}")
+    with card, box("line"):
+        text(title, "grow", "h3")
+        icon_button("close", "Close", window.close)
+    window.on("hide", window.delete)
+    return window, card
+
+
+def tabs(parts: dict[str, Callable[[], object]], first: str | None = None) -> None:
+    """Each part is drawn when it is chosen."""
+
+    def draw(name: str) -> None:
+        with body.clear().telling():
+            parts[name]()
+
+    first = first if first in parts else next(iter(parts))
+    with ui.tabs(value=first, on_change=lambda event: draw(str(event.value))).props("dense no-caps align=left"):  # type: ignore[arg-type]
+        for name in parts:
+            ui.tab(name)
+    body = Panel()
+    draw(str(first))

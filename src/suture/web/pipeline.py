@@ -1,0 +1,217 @@
+"""The steps and the bindings, and the run under way, whoever started it."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from nicegui import ui
+
+from suture.desk import editing
+from suture.desk.editing import StepOutline
+from suture.desk.runs import elapsed, start_run
+from suture.errors import Problem, SutureError
+from suture.pipeline.control import pause_pipeline, stop_pipeline
+from suture.pipeline.pipeline import Pipeline
+from suture.pipeline.record import RESUMABLE, RunRecord, Runs, StepRecord
+from suture.schema import ROLES, Role
+from suture.web.parts import (
+    Panel,
+    badge,
+    box,
+    dialog,
+    empty,
+    icon_button,
+    is_editable,
+    place_link,
+    plain_button,
+    problems,
+    script_address,
+    text,
+    when,
+)
+
+_KINDS = {"sql": "SQL script", "load": "Load a table", "rules": "Carrot rules", "python": "Python model",
+          "derive": "Derived tables", "check": "Quality checks"}  # fmt: skip
+_FILES = {"sql": "scripts/{}.sql", "rules": "rules/{}.json", "python": "models/{}.py"}
+_DERIVED = ["observation_period", "condition_era", "drug_era", "cdm_source"]
+
+
+def page(folder: Path, _: Mapping[str, str]) -> None:
+    _Page(folder)
+
+
+class _Page:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._progress = folder, dict[str, ui.element]()
+        self._seen: object = "nothing"
+        self._is_watching, self._scenarios = False, list[str]()
+        self._bindings = Panel()
+        with suppress(SutureError):  # The list of steps reports it.
+            self._draw_scenarios(list(Pipeline(folder).file.scenarios))
+        with box("line"):
+            self._all = ui.button("Run all", icon="play_arrow", on_click=lambda: self._start())
+            self._pause = plain_button("Pause", lambda: self._ask(pause_pipeline, "Pausing"), "pause")
+            self._resume = plain_button("Resume", lambda: self._start(resume=True), "redo")
+            self._stop = plain_button("Stop", lambda: self._ask(stop_pipeline, "Stopping"), "stop")
+            self._status = box("line grow run-status")
+            plain_button("Add a step", self._add, "add")
+        self._said, self._failure, self._steps = Panel(), Panel(), Panel("tight")
+        self._show_bindings()
+        self._steps.show(partial(editing.outline_steps, folder), self._draw_steps)
+        self._follow()
+        ui.timer(0.3, self._follow)
+
+    def _show_bindings(self) -> None:
+        def draw(shown: dict[str, str]) -> None:
+            choices = editing.binding_choices(self._folder)
+            with box("line"):
+                for role in ROLES:
+                    field = ui.input(role.capitalize(), value=shown.get(role, ""), autocomplete=choices)
+                    field.classes("grow").on("change", partial(bind, role, field))
+                    with field.add_slot("append"), icon_button("expand_more", f"Choose the {role}"), ui.menu():
+                        for choice in choices:
+                            ui.menu_item(choice, partial(bind, role, choice))
+
+        async def bind(role: Role, given: ui.input | str) -> None:
+            place = given if isinstance(given, str) else given.value
+            await self._said.attempt(partial(editing.bind_role, self._folder, role, place or ""))
+            self._show_bindings()
+
+        self._bindings.show(partial(editing.shown_bindings, self._folder), draw, None)
+
+    def _draw_scenarios(self, names: list[str]) -> None:
+        if names:
+            choice = ui.select(names, label="Scenarios to run, in place of the default one", multiple=True)
+            choice.on_value_change(lambda event: setattr(self, "_scenarios", event.value or []))
+
+    async def _start(self, step: str | None = None, *, resume: bool = False) -> None:
+        steps, scenarios = [step] if step else [], [] if resume else self._scenarios
+        start = partial(start_run, self._folder, steps=steps, scenarios=scenarios, resume=resume)
+        self._is_watching, self._seen = await self._said.attempt(start, "Starting"), "nothing"
+
+    def _open_any_failure(self, run: RunRecord | None) -> None:
+        """Only of a run that was started here: another's failure must not take the page away."""
+        if run and run.status != "running" and self._is_watching:
+            self._is_watching = False
+            for problem in [problem for problem in run.problems if is_editable(problem["file"])][:1]:
+                ui.navigate.to(script_address(problem["file"], problem["line"]))
+
+    async def _ask(self, request: Callable[[Path], object], doing: str) -> None:
+        await self._said.attempt(partial(request, self._folder), doing)
+
+    async def _change(self, change: Callable[[], object]) -> None:
+        await self._said.attempt(change)
+        await self._steps.fill(partial(editing.outline_steps, self._folder), self._draw_steps, None)
+
+    def _draw_steps(self, found: tuple[list[StepOutline], list[Problem]]) -> None:
+        steps, faults = found
+        problems(faults)
+        self._progress, self._seen = {}, "nothing"
+        for step in steps:
+            self._card(step)
+        if not steps:
+            empty("There are no steps yet. Add one above.")
+        self._follow()
+
+    def _card(self, step: StepOutline) -> None:
+        folder, name = self._folder, step.name
+        with box("card step line" + " off" * (not step.enabled)) as card:
+            card.props["data-step"] = name
+            switch = ui.switch(
+                value=step.enabled,
+                on_change=lambda e: self._change(partial(editing.enable_step, folder, name, e.value)),
+            )
+            switch.props("dense size=sm").props["aria-label"] = f"Enable {name}"
+            with box("grow"):
+                with box("line"):
+                    text(name, "strong")
+                    text(step.kind, "tag")
+                    with box("small clip"):
+                        place_link(step.file, step.line)
+                with box("small clip"):
+                    text(", ".join(step.reads), "source", "span")
+                    text(" → " * bool(step.writes), "quiet", "span")
+                    text(", ".join(step.writes), "target", "span")
+                if step.description:
+                    text(step.description, "quiet small")
+            self._progress[name] = box("line small quiet")
+            icon_button("play_arrow", f"Run {name}", partial(self._start, name)).set_enabled(step.enabled)
+            for icon, word, later in (("arrow_upward", "up", False), ("arrow_downward", "down", True)):
+                move = partial(editing.move_step, folder, name, later=later)
+                icon_button(icon, f"Move {name} {word}", partial(self._change, move))
+
+    def _follow(self) -> None:
+        try:
+            run = Runs(self._folder).latest()
+        except SutureError as error:
+            if self._seen != error.problems:
+                self._seen = error.problems
+                with self._failure.clear():
+                    problems(error.problems)
+            return
+        status = run and run.status
+        if run == self._seen and status != "running":
+            return
+        self._seen = run
+        self._open_any_failure(run)
+        self._all.set_enabled(status not in ("running", "paused"))
+        self._pause.set_enabled(status == "running")
+        self._resume.set_enabled(status in RESUMABLE)
+        self._stop.set_enabled(status in ("running", *RESUMABLE))
+        with self._status.clear():
+            _draw_status(run)
+        with self._failure.clear():
+            problems([Problem(**problem) for problem in run.problems] if run and status == "failed" else [])
+            for note in run.notes if run else ():
+                text(note, "note warn")
+        # Of a step that runs once for each scenario, the one that has come furthest.
+        records = sorted(run.steps if run else (), key=lambda step: step.started or "")
+        latest = {record.name.partition(" [")[0]: record for record in records}
+        for name, place in self._progress.items():
+            with place.clear():
+                if name in latest:
+                    _draw_progress(latest[name])
+
+    def _add(self) -> None:
+        async def add() -> None:
+            own = (name.value or "").strip()
+            settings = {
+                "load": {"from": f"source.{source.value}", "into": f"target.{target.value}"},
+                "derive": _DERIVED,
+                "check": {},
+            }.get(kind.value) if kind.value not in _FILES else _FILES[kind.value].format(own)  # fmt: skip
+            if await said.attempt(partial(editing.add_step, self._folder, own, kind.value, settings)):
+                window.close()
+                await self._change(lambda: None)
+
+        window, card = dialog("Add a step")
+        with card:
+            name, kind = ui.input("Name").props("autofocus"), ui.select(_KINDS, label="Kind", value="sql")
+            with box("split").bind_visibility_from(kind, "value", value="load"):
+                source, target = ui.input("From the source's table"), ui.input("Into the target's table")
+            text(
+                "It goes last. Its other settings, and standardise steps, are written in pipeline.yaml.", "quiet small"
+            )
+            said = Panel()
+            ui.button("Add", on_click=add)
+
+
+def _draw_status(run: RunRecord | None) -> None:
+    if run is None:
+        text("Not run yet.", "quiet")
+        return
+    badge(run.status)
+    text(f"{run.doing or when(run.started)} · {elapsed(run) or 0:.1f} s", "quiet clip")
+
+
+def _draw_progress(step: StepRecord) -> None:
+    if "[" in step.name:
+        text(step.name.partition(" [")[2].removesuffix("]"))
+    if step.status == "running" and step.statements:
+        text(f"statement {step.statement} of {step.statements}")
+    if step.status == "done" and step.rows is not None:
+        text(f"{step.rows:,} rows", "number")
+    if (seconds := elapsed(step)) is not None:
+        text(f"{seconds:.1f} s", "number")
+    badge(step.status)

@@ -1,0 +1,52 @@
+"""A step's tables in the published target, by scenario."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from nicegui import ui
+
+from suture.desk.editing import StepOutline, outline_steps
+from suture.desk.looking import kept_step_results, result_rows
+from suture.errors import Problem
+from suture.pipeline.results import StepResult
+from suture.web.parts import Panel, box, empty, preview, text
+
+
+def page(folder: Path, asked: Mapping[str, str]) -> None:
+    def draw(found: tuple[list[StepOutline], list[Problem]]) -> None:
+        def show() -> None:
+            body.show(partial(kept_step_results, folder, step.value), partial(_tables, folder), "Counting rows")
+
+        if not (names := [step.name for step in found[0] if step.enabled]):
+            empty("There is no enabled step.", "Add one", "/pipeline")
+            return
+        first = asked["step"] if asked.get("step") in names else names[0]
+        with box("split aside"):
+            step = ui.select(names, label="Step", value=first, on_change=show)
+        body = Panel()
+        show()
+
+    Panel().show(partial(outline_steps, folder), draw)
+
+
+def _tables(folder: Path, results: list[StepResult]) -> None:
+    def show(chosen: int) -> None:
+        for position, choice in enumerate(choices):
+            choice.classes(replace="choice" + " here" * (position == chosen))
+        rows.show(partial(result_rows, folder, results[chosen]), partial(preview, page=18))
+
+    if not results:
+        empty("The target holds no table of this step yet.", "Run the pipeline", "/pipeline")
+        return
+    choices = []
+    with box("split aside"):
+        with box("stack list"):
+            for position, result in enumerate(results):
+                with box().on("click", partial(show, position)) as choice:
+                    text(result.table, "target strong clip")
+                    labels = dict.fromkeys(filter(None, (result.study, result.scenario)))
+                    text(" · ".join([*labels, f"{result.rows:,} rows"]), "quiet small")
+                choices.append(choice)
+        rows = Panel("card of-target")
+    show(0)

@@ -1,0 +1,151 @@
+"""The editor, with previews of queries."""
+
+import asyncio
+import json
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+from nicegui import ui
+from nicegui.events import CodeMirrorSelectionChangeEventArguments
+
+from suture.desk.files import ChangedOnDiskError, Document, editable_files, open_file, save_file
+from suture.desk.looking import MOST_SECONDS, completions, preview_query
+from suture.errors import Problem
+from suture.pipeline.folder import PIPELINE_FILE
+from suture.pipeline.record import Runs
+from suture.pipeline.validation import Validation, validate_pipeline
+from suture.web.parts import Panel, box, dialog, plain_button, preview, problems, script_address, text
+
+_LANGUAGES: dict[str, Any] = {".sql": "SQL", ".py": "Python", ".json": "JSON", ".md": "Markdown"}
+# NiceGUI's editor has no setting for completions.
+_COMPLETE = r"""
+const {EditorState, StateEffect} = await import("nicegui-codemirror"), options = %s;
+const autocomplete = (at) => {
+  const word = at.matchBefore(/(?:(?:source|target|vocab)\.)?\w*/);
+  return word.text || at.explicit ? {from: word.from, options} : null;
+};
+const editor = await getElement(%d).editorPromise.then(() => getElement(%d).editor);
+editor.dispatch({effects: StateEffect.appendConfig.of(EditorState.languageData.of(() => [{autocomplete}]))});
+"""
+
+
+def page(folder: Path, asked: Mapping[str, str]) -> None:
+    files = editable_files(folder)
+    file = asked.get("file") or next((file for file in files if file.endswith(".sql")), PIPELINE_FILE)
+    line = asked.get("line", "")
+    with box("split aside"):
+        with box("stack list"):
+            for each in files:
+                ui.link(each, script_address(each)).classes("choice clip" + " here" * (each == file))
+        with Panel().telling():
+            _failure(folder, file)
+            _Editor(folder, open_file(folder, file), int(line) if line.isdecimal() and len(line) < 10 else 0)
+
+
+def _failure(folder: Path, file: str) -> None:
+    run = Runs(folder).latest()
+    if run and run.status == "failed" and (found := [Problem(**p) for p in run.problems if p["file"] == file]):
+        problems(found)
+        ui.link("The last run failed here. Mend and save this file, then resume the run.", "/pipeline")
+
+
+class _Editor:
+    def __init__(self, folder: Path, opened: Document, line: int) -> None:
+        self._folder, self._opened, self._cancel, self._selection = folder, opened, Event(), (0, 0)
+        suffix = Path(opened.file).suffix.lower()
+        with box("line"):
+            text(opened.file, "strong clip")
+            self._state = text("", "quiet small grow")
+            self._stop = plain_button("Cancel", lambda: self._cancel.set(), "stop")
+            self._stop.set_visibility(False)
+            plain_button("Preview", self._preview, "play_arrow").set_visibility(suffix == ".sql")
+            plain_button("Validate", self._validate, "rule")
+            ui.button("Save", icon="save", on_click=lambda: self._save())
+        self._editor = ui.codemirror(
+            opened.text,
+            language=_LANGUAGES.get(suffix, "YAML"),
+            theme="githubLight",
+            on_change=self._mark,
+            on_selection_change=self._select,
+            keymap={"Mod-s": lambda: self._save()},
+        )
+        self._below = Panel()
+        if suffix == ".sql":
+            self._editor.map_key("Mod-Enter", self._preview)
+            with self._below:
+                words = f"Select a statement and press Ctrl-Enter to see its rows, for up to {MOST_SECONDS} s."
+                text(f"{words} Only a run writes.", "quiet")
+        if 0 < line <= opened.text.count("\n") + 1:
+            self._editor.decorations = [{"kind": "line", "line": line, "class": "failing"}]
+            self._editor.reveal_line(line)
+        ui.timer(0, self._complete, once=True)
+        ui.context.client.on_disconnect(lambda: self._cancel.set())
+
+    async def _complete(self) -> None:
+        tables = await asyncio.to_thread(completions, self._folder)
+        columns = {column: table for table in sorted(tables, reverse=True) for column in tables[table]}
+        options = [{"label": table, "type": "class"} for table in tables]
+        options += [{"label": column, "detail": table, "type": "property"} for column, table in columns.items()]
+        if not self._editor.is_deleted:
+            self._editor.client.run_javascript(_COMPLETE % (json.dumps(options), self._editor.id, self._editor.id))
+            self._editor.classes("completing")
+
+    def _select(self, event: CodeMirrorSelectionChangeEventArguments) -> None:
+        self._selection = event.main.from_, event.main.to
+
+    def _mark(self) -> None:
+        is_changed = self._editor.value != self._opened.text
+        if self._state.text != (state := "Not saved" if is_changed else "Saved"):
+            self._state.set_text(state)
+            self._editor.client.run_javascript(f"window.onbeforeunload = {'() => true' if is_changed else 'null'}")
+
+    def _save(self, *, overwrite: bool = False) -> None:
+        with self._below.clear().telling():
+            try:
+                self._opened = save_file(self._folder, self._opened, self._editor.value, overwrite=overwrite)
+            except ChangedOnDiskError:
+                self._ask_whose()
+            else:
+                self._editor.decorations = []
+                self._mark()
+
+    def _ask_whose(self) -> None:
+        def take_theirs() -> None:
+            with self._below.telling():
+                self._opened = open_file(self._folder, self._opened.file)
+                self._editor.set_value(self._opened.text)
+                self._mark()
+
+        window, card = dialog("This file has changed on disk")
+        with card:
+            text("Something else changed it after you opened it. Nothing has been saved.")
+            with box("line"):
+                plain_button("Drop my changes and reload", take_theirs).on_click(window.close)
+                plain_button("Overwrite it with mine", lambda: self._save(overwrite=True)).on_click(window.close)
+
+    async def _preview(self) -> None:
+        self._cancel.set()
+        self._cancel = cancel = Event()
+        self._stop.set_visibility(True)
+        # The editor reports a selection up to 50 ms late.
+        await asyncio.sleep(0.1)
+        whole, (start, end) = self._editor.value, self._selection
+        chosen, line = (whole[start:end], whole.count("\n", 0, start) + 1) if start < end else (whole, 1)
+        work = partial(preview_query, self._folder, chosen, file=self._opened.file, line=line, cancel=cancel)
+        await self._below.fill(work, partial(preview, page=8), "Running the query")
+        self._stop.set_visibility(cancel is not self._cancel)
+
+    async def _validate(self) -> None:
+        def draw(found: Validation) -> None:
+            if self._editor.value != self._opened.text:
+                text("This is of the file as it was last saved.", "note warn")
+            problems(found.problems)
+            for warning in found.warnings:
+                text(warning, "note warn")
+            if not found.problems:
+                text("No problem found in any step.", "note fine")
+
+        await self._below.fill(partial(validate_pipeline, self._folder), draw, "Rehearsing every step")

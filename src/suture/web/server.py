@@ -1,0 +1,96 @@
+"""Serves one pipeline's folder on loopback."""
+
+import secrets
+import socket
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI, Request
+from nicegui import app, ui
+
+import suture.pages
+from suture.errors import Problem, SutureError
+from suture.pipeline.folder import PIPELINE_FILE
+from suture.web import concepts, lineage, overview, pipeline, quality, results, schemas, scripts
+from suture.web.guard import Guard
+from suture.web.parts import Panel, box, empty, text
+
+Page = Callable[[Path, Mapping[str, str]], None]
+PAGES: dict[str, tuple[str, Page]] = {
+    "Overview": ("home", overview.page),
+    "Pipeline": ("account_tree", pipeline.page),
+    "Scripts": ("code", scripts.page),
+    "Schemas": ("table_chart", schemas.page),
+    "Concepts": ("translate", concepts.page),
+    "Quality": ("fact_check", quality.page),
+    "Lineage": ("share", lineage.page),
+    "Results": ("dataset", results.page),
+}
+_ICON = (
+    '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16"><path d="M0 1h7v14H0z" fill="#1f6fb2"/>'
+    '<path d="M9 1h7v14H9z" fill="#0f7b6c"/><path d="M4 5h8M4 8h8M4 11h8" stroke="#fff"/></svg>'
+)
+
+
+def _address(title: str) -> str:
+    return "/" if title == "Overview" else f"/{title.lower()}"
+
+
+def _add_page(folder: Path, title: str, page: Page) -> None:
+    @ui.page(_address(title), title=f"{title} · Suture")
+    def show(request: Request) -> None:
+        with ui.element("nav"):
+            text("Suture", "brand")
+            text(folder.name, "quiet folder")
+            for name, (icon, _) in PAGES.items():
+                with ui.link(target=_address(name)).classes("here" if name == title else ""):
+                    ui.icon(f"o_{icon}")
+                    text(name)
+        with box("page"):
+            text(title, tag="h1")
+            if title == "Overview" or (folder / PIPELINE_FILE).is_file():
+                with Panel().telling():
+                    page(folder, request.query_params)
+            else:
+                empty("There is no pipeline in this folder yet.", "Start one", "/")
+
+
+def _application(folder: Path) -> FastAPI:
+    for sheet in (Path(suture.pages.__file__).with_name("style.css"), Path(__file__).with_name("style.css")):
+        ui.add_head_html(f"<style>{sheet.read_text('utf-8')}</style>", shared=True)
+    app.colors(primary="var(--source)", secondary="var(--target)", negative="var(--bad)", positive="var(--good)")
+    ui.button.default_props("unelevated no-caps")
+    for field in (ui.input, ui.select):
+        field.default_props("outlined dense")
+    for title, (_, page) in PAGES.items():
+        _add_page(folder, title, page)
+    outer = FastAPI(openapi_url=None)
+    # A page is kept for a while without its browser, so that a sleeping tab does not lose unsaved text.
+    ui.run_with(outer, favicon=_ICON, language="en-US", tailwind=False, show_welcome_message=False,
+                reconnect_timeout=30, gzip_middleware_factory=None)  # fmt: skip
+    return outer
+
+
+def serve_workbench(folder: str | PathLike[str] = ".", port: int = 0, announce: Callable[[str], None] = print) -> None:
+    """Serves until it is interrupted. `announce` is given the address, with its token. Call it once in a process."""
+    path = Path(folder).absolute()
+    path = (path.parent if path.name == PIPELINE_FILE else path).resolve()
+    if not path.is_dir():
+        raise SutureError(Problem("there is no such folder", str(path), advice="Name a pipeline's, or an empty one."))
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError:
+        advice = "Choose another, or leave out --port to take any that is free."
+        raise SutureError(Problem(f"port {port} cannot be used", advice=advice)) from None
+    with listener, suppress(KeyboardInterrupt):
+        token, port = secrets.token_urlsafe(32), listener.getsockname()[1]
+        guarded = Guard(_application(path), token, port)
+        # The access log would hold the token.
+        config = uvicorn.Config(
+            guarded, log_level="error", access_log=False, proxy_headers=False, timeout_graceful_shutdown=2
+        )
+        announce(f"http://127.0.0.1:{port}/?token={token}")
+        uvicorn.Server(config).run([listener])

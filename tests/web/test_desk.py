@@ -1,0 +1,193 @@
+"""What the pages call: editing files and steps, previews, and starting runs."""
+
+import random
+
+import pytest
+
+import suture
+from suture.desk import editing, files, looking
+from suture.desk.runs import published_ledgers, start_run
+from suture.desk.yaml_text import with_item_added, with_value
+
+STEPS = """# The ward.
+format: 1
+name: ward
+parameters: {least: 2}
+steps:
+  # Beds come first.
+  - {name: beds, sql: beds.sql}  # trailing
+
+  # Then a copy.
+  - name: copy
+    description: |
+      Two lines
+      of words.
+    load:
+      from: source.beds
+      into: target.copied
+      map:
+        kind: {from: note, recode: {a: x}, otherwise: keep}  # kept
+
+  - name: last
+    sql: beds.sql
+    enabled: false  # for now
+
+# The end.
+version: "2"
+"""
+
+
+@pytest.fixture
+def ward(tmp_path):
+    folder = tmp_path / "ward"
+    (folder / "extract").mkdir(parents=True)
+    (folder / "pipeline.yaml").write_text(STEPS)
+    (folder / "suture.local.yaml").write_text("# Ours.\nsource: extract\ntarget: ward.duckdb\n")
+    (folder / "extract/beds.csv").write_text("bed,note\n1,a\n2,b\n")
+    (folder / "beds.sql").write_text("CREATE TABLE target.beds AS SELECT * FROM source.beds")
+    return folder
+
+
+def steps(folder):
+    return [(step.name, step.enabled) for step in editing.outline_steps(folder)[0]]
+
+
+def test_any_moves_keep_every_line_and_each_comment_with_its_step(ward):
+    chance, order = random.Random(1), steps(ward)
+    for _ in range(15):
+        at, later = chance.randrange(3), chance.random() < 0.5
+        editing.move_step(ward, order[at][0], later=later)
+        order.insert(max(at + (1 if later else -1), 0), order.pop(at))
+        text = (ward / "pipeline.yaml").read_text()
+        assert steps(ward) == order
+        assert sorted(text.splitlines()) == sorted(STEPS.splitlines())
+        assert "# Then a copy.\n  - name: copy" in text
+        assert text.endswith('# The end.\nversion: "2"\n')
+
+
+def test_edits_change_only_their_own_lines_and_keep_windows_line_ends(ward):
+    (ward / "pipeline.yaml").write_bytes(STEPS.replace("\n", "\r\n").encode())
+    editing.enable_step(ward, "last", True)
+    editing.enable_step(ward, "copy", False)
+    editing.map_field(ward, "copy", "kind", "bed")
+    editing.map_field(ward, "copy", "note", "no")
+    editing.add_step(ward, "new", "sql", "scripts/new.sql")
+    wanted = STEPS.replace("false  # for now", "true  # for now\n  - {name: new, sql: scripts/new.sql}")
+    wanted = wanted.replace("from: note", "from: bed").replace("# kept", "# kept\n        note: no\n    enabled: false")
+    assert (ward / "pipeline.yaml").read_bytes() == wanted.replace("\n", "\r\n").encode()
+    assert (ward / "scripts/new.sql").exists()
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        (lambda ward: editing.map_field(ward, "copy", "kind", None), "more than a plain copy"),
+        (lambda ward: editing.add_step(ward, "Beds", "sql", "new.sql"), "already"),
+        (lambda ward: editing.add_step(ward, "", "sql", "new.sql"), "name"),
+        (lambda ward: editing.add_step(ward, "new", "sql", "../new.sql"), "outside"),
+    ],
+)
+def test_a_refused_edit_changes_nothing(ward, edit, words):
+    with pytest.raises(suture.SutureError, match=words):
+        edit(ward)
+    assert (ward / "pipeline.yaml").read_text() == STEPS
+    assert not list(ward.parent.rglob("new.sql"))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("a: 1", "a: 1\ns: [x]\n"),
+        ("s:\nb: 1\n", "s: [x]\nb: 1\n"),
+        ("s: []\n", "s: [x]\n"),
+        ("s:\n- y", "s:\n- y\n- x\n"),
+    ],
+)
+def test_an_item_is_added_to_any_list(before, after):
+    assert with_item_added(before, "s", "x") == after
+
+
+def test_an_edit_that_would_reach_through_an_alias_is_refused():
+    with pytest.raises(suture.SutureError, match="layout"):
+        with_value("a: &same {x: 1}\nb: *same\n", ["b", "x"], 2)
+
+
+def test_a_file_changed_on_disk_is_overwritten_only_when_asked(ward):
+    opened = files.open_file(ward, "beds.sql")
+    (ward / "beds.sql").write_text("theirs")
+    with pytest.raises(files.ChangedOnDiskError):
+        files.save_file(ward, opened, "mine")
+    assert (ward / "beds.sql").read_text() == "theirs"
+    files.save_file(ward, files.save_file(ward, opened, "mine", overwrite=True), "mine again")
+    assert (ward / "beds.sql").read_text() == "mine again"
+
+
+def test_no_file_but_the_pipelines_own_is_listed_opened_or_saved(ward):
+    (outside := ward.parent / "outside.sql").write_text("theirs")
+    (ward / "link.sql").symlink_to(outside)
+    (ward / "local.yaml").symlink_to(ward / "suture.local.yaml")
+    assert files.editable_files(ward) == ["pipeline.yaml", "beds.sql"]
+    for name in ("../outside.sql", str(outside), "link.sql", "local.yaml", "suture.local.yaml", "extract/beds.csv"):
+        with pytest.raises(suture.SutureError):
+            files.open_file(ward, name)
+        with pytest.raises(suture.SutureError):
+            files.save_file(ward, files.Document(name, "", None), "mine", overwrite=True)
+    assert outside.read_text() == "theirs"
+
+
+def test_a_binding_given_as_it_is_shown_keeps_its_password(ward):
+    editing.bind_role(ward, "vocab", "postgresql://ann:hunter2@db.invalid/ehr")
+    shown = editing.shown_bindings(ward)["vocab"]
+    editing.bind_role(ward, "vocab", shown)
+    text = (ward / "suture.local.yaml").read_text()
+    assert "hunter2" not in shown
+    assert text.startswith("# Ours.\nsource: extract\n")
+    assert "hunter2" in text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SELECT note FROM source.beds WHERE bed::int >= $least -- why",
+        "INSERT INTO target.beds (note) SELECT note FROM source.beds WHERE bed = '2';",
+        "CREATE TABLE target.two AS WITH b AS (FROM source.beds) SELECT note FROM b WHERE bed = '2'",
+    ],
+)
+def test_a_preview_gives_rows_and_writes_nothing(ward, text):
+    before = sorted(ward.rglob("*"))
+    assert looking.preview_query(ward, text) == (["note"], [["b"]], False)
+    assert sorted(ward.rglob("*")) == before
+
+
+def test_a_preview_is_bounded_in_rows_and_time(ward):
+    found = looking.preview_query(ward, "FROM range(1000000000000)")
+    assert (len(found.rows), found.has_more) == (looking.MOST_ROWS, True)
+    with pytest.raises(suture.SutureError, match=r"stopped after 0\.2 s"):
+        looking.preview_query(ward, "SELECT sum(hash(range)) FROM range(1000000000000)", seconds=0.2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["DELETE FROM target.beds", "SELECT 1; SELECT 2", "FROM source.none", "FROM read_text('{}')", "FROM '{}'", ""],
+)
+def test_a_preview_refuses_writes_and_files(ward, text):
+    (outside := ward.parent / "outside.csv").write_text("a\n1\n")
+    with pytest.raises(suture.SutureError):
+        looking.preview_query(ward, text.format(outside))
+
+
+def test_what_is_kept_in_memory_follows_the_data(ward):
+    assert looking.kept_step_results(ward, "beds") == []
+    for rows in (2, 3):
+        (ward / "extract/beds.csv").write_text("bed,note\n" + "1,a\n" * rows)
+        suture.run_pipeline(ward)
+        assert looking.kept_step_results(ward, "beds")[0].rows == rows
+        assert looking.table_profile(ward, "source", "beds").rows == rows
+        assert len(looking.sample_rows(ward, "target", "beds").rows) == rows
+    suture.run_pipeline(ward, suture.RunOptions(steps=["beds"]))
+    assert published_ledgers(ward)[-1].sources["beds"]["read"] == 3
+
+
+def test_a_run_that_is_refused_says_why(ward):
+    with pytest.raises(suture.SutureError, match="no unfinished run"):
+        start_run(ward, resume=True)
