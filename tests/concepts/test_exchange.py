@@ -185,7 +185,9 @@ def test_an_import_overwrites_no_decision_unless_told(project, ward):
         f"{code},x,1,{status},{IN_URINE}\n"
         for code, status in (("GLU", "APPROVED"), ("NA", "APPROVED"), ("FH", "UNCHECKED"))
     ]
-    (ward / "old.csv").write_text("sourceCode,sourceName,sourceFrequency,mappingStatus,conceptId\n" + "".join(lines))
+    (ward / "old.csv").write_text(
+        "# From: the lab: [1\nsourceCode,sourceName,sourceFrequency,mappingStatus,conceptId\n" + "".join(lines)
+    )
     assert "GLU, NA." in cli(ward, "import", ward / "old.csv", "--source-vocabulary", "lab")
     assert [approved(project.code(code)) for code in ("GLU", "NA", "FH")] == [[GLUCOSE]] * 3
     cli(ward, "import", ward / "old.csv", "--source-vocabulary", "lab", "--overwrite")

@@ -53,8 +53,10 @@ def test_a_rules_runs_list_adds_to_the_counts_once(project, ward):
 
 def test_a_list_as_a_spreadsheet_saves_it(project, ward):
     text = "Codes\r\n\r\nSource Code;Name;Row Count\r\n007;Créatinine;1.234\r\n007;Créatinine;1.234\r\n"
+    text += "Total;;1234\r\n"
     suture.add_codes(project, write_files(ward, {"l.csv": text.encode("cp1252")}) / "l.csv", vocabulary="LAB")
     assert project.code("007")[:5] == ("Lab", "007", "Créatinine", None, 1234)
+    assert project.codes().total == 4
     assert "--source-vocabulary" in cli(ward, "add", ward / "l.csv", status=1)
 
 

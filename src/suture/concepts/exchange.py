@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from suture import limits
 from suture.concepts.formats import source_to_concept_map, sssom, usagi
 from suture.concepts.formats.shared import settled, thread
-from suture.concepts.gathering import save_codes, spelling_of, unnamed_vocabulary
+from suture.concepts.gathering import save_codes, spelling_of, unnamed_vocabulary, without_total
 from suture.concepts.model import PENDING, Code, ConceptMapping, Found, Key, Rule, Status
 from suture.concepts.project import MappingProject
 from suture.concepts.reference import is_bound, reference
@@ -75,11 +75,12 @@ def import_mappings(
 
 def _read(file: Path, vocabulary: str | None, reading: ReadOptions) -> tuple[Format, list[Code], sssom.Metadata]:
     vocabulary = vocabulary and vocabulary.strip()
-    metadata, lines = sssom.read_metadata(file)
-    if lines >= limits.TITLE_ROWS and not reading.header_line:
-        reading = replace(reading, header_line=lines + 1)
+    comments = [] if reading.encoding else sssom.commented_lines(file)
+    if len(comments) >= limits.TITLE_ROWS and not reading.header_line:
+        reading = replace(reading, header_line=len(comments) + 1)
     rows = Rows(file, reading, _HEADERS)
     if rows.has("subject_id"):
+        metadata = sssom.read_metadata(comments or sssom.commented_lines(file), rows.origin)
         return "sssom", sssom.read(rows, metadata, vocabulary), metadata
     is_usagi = rows.has("mappingStatus", "matchScore", "sourceFrequency")
     if not (is_usagi or (rows.has("source_code") and rows.has("target_concept_id"))):
@@ -88,7 +89,7 @@ def _read(file: Path, vocabulary: str | None, reading: ReadOptions) -> tuple[For
     if not vocabulary and (is_usagi or not rows.has("source_vocabulary_id")):
         raise unnamed_vocabulary(rows.origin)
     if vocabulary and is_usagi:
-        return "usagi" if rows.has("conceptId") else "usagi-review", usagi.read(rows, vocabulary), {}
+        return "usagi" if rows.has("conceptId") else "usagi-review", without_total(usagi.read(rows, vocabulary)), {}
     return "source-to-concept-map", source_to_concept_map.read(rows, vocabulary), {}
 
 

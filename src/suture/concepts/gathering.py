@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from suture.concepts.model import Found, Key
+from suture.concepts.model import Code, Found, Key
 from suture.concepts.project import MappingProject
 from suture.concepts.rows import Naming, Row, Rows
 from suture.errors import InputError, Problem, did_you_mean, listed
@@ -25,6 +25,8 @@ _LABEL = ("source_name", "source_code_description", "name", "label", "descriptio
 _ROWS = ("rows", "row_count", "source_frequency", "frequency", "count")
 _VOCABULARY = ("source_vocabulary_id", "source_vocabulary", "vocabulary")
 _UNMAPPED = ("source", "column", "value", "rows")
+
+Listed = TypeVar("Listed", Found, Code)
 
 
 class Added(NamedTuple):
@@ -66,7 +68,13 @@ def add_codes(
         )
         for row in distinct.values()
     ]
-    return _add(project, found)
+    return _add(project, without_total(found))
+
+
+def without_total(codes: list[Listed]) -> list[Listed]:
+    """A spreadsheet's last row may add up the others, and would halve the share that is mapped."""
+    is_total = len(codes) > 1 and "total" in codes[-1].code.casefold().split() and not codes[-1].label
+    return codes[:-1] if is_total and codes[-1].rows == sum(code.rows or 0 for code in codes[:-1]) else codes
 
 
 def add_column(

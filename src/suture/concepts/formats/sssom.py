@@ -59,12 +59,15 @@ _PREFIX = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
 _MODELLED = {bare(name) for name in COLUMNS} - {"predicateid", "mappingjustification", "other", "authorlabel"}
 
 
-def read_metadata(file: Path) -> tuple[Metadata, int]:
-    """The commented lines above the table, and how many they are."""
+def commented_lines(file: Path) -> list[str]:
+    """Those above the table."""
     if file.suffix.lower() in (".xlsx", ".xlsm", ".gz", ".parquet") or not file.is_file():
-        return {}, 0
+        return []
     head = re.match(r"(?:#.*\n)*", re.sub(r"\r\n?", "\n", read_text(file)))
-    lines = head[0].split("\n")[:-1] if head else []
+    return head[0].split("\n")[:-1] if head else []
+
+
+def read_metadata(lines: Sequence[str], name: str) -> Metadata:
     yaml = YAML(typ="base", pure=True)
     yaml.max_depth = limits.RULES_NESTING
     try:
@@ -72,8 +75,8 @@ def read_metadata(file: Path) -> tuple[Metadata, int]:
         loaded = yaml.load("\n".join(line[1:].rstrip("\t") for line in lines))
     except YAMLError as error:
         line = (mark := getattr(error, "problem_mark", None)) and mark.line + 1
-        raise InputError(Problem("its metadata is not valid YAML", file.name, line, advice="Mend it.")) from None
-    return _plain(loaded, count(), file.name) if isinstance(loaded, dict) else {}, len(lines)
+        raise InputError(Problem("its metadata is not valid YAML", name, line, advice="Mend it.")) from None
+    return _plain(loaded, count(), name) if isinstance(loaded, dict) else {}
 
 
 def _plain(value: Any, seen: "count[int]", name: str) -> Any:
