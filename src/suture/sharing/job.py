@@ -11,11 +11,11 @@ from typing import Any, Literal
 
 from suture.address import without_secrets
 from suture.errors import ChecksFailedError, PipelineError, Problem, SutureError
+from suture.lineage.running import run_pipeline
 from suture.package import VERSION
 from suture.pipeline.control import pipeline_lock, stop_pipeline
 from suture.pipeline.options import RunOptions
 from suture.pipeline.record import Runs
-from suture.pipeline.runner import run_pipeline
 from suture.schema import ROLES
 from suture.sharing.archive import verify
 from suture.sharing.contents import copy_files
