@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from engines.conftest import database, postgres_server  # noqa: F401 - fixtures
+from models.building import with_model
+from models.test_prepare import MODEL, make_wheel
 from pipeline.helpers import make_pipeline, rows, write_files
 from servers import PASSWORD
 
@@ -153,3 +155,15 @@ def test_a_password_is_only_in_the_sites_own_file(folder, job, database):  # noq
     assert suture.deploy_pipeline(job, folder).release == 1
     files = [file for file in job.rglob("*") if file.is_file()]
     assert [file for file in files if PASSWORD[:5].encode() in file.read_bytes()] == [secrets]
+
+
+def test_a_job_has_its_own_copy_of_a_models_environment(job, tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "cache"))
+    folder = with_model(tmp_path / "p", MODEL.format(needs="ward-codes"))
+    make_wheel(tmp_path / "wheels", "ward_codes", "1.0", "VALUE = 1")
+    suture.prepare_pipeline(folder, wheels=[tmp_path / "wheels"])
+    source = shutil.move(folder / "source", tmp_path / "source")
+    suture.deploy_pipeline(job, folder, RunOptions(source=source, target=tmp_path / "omop.duckdb"))
+    shutil.rmtree(folder)
+    assert as_cron(job).returncode == 0
+    assert rows(tmp_path / "omop.duckdb", "out") == [(1, False)]
