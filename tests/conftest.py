@@ -15,6 +15,16 @@ def corpus():
     return folder.resolve()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    """Tests stay out of the user's own cache and bindings."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SUTURE_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
+        for role in ("SOURCE", "TARGET", "VOCAB"):
+            patch.delenv(f"SUTURE_{role}", raising=False)
+        yield folder
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

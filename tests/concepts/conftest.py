@@ -10,10 +10,8 @@ def vocab(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def settings(monkeypatch, vocab):
-    monkeypatch.setenv("SUTURE_CACHE", str(vocab.parent / "cache"))
+def settings(monkeypatch):
     monkeypatch.setenv("SUTURE_USER", "ann")
-    monkeypatch.delenv("SUTURE_VOCAB", raising=False)
 
 
 @pytest.fixture

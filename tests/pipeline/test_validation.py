@@ -44,6 +44,8 @@ def test_every_unknown_table_and_column_is_found_with_its_line_and_none_twice(tm
         ("steps:\n  - {name: a, sql: a.sql}\n  - {name: b, sql: b.sql}", 5, "there is no file 'b.sql'"),
         ("steps:\n  - {name: a, sql: ../a.sql}", 4, "outside the pipeline's folder"),
         ("steps:\n  - {name: a, sql: a.sql}\n  - {name: A, sql: a.sql}", 5, "two steps are called"),
+        ("steps:\n  - {name: a, sql: a.sql, enable: no}", 4, "Did you mean 'enabled'"),
+        ("sources:\n  visits: {columns: {id: {typ: integer}}}", 4, "Did you mean 'type'"),
         ("cdm: 6.0", 3, "5.4"),
         ("sources:\n  visits:\n    columns:\n      id: whole", 6, "the types are"),
         ("sources:\n  vists: {}", 4, "Did you mean 'visits'"),

@@ -2,6 +2,7 @@
 
 import glob
 import re
+import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,6 +21,9 @@ from suture.errors import InputError, Problem
 from suture.files.typed import TypedTable
 from suture.plan import Statement, Write
 from suture.schema import Column, ReadOptions, Role, Source, TableName, Type
+
+# A script's bare SELECT is read through `execute`, the only way in which its errors keep their position.
+warnings.filterwarnings("ignore", "Arrow output on a DB-API result", UserWarning)
 
 _MOVES_ROWS = {"SELECT", "INSERT", "UPDATE", "DELETE", "MERGE_INTO"}
 _CREATES_AS = re.compile(r"create\s+(or\s+replace\s+)?(temp\w*\s+)?table\b", re.IGNORECASE)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -89,7 +90,7 @@ class YamlFile:
         if error["type"] == "missing":
             what = f"the key '{place[-1]}' is missing"
         elif error["type"] == "extra_forbidden":
-            what, advice = f"the key '{place[-1]}' is unknown", did_you_mean(str(place[-1]), _keys(model, set()))
+            what, advice = f"the key '{place[-1]}' is unknown", did_you_mean(str(place[-1]), _keys(model, place[:-1]))
         elif error["type"] in _EXPECTED:
             what = f"this should be {_EXPECTED[error['type']]}"
         else:
@@ -98,17 +99,22 @@ class YamlFile:
         return Problem(what, self.name, self.line(*place), path.removeprefix(".") or None, advice)
 
 
-def _keys(annotation: object, seen: set[type]) -> set[str]:
-    """Every key that a model or the models within it know."""
-    if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
-        return set().union(*(_keys(part, seen) for part in get_args(annotation)))
-    if annotation in seen:
-        return set()
-    seen.add(annotation)
-    fields = annotation.model_fields
-    return {field.alias or name for name, field in fields.items()}.union(
-        *(_keys(f.annotation, seen) for f in fields.values())
-    )
+def _models(annotation: object) -> set[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return {annotation}
+    return set().union(*map(_models, get_args(annotation)))
+
+
+def _keys(model: type[BaseModel], place: Place) -> set[str]:
+    """The keys that are known at a place. Its indexes and users' own names lead to no other model."""
+    models = {model}
+    for before, part in pairwise((None, *place)):
+        if isinstance(before, int) and (tagged := {m for m in models if getattr(m, "kind", None) == part}):
+            models = tagged
+            continue
+        fields = (field for m in models for name, field in m.model_fields.items() if part == (field.alias or name))
+        models = set().union(*(_models(field.annotation) for field in fields)) or models
+    return {field.alias or name for m in models for name, field in m.model_fields.items()}
 
 
 def _keep_spellings(node: Node | None, *, are_cells: bool = False) -> None:
