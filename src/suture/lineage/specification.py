@@ -15,6 +15,7 @@ from suture.pages import render, write_page
 from suture.pipeline.options import RunOptions
 from suture.pipeline.pipeline import Pipeline
 from suture.schema import fold
+from suture.steps.standard import lookup
 
 _BOX, _HEIGHT, _PITCH, _GAP = 220, 26, 34, 130
 _OWN_WORDS = ("rules", "standardise", "load", "derive", "python")
@@ -41,6 +42,13 @@ class Logic(NamedTuple):
     kind: str
     sites: list[Site]
     columns: list[ColumnName]
+
+    @property
+    def shown(self) -> list[ColumnName]:
+        """The many columns that a code is looked up in would hide the one that holds the code."""
+        looked_up = {column for column in self.columns if column.table.partition(".")[2] in lookup.COLUMNS}
+        is_lookup = len({column.table for column in looked_up}) > 2
+        return [column for column in self.columns if not (is_lookup and column in looked_up)]
 
 
 class FieldEntry(NamedTuple):
