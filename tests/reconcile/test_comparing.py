@@ -123,7 +123,9 @@ def test_a_database_that_suture_did_not_build_is_judged_by_its_own_vocabulary(ha
             FROM (VALUES ('E11.2', {DIABETES}), ('E11.2', {DIABETES}), ('E11.2', {KIDNEY}), ('I10', 0), ('X', 0))
                 v (code, target)
             LEFT JOIN concept c ON c.concept_code = code""")
-    assert verdicts(suture.reconcile(None, suture.ReconcileOptions(target="omop.duckdb"))) == [
+    result = suture.reconcile(None, suture.ReconcileOptions(target="omop.duckdb"))
+    assert [line.arrived_as for line in result.concepts.lines] == [0, None, None, None]
+    assert verdicts(result) == [
         ("Missing", "I10", PRESSURE, 1, 1, 0),
         ("Fewer", "E11.2", KIDNEY, 2, 2, 1),
         ("Unmapped", "X", 0, 1, 1, 1),
@@ -166,7 +168,7 @@ def test_rules_and_queries_declare_concepts_too(tmp_path):
 MIMIC = {
     "mimic/PATIENTS.csv": "SUBJECT_ID;GENDER;DOB;DOD\n1;F;30/01/2100;\n2;m;01/02/2090;14/03/2152\n",
     "mimic/ADMISSIONS.csv": "SUBJECT_ID,ADMITTIME,DISCHTIME\n1,2150-01-01 23:00:00,2150-01-02 01:00:00\n"
-    "1,2151-01-01 08:00:00,2151-01-05 08:00:00\n2,2150-06-01 08:00:00,\n",
+    "1,2151-01-01 08:00:00,2151-01-05 08:00:00\n2,2150-06-01 08:00:00,soon\n",
     "mimic/ICUSTAYS.csv": "SUBJECT_ID,INTIME,OUTTIME\n1,2151-01-01 08:00:00,2151-01-03 08:00:00\n",
     "mimic/DIAGNOSES_ICD.csv": "SUBJECT_ID,ICD9_CODE\n1,4019\n2,4019\n2,25000\n",
     "omop/person.csv": "person_id,gender_concept_id,year_of_birth\n1,8532,2100\n2,8507,2090\n",
@@ -195,6 +197,7 @@ def test_a_preset_compares_any_source_with_a_folder_of_files(harmed, tmp_path, m
     }
     assert verdicts(result) == [("Missing", "25000", 0, 1, 1, 0), ("Fewer", "4019", PRESSURE, 2, 2, 1)]
     assert len(result.faults) == 4
+    assert result.statistics.notes == ["Cells of source.admissions.DISCHTIME that are no date, and count as blank: 1."]
     assert "the preset mimic-iii or mimic-iv" in reconcile("--source", "mimic", "--target", "omop").stdout
 
 

@@ -127,8 +127,7 @@ def test_a_statement_is_probed_against_the_tables_as_they_were_at_its_turn(tmp_p
     result = followed(tmp_path, script)
     assert list(map(str, result.faults)) == [
         "one.sql line 6: the join to lookup dropped 2 of 6 rows: an inner join drops the rows that have no match",
-        "one.sql line 4: the filter on days dropped 2 of 6 rows, 1 of them because of NULL:"
-        " a condition that is NULL drops its row",
+        "one.sql line 4: the filter on days dropped 2 of 6 rows, 1 of them because of NULL: it is not safe for NULL",
     ]
     assert changes(result.lost_rows.flows[-1]) == [("delete", 1, 0, False)]
 

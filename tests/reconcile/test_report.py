@@ -38,8 +38,15 @@ def test_the_page_has_each_part_and_nothing_that_must_stay_on_site(demo):
         assert shown in text
     assert page.count("<svg") > 10
     assert not re.search(r"<script|src=|href=\"(?!#|data:)|url\(", page)
-    # A path, a patient, a code that two patients have, and a label from the source.
-    for secret in (demo.file.parent.parent.name, "scripts/", "H0004", "U07.1", "High blood pressure"):
+    # A path, a patient, a code that two patients have, a label from the source, and a ratio of two counts.
+    for secret in (
+        demo.file.parent.parent.name,
+        "scripts/",
+        "H0004",
+        "U07.1",
+        "High blood pressure",
+        "for each of them",
+    ):
         assert secret not in page
 
 

@@ -123,8 +123,12 @@ class _Finder:
         words = (
             "the target lacks ",
             rows,
-            f" of the rows of {counted}" + f", and has no row of {len(missing):,}" * bool(missing),
+            f" of the rows of {counted}" + f" ({len(missing):,} wholly missing)" * bool(missing),
         )
+        if any(line.arrived_as is not None for line in lines):
+            return Finding(
+                "concepts", (*words, ": it has some under another concept"), True, *self._culprit(step, "change", table)
+            )
         if not missing and rows <= self._set_aside(table, step):
             return Finding("concepts", (*words, ": the ledger lists them"), False, *self._step(step))
         return Finding("concepts", words, True, *self._culprit(step, "change", table))

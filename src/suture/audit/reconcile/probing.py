@@ -179,7 +179,7 @@ def _suspicion(
 ) -> str | None:
     """`later` has the stages that follow, and whether each can take back the rows that a join repeated."""
     if stage.kind == "filter" and stage.nulls:
-        return "a condition that is NULL drops its row"
+        return "it is not safe for NULL"
     if stage.kind == "filter" and stage.before >= _FEW and not stage.after and not probe.is_deliberate:
         return "no row is left"
     if stage.kind == "limit" and stage.dropped:

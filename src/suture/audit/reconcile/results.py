@@ -69,6 +69,8 @@ class ConceptLine:
     target_patients: int
     gap: int
     """The records too many, or too few, for the code or for the codes that cannot be told from it."""
+    arrived_as: int | None = None
+    """Where rows are lacking: the commonest concept that the code has in the target and should not have."""
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,7 @@ def compare(bound: Bound, view: View, source: SchemaMapping | None, target: Sche
     left, right = sides = [_Side(view, role, mapping) for role, mapping in mappings.items()]
     for side in sides:
         side.measure()
+        notes += side.notes
         notes += [f"The {side.role} has no table '{name}', which its schema mapping names." for name in side.absent]
     figures = [
         Figure(key, label, left.figures.get(key), right.figures.get(key), over)
@@ -101,6 +102,7 @@ class _Side:
         self.bands: dict[str, list[int]] = {}
         self.tables: dict[str, str] = {}
         self.absent: list[str] = []
+        self.notes: list[str] = []
 
     def band(self, key: str, position: int) -> int | None:
         return self.bands[key][position] if key in self.bands else None
@@ -210,7 +212,17 @@ class _Side:
 
         with self._view.prepared(take_in([cells], self._view.names, then)):
             self._view.warehouse.stage(staged, queries[0])
+            for n in sorted({places[alias] for alias in days & places.keys()}):
+                self._note_unread(cells, n)
         return f"SELECT * FROM {staged}"
+
+    def _note_unread(self, cells: Cells, column: int) -> None:
+        if problem := cells.moment(column).problem:
+            ((unread,),) = self._fetch(f"SELECT count({problem}) FROM {cells.relation} r")
+            note = (
+                f"Cells of source.{cells.name}.{cells.labels[column]} that are no date, and count as blank: {unread:,}."
+            )
+            self.notes += [note] * bool(unread)
 
     def _from_target(self, name: str, wanted: Mapping[str, str], days: set[str]) -> str | None:
         sql, warehouse, values = self._sql, self._view.warehouse, []

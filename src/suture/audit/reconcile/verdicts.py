@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from suture.audit.reconcile.arrivals import Count
 from suture.audit.reconcile.expectations import Expectation
@@ -41,7 +42,13 @@ def judge(
         for concept, own in sharing.items()
         for line in _lines(own, by_code, by_concept.get(concept, Count()), names.get(concept, (None, None)))
     ]
-    return sorted(lines, key=_gravity)
+    right = {(own.code, own.concept_id) for own in expected}
+
+    def explained(line: ConceptLine) -> ConceptLine:
+        wrong = [(n.rows, c) for c, n in by_code.get(line.code, {}).items() if (line.code, c) not in right]
+        return replace(line, arrived_as=max(wrong)[1]) if line.gap < 0 and wrong else line
+
+    return sorted(map(explained, lines), key=_gravity)
 
 
 def _gravity(line: ConceptLine) -> tuple[object, ...]:
