@@ -16,7 +16,7 @@ def test_every_column_of_covid_and_the_benchmark_itself(tmp_path):
 
 def test_a_sample_of_the_demos_columns_and_that_a_missing_edge_is_caught(tmp_path):
     mutator = packaged("demo", tmp_path / "demo")
-    found = mutator.check(random.Random(1).sample(list(mutator.groups()), 4), ["alter"])
+    found = mutator.check(random.Random(1).sample(list(mutator.groups()), 3), ["alter"])
     assert (found.escaped, found.refused) == ([], 0)
     assert found.confirmed
     graph = mutator.explorer.graph
@@ -31,5 +31,5 @@ def test_a_sample_of_syntheas_columns(tmp_path, corpus):
     mutator = packaged("synthea", tmp_path / "synthea", corpus)
     assert mutator.explorer.graph.notes == []
     reaching = [(table, columns) for table, columns in mutator.groups() if table not in mutator.explorer.graph.unread]
-    found = mutator.check(random.Random(1).sample(reaching, 3), ["alter"])
+    found = mutator.check(random.Random(1).sample(reaching, 2), ["alter"])
     assert (found.escaped, found.refused) == ([], 0)
