@@ -31,6 +31,8 @@ from suture.stores.binding import open_store
 
 MOST_ROWS, MOST_SECONDS = 1000, 30
 _LONGEST_CELL = 500
+_headers: dict[tuple[str, str], tuple[str, list[str]]] = {}
+"""The stamp and the columns of each store's table, since opening a table is slow."""
 _WHOLE_SECOND = re.compile(r"^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\.0{6}$")
 
 
@@ -155,8 +157,12 @@ def completions(folder: Path) -> dict[str, list[str]]:
         for role in ("source", "target"):
             for name in (name for name in role_tables(folder, role) if f"{role}.{name}" not in found):
                 with suppress(SutureError):
-                    source = bound.store(role).open(name, ReadOptions())
-                    found[f"{role}.{name}"] = list(source.columns) if source else []
+                    store = bound.store(role)
+                    key, stamp = (store.label, name), store.stamp(name)
+                    if key not in _headers or _headers[key][0] != stamp:
+                        source = store.open(name, ReadOptions())
+                        _headers[key] = stamp, list(source.columns) if source else []
+                    found[f"{role}.{name}"] = _headers[key][1]
     return found
 
 

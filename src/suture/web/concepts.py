@@ -15,7 +15,7 @@ from suture.concepts.project import CodePage, Coverage, MappingProject
 from suture.concepts.suggesting import searchable_vocabulary, suggest_mappings
 from suture.vocabulary.model import Match
 from suture.vocabulary.search import search_vocabulary
-from suture.web.parts import Panel, badge, box, dialog, empty, icon_button, place_link, plain_button, text
+from suture.web.parts import Panel, badge, box, counted, dialog, empty, icon_button, place_link, plain_button, text
 
 _PAGE, _CANDIDATES = 12, 6
 _FILTERS: dict[str, Sequence[Standing]] = {"all": (), "open": OPEN} | {status: (status,) for status in STANDINGS}
@@ -41,6 +41,7 @@ class _Page:
         self._candidates: Sequence[Match] = ()
         self._chosen: int | None = None
         self._in_turn = asyncio.Lock()
+        self._soon: asyncio.TimerHandle | None = None
         with box("line"):
             plain_button("Add unmapped codes", lambda: self._do(partial(add_unmapped, project), "Reading the ledger"))
             plain_button("Add a column's codes", self._add_column)
@@ -59,7 +60,7 @@ class _Page:
             self._detail = Panel("card")
         ui.keyboard(self._key, repeating=False, ignore=["input", "textarea"])
         self._list.show(partial(self._read, 0), self._draw_list)
-        self._show_totals()
+        self._show_totals(delay=0.5)
 
     def _read(self, at: int) -> tuple[int, CodePage]:
         """The page that has this position, or else the last."""
@@ -73,7 +74,9 @@ class _Page:
     async def _refilter(self) -> None:
         await self._go(0)
 
-    def _show_totals(self) -> None:
+    def _show_totals(self, delay: float = 0) -> None:
+        """The script's state takes every code to work out, so it can wait for a pause in the typing."""
+
         def draw_script(state: str) -> None:
             with box("line small"):
                 if state != "new":
@@ -81,7 +84,10 @@ class _Page:
                     badge(state)
 
         self._coverage.show(self._project.coverage, _draw_coverage, None)
-        self._script.show(partial(script_state, self._project), draw_script, None)
+        if self._soon:
+            self._soon.cancel()
+        show = partial(self._script.show, partial(script_state, self._project), draw_script, None)
+        self._soon = asyncio.get_running_loop().call_later(delay, show)
 
     async def _do(self, work: Callable[[], object], doing: str | None = None) -> None:
         if await self._said.attempt(work, doing):
@@ -90,7 +96,10 @@ class _Page:
 
     async def _generate(self) -> None:
         def draw(made: GeneratedScript) -> None:
-            text(" ".join([f"{made.file} loads {made.mappings:,} mappings at the next run.", *made.notes]), "note fine")
+            text(
+                " ".join([f"{made.file} loads {counted(made.mappings, 'mapping')} at the next run.", *made.notes]),
+                "note fine",
+            )
             if made.outdated:
                 text(f"{len(made.outdated):,} approved mappings are outdated, and will not be loaded.", "note warn")
 
@@ -197,7 +206,7 @@ class _Page:
             await self._go(self._at)
             if self._code and self._code.key == code.key:
                 await self._go(self._at + 1)
-            self._show_totals()
+            self._show_totals(delay=1.5)
 
     async def _key(self, event: KeyEventArguments) -> None:
         key, held = event.key.name, event.modifiers

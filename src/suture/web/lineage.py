@@ -39,7 +39,7 @@ def _graph(joins: Collection[tuple[str, str]]) -> dict[str, Any]:
         {"source": a, "target": b, "lineStyle": {"curveness": (-0.2 if a < b else 0.2) * a.startswith("target.")}}
         for a, b in sorted(joins)
     ]
-    axis, margins = {"show": False, "min": 0, "max": 1}, {"left": 150, "right": 150, "top": 0, "bottom": 0}
+    axis, margins = {"show": False, "min": 0, "max": 1}, {"left": 175, "right": 150, "top": 0, "bottom": 0}
     series = _SERIES | {"data": nodes, "links": links}
     return {"animation": False, "grid": margins, "xAxis": axis, "yAxis": axis, "series": [series]}
 
@@ -50,7 +50,7 @@ class _Page:
         edges = explorer.graph.edges
         self._cards: dict[str, ui.element] = {}
         values = _joins([edge for edge in edges if edge.kind in ("value", "unknown")])
-        self._whole = {join for join in values if not join[0].startswith("vocab.")}
+        self._whole = {join for join in values if join[0].startswith("source.")} or values
         used = {end for edge in edges for end in (edge.source, edge.target) if end}
         self._tables = {
             table: shown
@@ -102,7 +102,10 @@ class _Page:
 
 
 def _edges(title: str, colour: str, reach: Reach) -> None:
-    edges = sorted(dict.fromkeys(reach.edges), key=lambda edge: edge.kind != "value")
+    edges = sorted(
+        dict.fromkeys(reach.edges),
+        key=lambda edge: (reach.subject not in (str(edge.source), str(edge.target)), edge.kind != "value"),
+    )
     text(title, colour, "h3")
     for edge in edges[:_MOST_EDGES]:
         with box("small"):

@@ -52,6 +52,10 @@ def icon_button(icon: str, label: str, on_click: Callable[..., Any] | None = Non
     return button
 
 
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
 def when(moment: str) -> str:
     return datetime.fromisoformat(moment).astimezone().strftime("%d %b %Y, %H:%M")
 
@@ -107,6 +111,10 @@ class Panel(ui.element):
                 yield
             except (SutureError, OSError) as error:
                 problems(_problems_of(error))
+            except Exception as error:
+                advice = "The terminal that runs `suture ui` has the details."
+                problems([Problem(f"Suture itself failed here ({type(error).__name__})", advice=advice)])
+                raise
 
     def show(self, work: Callable[[], T], draw: Callable[[T], object], doing: str | None = "Loading") -> None:
         background_tasks.create(self.fill(work, draw, doing))

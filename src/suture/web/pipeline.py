@@ -19,6 +19,7 @@ from suture.web.parts import (
     Panel,
     badge,
     box,
+    counted,
     dialog,
     empty,
     icon_button,
@@ -211,7 +212,7 @@ def _draw_progress(step: StepRecord) -> None:
     if step.status == "running" and step.statements:
         text(f"statement {step.statement} of {step.statements}")
     if step.status == "done" and step.rows is not None:
-        text(f"{step.rows:,} rows", "number")
+        text(counted(step.rows, "row"), "number")
     if (seconds := elapsed(step)) is not None:
         text(f"{seconds:.1f} s", "number")
     badge(step.status)

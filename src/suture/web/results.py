@@ -10,7 +10,7 @@ from suture.desk.editing import StepOutline, outline_steps
 from suture.desk.looking import kept_step_results, result_rows
 from suture.errors import Problem
 from suture.pipeline.results import StepResult
-from suture.web.parts import Panel, box, empty, preview, text
+from suture.web.parts import Panel, box, counted, empty, preview, text
 
 
 def page(folder: Path, asked: Mapping[str, str]) -> None:
@@ -46,7 +46,7 @@ def _tables(folder: Path, results: list[StepResult]) -> None:
                 with box().on("click", partial(show, position)) as choice:
                     text(result.table, "target strong clip")
                     labels = dict.fromkeys(filter(None, (result.study, result.scenario)))
-                    text(" · ".join([*labels, f"{result.rows:,} rows"]), "quiet small")
+                    text(" · ".join([*labels, counted(result.rows, "row")]), "quiet small")
                 choices.append(choice)
         rows = Panel("card of-target")
     show(0)

@@ -108,6 +108,6 @@ class _Loaders:
             text("→", "quiet")
         with box():
             text(field.target, "target strong")
-            text(f"{field.target_type} · {field.how}", "quiet small")
+            text(f"{field.target_type} · {'by name' if field.how == 'name' else field.how}", "quiet small")
             if note := field.warning or (field.proposal and f"Perhaps from {field.proposal}."):
                 text(note, "note warn small")

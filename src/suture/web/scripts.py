@@ -41,7 +41,8 @@ def page(folder: Path, asked: Mapping[str, str]) -> None:
             for each in files:
                 ui.link(each, script_address(each)).classes("choice clip" + " here" * (each == file))
         with Panel().telling():
-            _failure(folder, file)
+            with Panel().telling():
+                _failure(folder, file)
             _Editor(folder, open_file(folder, file), int(line) if line.isdecimal() and len(line) < 10 else 0)
 
 
