@@ -57,10 +57,9 @@ def run(bench: Bench) -> Iterator[Table]:
 
 
 def _time(page, address: str, words: str) -> float:
-    page.goto("about:blank")
     start = perf_counter()
     visit(page, address)
-    page.get_by_text(words).first.wait_for()
+    page.wait_for_function("words => document.querySelector('.page').textContent.includes(words)", arg=words)
     seconds = perf_counter() - start
     expect(f"the errors on {address}", page.get_by_role("alert").all_inner_texts(), [])
     return seconds

@@ -56,7 +56,8 @@ def terminal(folder):
         process.wait()
 
 
-@pytest.fixture(scope="session")
+# Playwright keeps an event loop running in this thread, so it ends with its tests.
+@pytest.fixture(scope="module")
 def context(served):
     if not shutil.which("chromium"):
         pytest.skip("Chromium is absent; .ci/install-servers installs it")

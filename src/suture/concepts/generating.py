@@ -57,7 +57,8 @@ class GeneratedScript(NamedTuple):
 
 def script_state(project: MappingProject) -> State:
     """Needs no vocabulary, and writes nothing."""
-    found = _read(project)
+    if (found := _read(project)) is None:
+        return "new"
     settings = _settings(found)
     codes = _loaded(project, settings)
     ids = _allot(_ids(project), codes, None, ())

@@ -91,8 +91,23 @@ def _bound(folder: Path) -> Iterator[Bound]:
 
 
 def sample_rows(folder: Path, role: Role, table: str, most: int = 100) -> Preview:
+    """Kept in memory until the table or pipeline.yaml changes."""
+    return _kept_sample(folder, role, table, most, _stamp(folder, role, table))
+
+
+@lru_cache(maxsize=20)
+def _kept_sample(folder: Path, role: Role, table: str, most: int, _: object) -> Preview:
     with Bound.at(folder, {}) as bound:
         return _sample(_open(bound, role, table), most)
+
+
+def _stamp(folder: Path, role: Role, table: str) -> tuple[str, str, str]:
+    """The role's place, and what changes when a table or the way that it is read does."""
+    with Bound.at(folder, {}) as bound:
+        assert bound.pipeline
+        store, own = bound.store(role), [folder / file for file in (PIPELINE_FILE, *bound.pipeline.file.data)]
+        stored = bound.pipeline.source_settings(table).stored_as(table, store) if role == "source" else table
+        return bound.locations[role], store.stamp(stored), file_stamp(*own)
 
 
 def ledger_lists(folder: Path) -> list[str]:
@@ -111,13 +126,11 @@ def ledger_rows(folder: Path, name: str) -> Preview:
 
 def table_profile(folder: Path, role: Role, table: str) -> TableProfile:
     """Kept in memory until the table or pipeline.yaml changes."""
-    with Bound.at(folder, {}) as bound:
-        stamp = bound.store(role).stamp(table) + file_stamp(folder / PIPELINE_FILE)
-        return _profile(folder, role, bound.locations[role], table, stamp)
+    return _profile(folder, role, table, *_stamp(folder, role, table))
 
 
 @lru_cache(maxsize=200)
-def _profile(folder: Path, role: Role, place: str, table: str, _stamp: str) -> TableProfile:
+def _profile(folder: Path, role: Role, table: str, place: str, *_: str) -> TableProfile:
     reading = Pipeline(folder).source_settings(table).read_options(table) if role == "source" else ReadOptions()
     return scan_source(place, ScanOptions(tables=[table], max_values=5, reading=reading)).tables[0]
 
@@ -133,7 +146,7 @@ def kept_step_results(folder: Path, step: str) -> list[StepResult]:
 
 
 @lru_cache(maxsize=200)
-def _results(folder: Path, step: str, _stamp: object) -> list[StepResult]:
+def _results(folder: Path, step: str, _: object) -> list[StepResult]:
     return step_results(step, folder)
 
 
