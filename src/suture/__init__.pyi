@@ -96,8 +96,8 @@ from .sharing.deploying import deploy_pipeline as deploy_pipeline
 from .sharing.deploying import roll_back_job as roll_back_job
 from .sharing.importing import import_pipeline as import_pipeline
 from .sharing.job import run_job as run_job
-from .steps.mapping import FieldMapping as FieldMapping
-from .steps.mapping import TableMapping as TableMapping
+from .steps.loading.mapping import FieldMapping as FieldMapping
+from .steps.loading.mapping import TableMapping as TableMapping
 from .vocabulary.athena import is_athena as is_athena
 from .vocabulary.athena import load_vocabulary as load_vocabulary
 from .vocabulary.codes import read_codes as read_codes

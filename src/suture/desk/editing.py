@@ -19,7 +19,7 @@ from suture.pipeline.model import AnyStep
 from suture.pipeline.pipeline import Pipeline
 from suture.schema import Role, fold
 from suture.steps.base import Step
-from suture.steps.load import LoadStep
+from suture.steps.loading.step import LoadStep
 
 _DATABASES = (".duckdb", ".ddb", ".db", ".sqlite", ".sqlite3", ".zip", ".xlsx")
 _FIRST_TEXT = {"sql": "-- Read from source. and vocab., and write to target.\n"}

@@ -22,7 +22,7 @@ from suture.pipeline.record import RunRecord, Runs
 from suture.pipeline.roles import BoundRoles
 from suture.schema import Column, arrow_type
 from suture.steps.declared import parse_type
-from suture.steps.drift import SourceChange, differences
+from suture.steps.loading.drift import SourceChange, differences
 
 Schemas = Mapping[str, Mapping[str, str]]
 

@@ -23,8 +23,8 @@ from suture.schema import Role, TableName, fold
 from suture.steps.base import Context
 from suture.steps.carrot import CarrotStep
 from suture.steps.derived.step import DeriveStep
-from suture.steps.load import LoadStep
-from suture.steps.python import PythonStep
+from suture.steps.loading.step import LoadStep
+from suture.steps.modelling.step import PythonStep
 from suture.steps.sql import SqlStep
 from suture.steps.standard.step import StandardiseStep
 from suture.steps.widening import spelt

@@ -17,9 +17,9 @@ from suture.sql import Dialect
 from suture.sql.script import Script
 from suture.steps.base import Context, Footprint
 from suture.steps.derived.step import DeriveStep
-from suture.steps.load import LoadStep
-from suture.steps.mapping import FieldMapping, TableMapping
-from suture.steps.python import PythonStep
+from suture.steps.loading.mapping import FieldMapping, TableMapping
+from suture.steps.loading.step import LoadStep
+from suture.steps.modelling.step import PythonStep
 from suture.steps.scenarios import LABELS
 from suture.steps.styles import Into
 

@@ -25,7 +25,7 @@ from suture.plan import Stage, Write
 from suture.schema import Column, Role, TableName, bare, fold, table_name
 from suture.steps.base import Context
 from suture.steps.carrot import PERSON_IDS, CarrotStep
-from suture.steps.load import LoadStep
+from suture.steps.loading.step import LoadStep
 from suture.steps.standard.step import StandardiseStep
 
 _MOST_LINES = 20

@@ -14,7 +14,7 @@ from suture.errors import PipelineError, Problem, SutureError
 from suture.files.publish import replacing
 from suture.pipeline.record import RunRecord, Runs
 from suture.sql import union_all
-from suture.steps.drift import own_columns
+from suture.steps.loading.drift import own_columns
 
 if TYPE_CHECKING:
     from suture.pipeline.pipeline import Pipeline

@@ -12,8 +12,8 @@ from suture.steps.carrot import CarrotStep
 from suture.steps.check import CheckStep
 from suture.steps.declared import SourceSettings
 from suture.steps.derived.step import DeriveStep
-from suture.steps.load import LoadStep
-from suture.steps.python import PythonStep
+from suture.steps.loading.step import LoadStep
+from suture.steps.modelling.step import PythonStep
 from suture.steps.sql import SqlStep
 from suture.steps.standard.step import StandardiseStep
 

@@ -10,7 +10,7 @@ from suture.models.environments import Environment
 from suture.pipeline.control import pipeline_lock
 from suture.pipeline.pipeline import Pipeline
 from suture.pipeline.record import Runs
-from suture.steps.python import PythonStep
+from suture.steps.modelling.step import PythonStep
 
 
 class Prepared(NamedTuple):

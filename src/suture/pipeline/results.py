@@ -10,7 +10,7 @@ from suture.pipeline.bindings import Binding, Bindings
 from suture.pipeline.pipeline import Pipeline
 from suture.pipeline.scenarios import runs_per
 from suture.schema import ReadOptions, Source
-from suture.steps.python import PythonStep
+from suture.steps.modelling.step import PythonStep
 from suture.steps.scenarios import LABELS, RUNS_TABLE, SCENARIO, STUDY
 
 

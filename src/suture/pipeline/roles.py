@@ -17,7 +17,7 @@ from suture.plan import LEDGER, Decide, Names, Note, Operation, Plan, Results, R
 from suture.schema import ROLES, Column, ReadOptions, Role, Source, TableName, table_name
 from suture.steps.base import Footprint
 from suture.steps.declared import SourceSettings
-from suture.steps.drift import own_columns
+from suture.steps.loading.drift import own_columns
 from suture.stores.folder import Files
 
 if TYPE_CHECKING:

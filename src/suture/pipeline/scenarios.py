@@ -10,7 +10,7 @@ from suture.errors import PipelineError, Problem, SutureError, did_you_mean, lis
 from suture.pipeline.folder import PIPELINE_FILE
 from suture.schema import TableName, fold
 from suture.steps.base import Project, Step
-from suture.steps.python import PythonStep
+from suture.steps.modelling.step import PythonStep
 from suture.steps.scenarios import DEFAULT, LABELS, RUNS_TABLE, VALUES_TABLE, Scenario, Scope, varied
 from suture.steps.sql import SqlStep
 

@@ -26,12 +26,12 @@ from suture.plan import Load, Names, Note, Operation, Plan, Stage, Statement, Wr
 from suture.schema import ROLES, Column, Role
 from suture.sql.mentions import mentions
 from suture.steps.base import NOTES, Context, Step
-from suture.steps.mapping import MAPPING, TableMapping
-from suture.steps.python import PythonStep
+from suture.steps.loading.mapping import MAPPING, TableMapping
+from suture.steps.modelling.step import PythonStep
 from suture.stores.base import Seed, TargetStore
 
 if TYPE_CHECKING:
-    from suture.steps.drift import SourceChange
+    from suture.steps.loading.drift import SourceChange
 
 # Its columns come from the rows, and a rehearsal has none.
 _PIVOT = re.compile(r"\bpivot(_wider)?\b", re.IGNORECASE)

@@ -16,7 +16,7 @@ from suture.sharing.archive import read_manifest, unpack, verify
 from suture.sharing.contents import MANIFEST_FILE, copy_files, travelling_files
 from suture.sharing.needs import NeededTable, needed_roles, needed_tables
 from suture.sharing.repository import fetch_tag, is_repository_url, without_login
-from suture.steps.python import PythonStep
+from suture.steps.modelling.step import PythonStep
 
 
 @dataclass(frozen=True)

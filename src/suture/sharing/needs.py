@@ -12,7 +12,7 @@ from suture.pipeline.pipeline import Pipeline
 from suture.schema import ROLES, Role, fold, table_name
 from suture.steps.base import Project, Step
 from suture.steps.carrot import CarrotStep
-from suture.steps.load import LoadStep
+from suture.steps.loading.step import LoadStep
 from suture.steps.sql import SqlStep
 from suture.steps.standard.step import StandardiseStep
 

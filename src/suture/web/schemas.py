@@ -11,7 +11,7 @@ from suture.desk.looking import role_tables, sample_rows, table_profile
 from suture.pipeline.validation import Validation, validate_pipeline
 from suture.quality.profile import ColumnProfile, TableProfile
 from suture.schema import Role
-from suture.steps.mapping import FieldMapping, TableMapping
+from suture.steps.loading.mapping import FieldMapping, TableMapping
 from suture.web.parts import Panel, box, empty, grid, preview, problems, tabs, text
 
 _NONE = {"source": ("No source is bound, or it has no tables.", "Bind it"),

@@ -15,7 +15,7 @@ from suture.models.declaration import AKUMEN_API, Mentions, Needs, declared, men
 from suture.models.values import checked
 from suture.schema import ROLES, Role, TableName, fold, table_name
 from suture.steps.base import Project, Step
-from suture.steps.model_settings import ModelSettings, TableInput
+from suture.steps.modelling.settings import ModelSettings, TableInput
 from suture.steps.scenarios import DEFAULT, SCOPES, Scenario, Scope, narrowest, varied, wider
 
 DATA_VIEW = "data_vw"

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from suture.errors import Problem
 from suture.intake.typed import header_of, is_padding, own_types
 from suture.schema import Column, Source, bare, fold
-from suture.steps.load import LoadSettings
+from suture.steps.loading.step import LoadSettings
 from suture.steps.widening import spelt
 
 if TYPE_CHECKING:
-    from suture.steps.matching import Matching
+    from suture.steps.loading.matching import Matching
 
 ACCEPT = "To go on all the same, set `changed_columns: accept`."
 

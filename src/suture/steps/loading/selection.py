@@ -11,8 +11,8 @@ from suture.reasons import Reason
 from suture.schema import DateOrder, Source, fold
 from suture.sql import case, coalesce
 from suture.steps.base import Context
-from suture.steps.load import LoadSettings
-from suture.steps.matching import Field, Matching
+from suture.steps.loading.matching import Field, Matching
+from suture.steps.loading.step import LoadSettings
 
 Then = Callable[[str, bool], Plan]
 """Is given a relation of `line`, `problem` and field i's value as `vi`, and whether any row may have a problem."""

@@ -13,8 +13,8 @@ from suture.models.values import checked
 from suture.plan import Call, Calling
 from suture.schema import Column, fold
 from suture.steps.base import Context
-from suture.steps.model_settings import ModelSettings
-from suture.steps.model_wiring import Reading, Wiring
+from suture.steps.modelling.settings import ModelSettings
+from suture.steps.modelling.wiring import Reading, Wiring
 from suture.steps.scenarios import DEFAULT, LABELS, RUNS_TABLE, SCENARIO, SCOPES, Scenario, Scope, wider
 
 ANSWER = "model"

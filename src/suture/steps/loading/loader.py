@@ -11,12 +11,12 @@ from suture.plan import LEDGER, Decide, Fetch, Note, Operation, Plan, Results, S
 from suture.reasons import Reason
 from suture.schema import Column, Source, bare
 from suture.sql import case
-from suture.steps import drift
 from suture.steps.base import FIGURES, Context
-from suture.steps.load import LoadSettings
-from suture.steps.mapping import MAPPING
-from suture.steps.matching import ByName, Field, Matching, warnings
-from suture.steps.selection import Selection
+from suture.steps.loading import drift
+from suture.steps.loading.mapping import MAPPING
+from suture.steps.loading.matching import ByName, Field, Matching, warnings
+from suture.steps.loading.selection import Selection
+from suture.steps.loading.step import LoadSettings
 from suture.steps.styles import Delivery, Verdict, deliver, remembering, with_notes
 from suture.steps.widening import spelt
 

@@ -10,8 +10,8 @@ from suture.schema import Column, Source, bare, fold
 from suture.steps.base import Context
 from suture.steps.declared import ColumnSettings, parse_type
 from suture.steps.expressions import Expression
-from suture.steps.load import FieldSettings, LoadSettings
-from suture.steps.mapping import FieldMapping, TableMapping
+from suture.steps.loading.mapping import FieldMapping, TableMapping
+from suture.steps.loading.step import FieldSettings, LoadSettings
 from suture.steps.widening import holds, spelt
 
 _Value = TypeVar("_Value")

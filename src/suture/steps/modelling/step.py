@@ -8,20 +8,20 @@ from suture.errors import PipelineError, Problem, did_you_mean
 from suture.plan import Decide, Note, Operation, Plan, Results
 from suture.schema import TableName, fold
 from suture.steps.base import FIGURES, Context, Footprint, Project
-from suture.steps.model_settings import ModelSettings
+from suture.steps.modelling.settings import ModelSettings
 from suture.steps.scenarios import DEFAULT, LABELS, RUNS_TABLE, VALUES_TABLE, Scenario, varied
 from suture.steps.styles import with_notes
 
 if TYPE_CHECKING:
     from suture.models.process import Answer
-    from suture.steps.model_wiring import Wiring
+    from suture.steps.modelling.wiring import Wiring
 
 
 class PythonStep(ModelSettings):
     kind = "python"
 
     def wiring(self, project: Project) -> Wiring:
-        from suture.steps.model_wiring import Wiring
+        from suture.steps.modelling.wiring import Wiring
 
         return Wiring.of(self, project)
 
@@ -53,7 +53,7 @@ class PythonStep(ModelSettings):
 
     def plan(self, context: Context) -> Plan:
         """Only the run knows what the model returns, so a preview and a rehearsal end with the call."""
-        from suture.steps.model_call import ANSWER, ModelCall
+        from suture.steps.modelling.call import ANSWER, ModelCall
 
         call = ModelCall(self, self._scenario(), context)
 
@@ -63,7 +63,7 @@ class PythonStep(ModelSettings):
         return [call.operation(), Decide(load)]
 
     def _loading(self, answer: Answer, made: dict[str, str], context: Context) -> Plan:
-        from suture.steps.model_results import Result, Share
+        from suture.steps.modelling.results import Result, Share
 
         project, scenario = context.project, self._scenario()
         wiring = self.wiring(project)

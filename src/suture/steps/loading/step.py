@@ -103,6 +103,6 @@ class LoadStep(Step):
         return footprint
 
     def plan(self, context: Context) -> Plan:
-        from suture.steps.loader import Loader
+        from suture.steps.loading.loader import Loader
 
         return Loader(self.load, context).plan()
