@@ -56,6 +56,7 @@ def test_from_unmapped_codes_to_an_ok_verdict(ward):
         *[("GLU", GLUCOSE, None, MG_DL)] * 2,
         *[("NA", SODIUM, None, MMOL_L)] * 2,
     ]
+    assert [fault for fault in suture.reconcile(ward).faults if SCRIPT_FILE in str(fault)] == []
     observed = "observation_concept_id, value_as_concept_id, observation_source_concept_id"
     assert rows(ward, "observation", observed) == [(HISTORY, HEART, THEIRS + ids(ward)["FH"])]
     assert "Found 0 codes" in cli(ward, "add")

@@ -14,9 +14,10 @@ from nicegui.events import CodeMirrorSelectionChangeEventArguments
 from suture.desk.files import ChangedOnDiskError, Document, editable_files, open_file, save_file
 from suture.desk.looking import MOST_SECONDS, completions, preview_query
 from suture.errors import Problem
+from suture.lineage.comparing import validate_pipeline
 from suture.pipeline.folder import PIPELINE_FILE
 from suture.pipeline.record import Runs
-from suture.pipeline.validation import Validation, validate_pipeline
+from suture.pipeline.validation import Validation
 from suture.web.parts import Panel, box, dialog, plain_button, preview, problems, script_address, text
 
 _LANGUAGES: dict[str, Any] = {".sql": "SQL", ".py": "Python", ".json": "JSON", ".md": "Markdown"}

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeGuard
 
 from suture.audit.checks import OffendingRows, page_of
 from suture.audit.reconcile.findings import line_of
 from suture.audit.reconcile.probing import Prober, Subject, flow_of, listing, named
 from suture.audit.reconcile.results import Flow, LostRows, Progress, Stage
+from suture.concepts.generating import SCRIPT_FILE
 from suture.engines.warehouse import Warehouse
 from suture.errors import Problem, SutureError, did_you_mean
 from suture.pipeline.bindings import Bindings
@@ -57,8 +59,13 @@ def list_stage(
     raise SutureError(Problem(f"no rows that can be listed are dropped or multiplied at '{stage}'", advice=advice))
 
 
+def _is_users_script(step: Step) -> TypeGuard[SqlStep]:
+    """The generated script of mappings carries no source rows, and its joins are lookups that mostly find nothing."""
+    return isinstance(step, SqlStep) and step.sql != SCRIPT_FILE
+
+
 def _has_sql(step: Step) -> bool:
-    return isinstance(step, SqlStep) or (isinstance(step, StandardiseStep) and bool(step.standardise.query))
+    return _is_users_script(step) or (isinstance(step, StandardiseStep) and bool(step.standardise.query))
 
 
 def steps_to_replay(steps: Sequence[PlannedStep]) -> list[PlannedStep]:
@@ -159,7 +166,7 @@ class _Replay:
 
     def _apply(self, step: Step, stepping: Stepping, number: int, change: Write | Statement) -> Flow | None:
         subject = None
-        if isinstance(step, SqlStep) and isinstance(change, Statement):
+        if _is_users_script(step) and isinstance(change, Statement):
             subject = self._prober.subject(change, self._pipeline.project.text(step.sql).split("\n")[change.line - 1 :])
         if not (subject and isinstance(change, Statement)):
             stepping.apply(change)
