@@ -35,7 +35,7 @@ def get(served):
 
 @pytest.fixture
 def cookie(served, get):
-    return get(f"/?{urlsplit(served[1]).query}").headers["Set-Cookie"].partition(";")[0]
+    return get(f"/?{urlsplit(served[1]).query}", Accept="text/html").headers["Set-Cookie"].partition(";")[0]
 
 
 def paths():
@@ -46,9 +46,13 @@ def paths():
 
 
 def test_the_token_becomes_a_cookie_and_leaves_the_address(served, get):
-    answer = get(f"/?{urlsplit(served[1]).query}")
+    answer = get(f"/?{urlsplit(served[1]).query}", Accept="text/html")
     assert (answer.status, answer.headers["Location"]) == (303, "/")
     assert {"httponly", "samesite=strict"} <= set(answer.headers["Set-Cookie"].lower().split("; "))
+
+
+def test_a_script_that_keeps_no_cookies_gets_the_page_by_its_token(served, get):
+    assert get(f"/?{urlsplit(served[1]).query}").status == 200
 
 
 @pytest.mark.parametrize("path", paths())

@@ -60,8 +60,8 @@ class Guard:
             await send(message)
 
         answer = self._app
-        if scope["type"] == "http" and "token" in request.query_params:
-            # The token moves to a cookie, and so out of the address bar.
+        if "token" in request.query_params and "text/html" in request.headers.get("accept", ""):
+            # In a browser the token moves to a cookie, and so out of the address bar. A script may keep no cookies.
             answer = welcome = RedirectResponse("/", 303)
             welcome.set_cookie(self._cookie, self._token, httponly=True, samesite="strict")
         return await answer(scope, receive, send_with_policy)
