@@ -52,7 +52,8 @@ def test_the_token_becomes_a_cookie_and_leaves_the_address(served, get):
 
 
 def test_a_script_that_keeps_no_cookies_gets_the_page_by_its_token(served, get):
-    assert get(f"/?{urlsplit(served[1]).query}").status == 200
+    answer = get(f"/?{urlsplit(served[1]).query}")
+    assert (answer.status, "HttpOnly" in answer.headers["Set-Cookie"]) == (200, True)
 
 
 @pytest.mark.parametrize("path", paths())

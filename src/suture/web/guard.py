@@ -51,17 +51,19 @@ class Guard:
                 return await send({"type": "websocket.close"})
             return await refusal(scope, receive, send)
 
+        brings_token = scope["type"] == "http" and "token" in request.query_params
+
         async def send_with_policy(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 headers.update(_HEADERS | {"Content-Security-Policy": _POLICY.format(host=request.headers["host"])})
+                if brings_token:
+                    headers.append("Set-Cookie", f"{self._cookie}={self._token}; HttpOnly; Path=/; SameSite=strict")
                 if not scope["path"].startswith("/_nicegui/"):
                     headers["Cache-Control"] = "no-store"
             await send(message)
 
-        answer = self._app
-        if "token" in request.query_params and "text/html" in request.headers.get("accept", ""):
-            # In a browser the token moves to a cookie, and so out of the address bar. A script may keep no cookies.
-            answer = welcome = RedirectResponse("/", 303)
-            welcome.set_cookie(self._cookie, self._token, httponly=True, samesite="strict")
+        # A browser is sent on, so that the token leaves its address bar. A script may keep no cookies.
+        is_sent_on = brings_token and "text/html" in request.headers.get("accept", "")
+        answer = RedirectResponse("/", 303) if is_sent_on else self._app
         return await answer(scope, receive, send_with_policy)
