@@ -12,17 +12,18 @@ TABLES = [*SOUND, "provider"]
 OWN = "SELECT d.drug_exposure_id FROM target.drug_exposure d JOIN source.person p ON TRUE WHERE d.days_supply > $most"
 
 
-def ward(stop_on="never"):
+def ward(stop_on="never", twice=()):
     """The pipeline has no CDM of its own, whose keys would keep PostgreSQL from publishing the faults."""
     check = {"cdm": "5.4", "stop_on": stop_on, "only": [*STORABLE, "site_long"], "queries": {"long": "long.sql"}}
     steps = [{"name": "fill", "sql": "fill.sql"}, {"name": "quality", "check": check}]
-    files = {f"source/{name}": text for name, text in csv_files(planted(*STORABLE), TABLES).items()}
+    tables = {name: rows + rows[:1] * (name in twice) for name, rows in planted(*STORABLE).items()}
+    files = {f"source/{name}": text for name, text in csv_files(tables, TABLES).items()}
     files |= {"fill.sql": copying_script(TABLES, "CREATE TABLE target.{} AS"), "long.sql": OWN}
     return {"parameters": {"most": 365}, "steps": steps}, files
 
 
 def test_the_step_finds_each_planted_fault(on_both):
-    lines = on_both(*ward()).lists["quality/checks.tsv"].splitlines()[1:]
+    lines = on_both(*ward(twice=["visit_occurrence"])).lists["quality/checks.tsv"].splitlines()[1:]
     assert {line.split("\t")[0] for line in lines} == {*STORABLE, "site_long"}
 
 

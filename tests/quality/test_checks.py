@@ -76,14 +76,32 @@ def test_text_columns_read_in_place_give_the_same_results(tmp_path, faulty_repor
     assert check(as_database(tmp_path / "omop.duckdb", planted(*FAULTS))).results == faulty_report.results
 
 
-def test_the_figures_are_those_of_one_query_a_check(tmp_path):
+# Keys are counted in one way where they are stored in order, and joined in another where none repeats.
+KEYS = {
+    "in order": "FROM {0} UNION ALL FROM {0} WHERE {0}_id % 20 = 1 UNION ALL FROM {0} WHERE {0}_id % 40 = 1 ORDER BY 1",
+    "shuffled": "FROM {0}, range(3) r (n) SELECT {0}.* WHERE n = 0 OR {0}_id % (20 * n) = 1 ORDER BY hash({0}_id, n)",
+    "unique": "SELECT DISTINCT ON ({0}_id) * FROM {0} ORDER BY ALL",
+}
+
+
+@pytest.mark.parametrize("keys", KEYS)
+def test_the_figures_are_those_of_one_query_a_check(tmp_path, keys):
     omop_target.write(tmp_path, 100, 40_000, seed=3)
     with duckdb.connect(tmp_path / "omop.duckdb") as db:
         db.execute("""
+            UPDATE measurement SET measurement_id = NULL, visit_occurrence_id = NULL WHERE measurement_id % 50 = 2;
+            UPDATE measurement SET unit_concept_id = NULL WHERE measurement_id % 7 = 0;
+            UPDATE drug_exposure SET person_id = NULL WHERE drug_exposure_id % 50 = 0;
+            UPDATE person SET person_id = NULL WHERE person_id = 7;
+            DELETE FROM condition_era WHERE person_id IN (1, 5);
             UPDATE death SET death_date = '2014-01-01'; INSERT INTO death FROM death LIMIT 1;
             UPDATE observation SET observation_date = NULL WHERE observation_id % 9 = 0;
             UPDATE drug_era SET drug_era_end_date = '2999-01-01' WHERE drug_era_id % 9 = 0;
             UPDATE observation_period SET person_id = 2 WHERE observation_period_id < 4""")
+        for table in ("person", "visit_occurrence", "measurement"):
+            db.execute(f"CREATE OR REPLACE TABLE {table} AS {KEYS[keys].format(table)}")
+        db.execute("UPDATE person SET birth_datetime = '2013-01-01', gender_concept_id = 0 WHERE rowid % 3 = 0")
+        db.execute("UPDATE visit_occurrence SET visit_end_date = '2012-01-01' WHERE rowid % 3 = 0")
     report = check(tmp_path / "omop.duckdb", vocab=tmp_path / "vocab.duckdb")
     found = {r.id: [r.violated, r.denominator] for r in report.results}
     assert found == query_a_check.figures(tmp_path / "omop.duckdb", tmp_path / "vocab.duckdb")

@@ -9,7 +9,7 @@ from hashlib import sha256
 from os import PathLike
 from pathlib import Path
 from time import perf_counter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from suture.cdm import VERSIONS, Cdm, load_cdm
 from suture.engines.warehouse import Warehouse
@@ -22,7 +22,7 @@ from suture.pipeline.engines import Resources
 from suture.pipeline.folder import PRIVATE
 from suture.pipeline.viewing import Bound, Folder, View, viewing
 from suture.plan import Note, Row
-from suture.quality.catalogue import dqd_checks
+from suture.quality.catalogue import Check, dqd_checks
 from suture.quality.checking import Checking, tables_read
 from suture.quality.choosing import Choice
 from suture.quality.dqd import dqd_json
@@ -30,8 +30,11 @@ from suture.quality.own import OwnCheck
 from suture.quality.results import FORMAT, CheckReport, CheckResult
 from suture.quality.tables import REFERENCE_TABLES, CdmTable
 from suture.schema import ROLES, ReadOptions, TableName, fold
-from suture.steps.check import CheckSettings, CheckStep
 from suture.stores.base import TargetStore
+
+if TYPE_CHECKING:
+    from suture.pipeline.pipeline import Pipeline
+    from suture.steps.check import CheckSettings
 
 _CACHE = Path(PRIVATE, "checks.json")
 
@@ -79,8 +82,7 @@ def check_target(folder: Folder = None, options: CheckOptions | None = None) -> 
         results: list[CheckResult] = []
         about: dict[str, object] = {}
         if job.cdm and checks:
-            with job.view(job.tables(tables_read(checks) | {"cdm_source"})) as view:
-                checking = Checking(checks, job.cdm, view.roles, view.warehouse.dialect, view.names)
+            with job.checking(checks, job.cdm, "cdm_source") as (view, checking):
                 results += view.results(checking.plan(lambda found: [Note("checks", found)]))["checks"]
                 about = _described(view, job.cdm)
         if own:
@@ -117,8 +119,7 @@ def offending_rows(
         if not (chosen and job.cdm):
             advice = did_you_mean(check_id, [*checks, *own]) or "Take an id from the output of `suture check`."
             raise SutureError(Problem(f"there is no check '{check_id}'", advice=advice))
-        with job.view(job.tables(tables_read(chosen))) as view:
-            checking = Checking(chosen, job.cdm, view.roles, view.warehouse.dialect, view.names)
+        with job.checking(chosen, job.cdm) as (view, checking):
             view.results(checking.prepare())
             found = checking.offenders(chosen[0].id)
             return (
@@ -138,15 +139,13 @@ class _Job:
     def __init__(self, bound: Bound, options: CheckOptions) -> None:
         self._bound, self._options, pipeline = bound, options, bound.pipeline
         self._target = bound.store("target")
-        steps = [step for step in (pipeline.file.steps if pipeline else ()) if isinstance(step, CheckStep)]
-        settings = steps[-1].check if steps else CheckSettings()
-        version = options.cdm or (settings.version(pipeline.project) if pipeline else None)
-        if not version and not settings.queries:
+        version = options.cdm or (_settings(pipeline).version(pipeline.project) if pipeline else None)
+        if not version and not (pipeline and _settings(pipeline).queries):
             version = self._version(is_needed=not options.queries)
         self.cdm, self.cache = load_cdm(version) if version else None, pipeline and pipeline.folder / _CACHE
         self._engine = pipeline.file.engine if pipeline else self._own_engine()
         if pipeline:
-            choice = settings.choice(pipeline.project, version, with_vocabulary=options.with_vocabulary)
+            choice = _settings(pipeline).choice(pipeline.project, version, with_vocabulary=options.with_vocabulary)
         else:
             choice = Choice(dqd_checks(version, with_vocabulary=options.with_vocabulary) if version else ())
         for file in options.threshold_files:
@@ -184,12 +183,16 @@ class _Job:
             raise PipelineError(Problem(what, self._target.label, advice=advice))
         return seen.pop() if len(seen) == 1 else None
 
-    def tables(self, names: Collection[str]) -> list[TableName]:
-        if self.cdm and not self.cdm.tables.keys() & set(self._target.tables()):
-            advice = "Bind the target with --target, or run the pipeline first."
-            raise PipelineError(Problem("it has none of the CDM's tables", self._target.label, advice=advice))
+    @contextmanager
+    def checking(self, checks: Sequence[Check], cdm: Cdm, *others: str) -> Iterator[tuple[View, Checking]]:
+        names = tables_read(checks).union(others)
         looked_up = (TableName("vocab", name) for name in REFERENCE_TABLES if name in names)
-        return [*(TableName("target", name) for name in names), *looked_up]
+        with self.view([*(TableName("target", name) for name in names), *looked_up]) as view:
+            checking = Checking(checks, cdm, view.roles, view.warehouse.dialect, view.names)
+            if not (checking.data.tables or cdm.tables.keys() & set(self._target.tables())):
+                advice = "Bind the target with --target, or run the pipeline first."
+                raise PipelineError(Problem("it has none of the CDM's tables", self._target.label, advice=advice))
+            yield view, checking
 
     @contextmanager
     def view(self, tables: Collection[TableName], engine: str | None = None) -> Iterator[View]:
@@ -220,6 +223,13 @@ class _Job:
             if role in bound.locations
         ]
         return sha256(repr([target.label, version, others, self.choice]).encode()).hexdigest()
+
+
+def _settings(pipeline: "Pipeline") -> "CheckSettings":
+    from suture.steps.check import CheckSettings, CheckStep
+
+    steps = [step for step in pipeline.file.steps if isinstance(step, CheckStep)]
+    return steps[-1].check if steps else CheckSettings()
 
 
 @contextmanager

@@ -10,23 +10,11 @@ from pathlib import Path
 from suture.address import is_url, without_secrets
 from suture.errors import PipelineError, Problem
 from suture.pipeline.folder import BINDINGS_FILE, PRIVATE
-from suture.pipeline.yaml_file import YamlFile
 from suture.schema import ROLES, TABLE_EXTENSION, Role
-from suture.steps.base import Settings
 from suture.stores.base import Store, TargetStore, file_stamp
 from suture.stores.binding import open_store, open_target, plain_binding
 
 Binding = str | PathLike[str] | None
-
-
-class LocalFile(Settings):
-    """suture.local.yaml, which never leaves the site."""
-
-    source: str | None = None
-    target: str | None = None
-    vocab: str | None = None
-    spark: str | None = None
-    openlineage: str | None = None
 
 
 class Bindings:
@@ -35,9 +23,9 @@ class Bindings:
     def __init__(self, folder: Path, given: Mapping[Role, Binding], spark: str | None = None) -> None:
         self._folder = folder
         local = _local_file(folder / BINDINGS_FILE)
-        self.spark = spark or os.environ.get("SUTURE_SPARK") or local.spark
+        self.spark = spark or os.environ.get("SUTURE_SPARK") or local.get("spark")
         variable = os.environ.get("SUTURE_OPENLINEAGE")
-        self.openlineage = variable or local.openlineage or None
+        self.openlineage = variable or local.get("openlineage") or None
         if self.openlineage and not is_url(self.openlineage):
             self.openlineage = str((Path() if variable else folder) / Path(self.openlineage).expanduser())
         self.locations: dict[Role, str] = {}
@@ -45,9 +33,9 @@ class Bindings:
         for role in ROLES:
             if outside := given.get(role) or os.environ.get(f"SUTURE_{role.upper()}"):
                 self._from_outside.add(role)
-            if binding := os.fspath(outside) if outside else getattr(local, role):
+            if binding := os.fspath(outside) if outside else local.get(role):
                 base = Path() if outside else folder
-                binding = _with_password(binding, os.environ.get(f"SUTURE_{role.upper()}"), getattr(local, role))
+                binding = _with_password(binding, os.environ.get(f"SUTURE_{role.upper()}"), local.get(role))
                 self.locations[role] = (
                     binding if is_url(binding) else str((base / Path(binding).expanduser()).resolve())
                 )
@@ -110,16 +98,12 @@ class Bindings:
         return {role: without_secrets(place) for role, place in self.locations.items()}
 
 
-def _local_file(path: Path) -> LocalFile:
-    try:
-        return YamlFile(path).checked(LocalFile) if path.exists() else LocalFile()
-    except PipelineError as error:
-        # A URL in the wrong place would be quoted, password and all.
-        unquoted = Problem("a URL is out of place", BINDINGS_FILE, advice="Write `target: URL`, with the space.")
-        problems = (
-            unquoted._replace(line=p.line) if is_url(p.place or "") or is_url(p.what) else p for p in error.problems
-        )
-        raise PipelineError(*problems) from None
+def _local_file(path: Path) -> Mapping[str, str]:
+    if not path.exists():
+        return {}
+    from suture.pipeline.local_file import read_local_file
+
+    return read_local_file(path)
 
 
 def _with_password(binding: str, *others: str | None) -> str:

@@ -53,8 +53,7 @@ class Checking:
     def prepare(self) -> Plan:
         """Once this is carried out, `offenders` can be asked."""
 
-        def measure(results: Results) -> Plan:
-            self.data.record(results)
+        def measure(_: Results) -> Plan:
             measures = Measures(self.data, self._counter, self._checks, date.today())
             for check in (check for check in self._checks if not self._absence(check)):
                 try:
@@ -63,7 +62,8 @@ class Checking:
                     self._measures[check.id] = lack
             return []
 
-        return [*self.data.census({check.table for check in self._checks}), Decide(measure)]
+        keys = {check.table: check.field or "" for check in self._checks if check.type == "isPrimaryKey"}
+        return [*self.data.census({check.table for check in self._checks}, keys), Decide(measure)]
 
     def offenders(self, check_id: str) -> tuple[str, str] | None:
         """The table that a check's offending rows are in, and a query for them. None if it has no rows to show."""

@@ -1,17 +1,19 @@
 """A CDM's tables as they are really stored, and the SQL that reads their fields in the CDM's types."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from suture.cdm import Cdm, Table
-from suture.plan import Fetch, Names, Results
+from suture.plan import Decide, Fetch, Names, Operation, Plan, Results
 from suture.schema import Column, Role, Type, fold
-from suture.sql import Dialect, case, dates, numbers
+from suture.sql import Dialect, case, dates, numbers, union_all
+from suture.sql.tallies import counts_text_apart, repeats_if_ordered
 
 REFERENCE_TABLES = ("concept", "concept_ancestor", "domain")
 """What the checks of a site's own tables look up, in the vocabulary or else in the target."""
 
 _NUMBERS, _DATES = ("integer", "float", "decimal"), ("date", "datetime")
+_ROWS = "*"
 _LEAP_DAY = "([1-9][0-9](0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)-02-29"
 
 
@@ -34,11 +36,17 @@ class CdmTable:
         self.rows = 0
         self.filled: dict[str, int] = {}
         """How many rows have a value in each field, once they are counted."""
+        self.repeats: dict[str, int | None] = {}
+        """How many rows share their value of a key, where the census could tell."""
 
     def is_native(self, field: str) -> bool:
         """Whether the field is stored in a type like the CDM's."""
         types = {self.stored[field].type, self.model.columns[field].type}
         return len(types) == 1 or types <= set(_NUMBERS) or types <= set(_DATES)
+
+    def is_whole(self, field: str) -> bool:
+        """Whether the field is an integer, and is stored as one."""
+        return self.stored[field].type == "integer" == self.model.columns[field].type
 
     def cell(self, field: str, alias: str = "t") -> str:
         """As it is stored, or as text if that is in a type unlike the CDM's."""
@@ -78,34 +86,59 @@ class CdmTable:
 
 
 class Dataset:
-    """The target's tables and the vocabulary's. Carry out `census`, and give the results to `record`."""
+    """The target's tables and the vocabulary's. Their counts are there once `census` is carried out."""
 
     def __init__(self, catalog: Catalog, sql: Dialect, cdm: Cdm, names: Names, wanted: Collection[str]) -> None:
-        self.sql, self._prefix = sql, names("census")
+        self.sql, self._names = sql, names
 
         def found(role: Role, tables: Collection[str]) -> dict[str, CdmTable]:
             stored = {name: catalog.columns(role, name) for name in sorted(tables)}
             return {n: CdmTable(sql, catalog.table(role, n), own, cdm.tables[n]) for n, own in stored.items() if own}
 
         self.tables, self._vocabulary = found("target", wanted), found("vocab", set(REFERENCE_TABLES) & set(wanted))
-        self._counted: list[CdmTable] = []
-        self._glanced: list[CdmTable] = []
+        self._asked: list[tuple[str, CdmTable, list[str]]] = []
+        self._keys: list[tuple[str, CdmTable, str]] = []
 
-    def census(self, checked: Collection[str]) -> list[Fetch]:
+    def census(self, checked: Collection[str], keys: Mapping[str, str]) -> Plan:
         """Counts the rows and values of the checked tables. Of the others it asks only whether they have a row."""
-        self._counted = [table for name, table in self.tables.items() if name in checked]
-        self._glanced = [t for t in (*self.tables.values(), *self._vocabulary.values()) if t not in self._counted]
-        queries = [
-            f"SELECT {', '.join(['count(*)', *(f'count({t.cell(f)})' for f in t.fields)])} FROM {t.relation} t"
-            for t in self._counted
-        ]
-        queries += [f"SELECT count(*) FROM (SELECT 1 AS one FROM {t.relation} t LIMIT 1) q" for t in self._glanced]
-        return [Fetch(f"{self._prefix}_{n}", query) for n, query in enumerate(queries)]
+        tables, glance = [*self.tables.values(), *self._vocabulary.values()], self._names("glance")
 
-    def record(self, results: Results) -> None:
-        for n, table in enumerate([*self._counted, *self._glanced]):
-            table.rows, *filled = results.get(f"{self._prefix}_{n}", [(0,)])[0]
-            table.filled = dict(zip(table.fields, filled, strict=False))
+        def count(results: Results) -> Plan:
+            for (n,) in results.get(glance, ()):
+                tables[n].rows = 1
+            plan: list[Operation] = []
+            for table in (table for name, table in self.tables.items() if name in checked):
+                table.filled = dict.fromkeys(table.fields, 0)
+                plan += self._counts(table, keys.get(table.name, "")) if table.rows else []
+            return [*plan, Decide(self._record)]
+
+        firsts = [f"SELECT {n} FROM (SELECT 1 AS one FROM {t.relation} t LIMIT 1) q" for n, t in enumerate(tables)]
+        return [*([Fetch(glance, union_all(firsts))] if tables else []), Decide(count)]
+
+    def _counts(self, table: CdmTable, key: str) -> Iterator[Fetch]:
+        def fetch(fields: list[str], query: str) -> Fetch:
+            self._asked.append((name := self._names("census"), table, fields))
+            return Fetch(name, query)
+
+        apart = [f for f in table.fields if counts_text_apart(self.sql) and table.stored[f].type == "text"]
+        apart = [field for field in apart if table.is_native(field)]
+        together = [field for field in table.fields if field not in apart]
+        counts = ["count(*)", *(f"count({table.cell(field)})" for field in together)]
+        yield fetch([_ROWS, *together], f"SELECT {', '.join(counts)} FROM {table.relation} t")
+        for field in apart:
+            yield fetch([field], f"SELECT count(*) FROM {table.relation} t WHERE {table.cell(field)} IS NOT NULL")
+        is_serial = key in table.stored and table.is_whole(key)
+        if is_serial and (query := repeats_if_ordered(self.sql, table.relation, table.cell(key))):
+            self._keys.append((name := self._names("repeats"), table, key))
+            yield Fetch(name, query)
+
+    def _record(self, results: Results) -> Plan:
+        for name, table, fields in self._asked:
+            table.filled |= zip(fields, results[name][0], strict=True)
+            table.rows = table.filled.pop(_ROWS, table.rows)
+        for name, table, key in self._keys:
+            table.repeats[key] = results[name][0][0]
+        return []
 
     def table(self, name: str) -> CdmTable:
         if name not in self.tables:
