@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from suture.errors import SutureError
-from suture.schema import Column, Source
+from suture.schema import Column, Source, Type
 
 Row: TypeAlias = tuple[Any, ...]
 Results: TypeAlias = Mapping[str, Any]
@@ -32,12 +32,23 @@ class Names:
         return f"suture_work_{next(self._serial)}_{purpose}"
 
 
+class Plain(NamedTuple):
+    """The type that a column's plainly spelt cells may be given as they are read."""
+
+    type: Type
+    true_words: Sequence[str] = ()
+    """In lower case."""
+    false_words: Sequence[str] = ()
+
+
 class Scan(NamedTuple):
     """A source's rows, as `Source.read` gives them, under a name that one query may read once."""
 
     name: str
     source: Source
     columns: Sequence[int]
+    plain: Mapping[int, Plain] = {}
+    """Columns that have some of their cells typed in `tn`, and only the others as text. See `files.plain`."""
 
 
 class Load(NamedTuple):

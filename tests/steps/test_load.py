@@ -2,6 +2,7 @@
 
 import csv
 import json
+import random
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -367,3 +368,13 @@ def test_an_upsert_may_change_a_different_column_in_each_row(tmp_path):
     run(loading(tmp_path, "id,a,b,c\n1,x,x,x\n2,x,x,x\n", style="upsert", key="id"))
     run(write_files(tmp_path, {"source/cases.csv": "id,a,b,c\n1,y,x,x\n2,x,x,\n"}))
     assert rows(tmp_path, "cases") == [("1", "y", "x", "x"), ("2", "x", "x", None)]
+
+
+def test_repeated_keys_are_found_however_far_apart_they_are(tmp_path):
+    keys = list(range(300_000))
+    random.Random(0).shuffle(keys)
+    again = keys[::50_000]
+    text = "".join(["id,n\n", *(f"{key},1\n" for key in keys), *(f"{key},2\n" for key in again)])
+    record = run(loading(tmp_path, text, declared={"id": "integer"}, style="upsert", key=["id"]))
+    assert counts(record) == (300_006, 299_994, 0, 12)
+    assert query(tmp_path, f"SELECT id FROM cases WHERE id IN {tuple(again)}") == []

@@ -13,7 +13,11 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     from suture.cli.root import suture
 
-    suture(prog_name="suture")
+    try:
+        suture(prog_name="suture")
+    finally:
+        # Nor need they be searched for cycles as the interpreter ends.
+        gc.freeze()
 
 
 def _load_arrow_alone() -> None:

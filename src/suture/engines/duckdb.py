@@ -14,6 +14,8 @@ import pyarrow as pa
 from suture.engines.base import Engine, arrow_rows
 from suture.engines.messages import without_values
 from suture.errors import EngineError, OutputError, Problem, SutureError
+from suture.files.batches import in_parallel, regrouped
+from suture.files.plain import plain_schema, with_plain
 from suture.plan import Report, Row, Scan, Write
 from suture.schema import Column, source_schema
 from suture.sql import Dialect
@@ -28,6 +30,8 @@ OFFLINE: Config = {
     "python_enable_replacements": False,
 }
 BATCH_ROWS = 100_000
+# DuckDB stores a batch of this size as it comes, and copies smaller ones a second time.
+_ROW_GROUP = 122_880
 _SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) *([kmgt])(i?)b?", re.IGNORECASE)
 SMALLEST_MEMORY = 256 * 10**6
 # The interpreter, the readers' blocks and DuckDB's own overheads lie outside what DuckDB counts.
@@ -52,12 +56,17 @@ class DuckDB(Engine):
         self.parallelism = min(cores + 1, 8) if cores > 1 else 1
         if threads:
             config["threads"] = threads
+        elif not memory_limit:
+            # Else half of all commits are checkpointed by one core fewer, while the caller's thread only waits.
+            config["external_threads"] = 0
         if memory_limit:
             memory = int(memory_bytes(memory_limit) * _ENGINE_SHARE)
             # Each thread needs working memory that cannot spill to disk.
             self.parallelism = max(1, min(cores, memory // _MEMORY_FOR_A_THREAD))
             config |= {"memory_limit": f"{memory}B", "threads": self.parallelism}
         self._database = duckdb.connect(config=config)
+        self._arrow_threads = pa.cpu_count()
+        pa.set_cpu_count(min(self._arrow_threads, self.parallelism, cores))
         self._busy: set[Connection] = set()
         self._attaching = Lock()
         self._views: set[str] = set()
@@ -83,7 +92,10 @@ class DuckDB(Engine):
         with self._connection() as connection, ExitStack() as stack:
             if scan:
                 batches = scan.source.read(scan.columns)
-                stack.enter_context(streaming(connection, scan.name, source_schema(scan.columns), batches))
+                if scan.plain:
+                    batches = in_parallel(lambda batch: with_plain(batch, scan.plain), batches)
+                schema = plain_schema(source_schema(scan.columns), scan.plain)
+                stack.enter_context(streaming(connection, scan.name, schema, batches))
             connection.execute(f"CREATE TABLE {table} AS {query}")
 
     def adopt(self, table: str, file: Path) -> None:
@@ -148,6 +160,7 @@ class DuckDB(Engine):
                 continue
 
     def close(self) -> None:
+        pa.set_cpu_count(self._arrow_threads)
         self._database.close()
 
 
@@ -160,7 +173,7 @@ def streaming(
 
     def guarded() -> Iterator[pa.RecordBatch]:
         try:
-            yield from batches
+            yield from regrouped(batches, _ROW_GROUP)
         except Exception as error:
             failures.append(error)
 

@@ -12,6 +12,7 @@ from pyarrow import csv as arrow_csv
 
 from suture import limits
 from suture.errors import InputError, Problem
+from suture.files.batches import in_parallel
 from suture.files.layout import HeadRow, best_layout, find_layout
 from suture.files.quoting import Block, Quoting
 from suture.files.table import FileTable, has_text, sound_rows
@@ -20,7 +21,7 @@ from suture.reasons import Reason
 from suture.schema import ReadOptions, source_schema
 
 DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe"}
-BLOCK_BYTES = 2 * limits.MEBIBYTE
+BLOCK_BYTES = 4 * limits.MEBIBYTE
 _HEAD_BYTES = 64 * 1024
 _HEAD_ROWS = 2 * limits.TITLE_ROWS
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)')
@@ -79,8 +80,8 @@ class DelimitedFile(FileTable):
 
     def _batches(self, columns: Sequence[int]) -> Iterator[pa.RecordBatch]:
         quoting = Quoting(self.delimiter, self.origin)
-        for block in quoting.blocks(self._row_lines(), self.layout.lines_before_rows + 1):
-            yield self._batch(block, columns)
+        blocks = quoting.blocks(self._row_lines(), self.layout.lines_before_rows + 1)
+        return in_parallel(lambda block: self._batch(block, columns), blocks)
 
     def _batch(self, block: Block, columns: Sequence[int]) -> pa.RecordBatch:
         surplus = range(len(self.columns), self.layout.width)

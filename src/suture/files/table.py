@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from suture.schema import ReadOptions, source_schema
 
-_SPACES = b" \t\n\r\v\f\x1c\x1d\x1e\x1f"
+_SPACE, _LAST_ASCII = 32, 127
 
 
 class TextTable(ABC):
@@ -38,11 +38,11 @@ class TextTable(ABC):
 
     def _cleaned(self, cells: pa.Array) -> pa.Array:
         """Cells without their padding, null where blank, and with each accented letter in its one composed form."""
-        text = (cells.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
-        if not (is_ascii := text.isascii()):
+        # Most columns are ASCII with no space at all, and finding that out costs a twentieth of trimming.
+        lowest, highest = (byte.as_py() or 0 for byte in pc.min_max(bytes_of(cells)).values())
+        if highest > _LAST_ASCII:
             cells = pc.utf8_normalize(cells, "NFC")
-        # Most columns have no space at all, and looking for one costs a tenth of trimming.
-        trimmed = cells if is_ascii and not any(space in text for space in _SPACES) else pc.utf8_trim_whitespace(cells)
+        trimmed = cells if _SPACE < lowest <= highest <= _LAST_ASCII else pc.utf8_trim_whitespace(cells)
         lengths = pc.binary_length(trimmed)
         if not self.options.keep_spaces:
             cells = trimmed
@@ -55,6 +55,12 @@ class FileTable(TextTable):
         self.origin = path.name
         self.options = options
         self.size = path.stat().st_size
+
+
+def bytes_of(cells: pa.Array) -> pa.Array:
+    """The bytes behind an array of text, without copying them. A slice has its neighbours' too."""
+    text = cells.buffers()[2] or pa.py_buffer(b"")
+    return pa.Array.from_buffers(pa.uint8(), text.size, [None, text])
 
 
 def has_text(cells: Sequence[pa.Array]) -> pa.Array:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from suture.plan import Plain
 from suture.reasons import Reason
 from suture.schema import DecimalMark, Source
-from suture.sql import Dialect, case, dates, numbers
+from suture.sql import Dialect, any_of, case, dates, numbers
 
 Use = Literal["text", "length", "date", "number", "integer"]
 
@@ -36,6 +37,7 @@ class Cells:
     """A step says what it needs with `use`; `intake.staging` fills the rest in; the step then asks for readings.
 
     The staged table has `line`, `fault`, and for column n: the text `cn`, or the ISO moment `dn` and odd date `on`.
+    Cells that were typed as they were read are in `tn` instead.
     """
 
     sql: Dialect
@@ -45,6 +47,8 @@ class Cells:
     uses: dict[int, set[Use]] = field(default_factory=dict)
     labels: dict[int, str] = field(default_factory=dict)
     """Columns as the step spells them."""
+    plain: dict[int, Plain] = field(default_factory=dict)
+    """Columns that every use wants in one type, and none as text."""
     query: str | None = None
     """Gives the rows in place of the source, for text that the engine made."""
 
@@ -54,12 +58,19 @@ class Cells:
     rows: int = 0
     faults: int = 0
     filled: dict[int, int] = field(default_factory=dict)
+    typed: dict[int, int] = field(default_factory=dict)
+    """How many of the filled cells are in `tn`."""
     unusual: dict[tuple[Use, int], int] = field(default_factory=dict)
     """Odd dates and numbers that are not plain, counted; for `length`, the longest."""
     marks: dict[int, DecimalMark] = field(default_factory=dict)
 
-    def use(self, column: int, how: Use, label: str | None = None) -> None:
+    def use(self, column: int, how: Use, label: str | None = None, plain: Plain | None = None) -> None:
+        """With `plain`, the caller promises to read the column through `with_typed`."""
+        if self.plain.pop(column, None) != plain and column in self.uses:
+            plain = None
         self.uses.setdefault(column, set()).add(how)
+        if plain or not self.has_text(column):
+            self.plain[column] = plain or Plain("datetime")
         self.labels.setdefault(column, label or self.source.columns[column])
 
     def used_as(self, *uses: Use) -> list[int]:
@@ -68,20 +79,37 @@ class Cells:
     def has_text(self, column: int) -> bool:
         return self.uses[column] != {"date"}
 
+    def is_typed(self, column: int) -> bool:
+        """Whether the staged table has `tn`. Plain moments need none, since they join the others in `dn`."""
+        return column in self.plain and self.plain[column].type != "datetime"
+
     def has_odd_dates(self, column: int) -> bool:
         return bool(self.unusual.get(("date", column)))
 
     def stored(self, column: int) -> list[str]:
         """The columns of `relation` that hold this source column."""
         names = [f"c{column}"] if self.has_text(column) else []
+        names += [f"t{column}"] * self.is_typed(column)
         if "date" in self.uses[column]:
             names += [f"{prefix}{column}" for prefix in ("dopr" if self.has_odd_dates(column) else "do")]
         return names
 
+    def holders(self, column: int) -> list[str]:
+        """Columns of the staged table, of which just one holds each filled cell."""
+        return [
+            f"{prefix}{column}" for prefix in "t" * self.is_typed(column) + ("c" if self.has_text(column) else "do")
+        ]
+
     def present(self, column: int) -> str:
-        if self.has_text(column):
-            return f"c{column} IS NOT NULL"
-        return f"(d{column} IS NOT NULL OR o{column} IS NOT NULL)"
+        return any_of(f"{name} IS NOT NULL" for name in self.holders(column))
+
+    def with_typed(self, column: int, reading: Reading) -> Reading:
+        """A reading of the column's text, for all its cells."""
+        if not self.is_typed(column):
+            return reading
+        if self.filled.get(column, -1) == self.typed.get(column):
+            return Reading(f"t{column}")
+        return Reading(f"coalesce(t{column}, {reading.value})", reading.problem)
 
     def text(self, column: int) -> Reading:
         return Reading(f"c{column}")

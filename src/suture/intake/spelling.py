@@ -72,7 +72,7 @@ class Spelling:
         plan: list[Operation] = []
         problems: list[Problem] = []
         for spelling in spellings:
-            spelling._settle_marks({n: _NumberEvidence(*counts) for n, *counts in results.get(spelling._numbers, ())})
+            spelling._settle_marks(spelling._number_evidence(results))
             plan += spelling._settle_dates(
                 {n: DateEvidence(*counts) for n, *counts in results.get(spelling._parts, ())}
             )
@@ -117,7 +117,7 @@ class Spelling:
         for n in odd:
             joins.append(f"LEFT JOIN {self._moments} m{n} ON m{n}.col = {n} AND m{n}.odd = r.o{n}")
             detail = case((f"r.d{n} IS NOT NULL", dates.WHOLE_DATE), otherwise=f"m{n}.detail")
-            columns += [f"r.c{n}"] * cells.has_text(n)
+            columns += [f"r.c{n}"] * cells.has_text(n) + [f"r.t{n}"] * cells.is_typed(n)
             columns += [
                 f"coalesce(r.d{n}, m{n}.moment) AS d{n}",
                 f"r.o{n}",
@@ -163,6 +163,14 @@ class Spelling:
             advice = f"Say which with {either_order} (or ymd)."
             self._refuse(column, "its dates have two-digit years, and may be day, month or year first", advice)
         return order or "dmy"
+
+    def _number_evidence(self, results: Results) -> dict[int, _NumberEvidence]:
+        found = {n: _NumberEvidence(*counts) for n, *counts in results.get(self._numbers, ())}
+        # Only a number that surely has a decimal point is typed as it is read.
+        for n in self._cells.used_as("number"):
+            own = found.get(n, _NumberEvidence(0, 0, 0, 0))
+            found[n] = own._replace(point=own.point + self._cells.typed.get(n, 0))
+        return found
 
     def _settle_marks(self, evidence: dict[int, _NumberEvidence]) -> None:
         in_file = {column.mark for column in evidence.values() if column.mark}

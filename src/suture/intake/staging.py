@@ -1,16 +1,25 @@
 """Reads each source once into a work table, and finds out what is unusual in it."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from suture.intake.cells import Cells, Use
 from suture.intake.spelling import Spelling
 from suture.plan import Decide, Fetch, Names, Operation, Plan, Results, Scan, Stage
-from suture.sql import case, dates, numbers
+from suture.sql import any_of, case, coalesce, dates, numbers
 
 _MOST_WITNESSES = 20
 # The time to plan a query grows with the square of its aggregates.
 _MOST_FIGURES = 100
+
+
+class _Figure(NamedTuple):
+    use: Use
+    column: int
+    holder: str
+    """The column of the staged table that it is made from."""
+    aggregate: str
 
 
 def take_in(sources: Sequence[Cells], names: Names, then: Callable[[], Plan]) -> Plan:
@@ -22,7 +31,7 @@ def take_in(sources: Sequence[Cells], names: Names, then: Callable[[], Plan]) ->
         cells.table = cells.relation = names("rows")
         plan.append(_stage(cells, names("scan")))
     for cells in sources:
-        plan += _measure(cells)
+        plan += [Fetch(f"{cells.table}_size", f"SELECT count(*), count(fault) FROM {cells.table}"), *_measure(cells)]
 
     def examine(results: Results) -> Plan:
         for cells in sources:
@@ -50,50 +59,61 @@ def _add_witnesses(cells: Cells) -> set[int]:
 
 def _stage(cells: Cells, scan: str) -> Stage:
     sql = cells.sql
+    if cells.query or not sql.takes_plain_cells:
+        cells.plain.clear()
     columns = ["line", "fault", *(f"c{n}" for n in cells.uses if cells.has_text(n))]
+    columns += [f"t{n}" for n in cells.uses if cells.is_typed(n)]
     moments = ["*"]
     for n in cells.used_as("date"):
-        moments.append(f"{dates.iso(sql, f'c{n}')} AS d{n}")
+        moment, is_merged = dates.iso(sql, f"c{n}"), n in cells.plain and not cells.is_typed(n)
+        moments.append(f"{coalesce([f't{n}', moment]) if is_merged else moment} AS d{n}")
         columns += [f"d{n}", f"{case((f'd{n} IS NULL', f'c{n}'))} AS o{n}"]
     rows = f"({cells.query}) q" if cells.query else scan
     query = f"SELECT {', '.join(columns)} FROM (SELECT {', '.join(moments)} FROM {rows}) s"
-    return Stage(cells.table, query, None if cells.query else Scan(scan, cells.source, list(cells.uses)))
+    return Stage(cells.table, query, None if cells.query else Scan(scan, cells.source, list(cells.uses), cells.plain))
 
 
-def _figures(cells: Cells) -> dict[tuple[Use, int], str]:
+def _figures(cells: Cells) -> Iterator[_Figure]:
     """The aggregates that describe each use of each column; `text` counts the cells that are filled."""
     sql = cells.sql
-    figures: dict[tuple[Use, int], str] = {}
     for n, uses in cells.uses.items():
-        figures["text", n] = f"count(c{n})" if cells.has_text(n) else f"count(d{n}) + count(o{n})"
+        for holder in cells.holders(n):
+            yield _Figure("text", n, holder, f"count({holder})")
+        text = f"c{n}"
         if "length" in uses:
-            figures["length", n] = f"max(length(c{n}))"
+            yield _Figure("length", n, text, f"max(length({text}))")
         if "date" in uses:
-            figures["date", n] = f"count(o{n})"
-        if "number" in uses:
-            plain = numbers.is_plain(sql, f"c{n}")
-            figures["number", n] = f"count({case((f'NOT {plain}', 1))})"
-        if "integer" in uses:
-            plain = sql.matches(f"c{n}", numbers.PLAIN_INTEGER)
-            figures["integer", n] = f"count({case((f'NOT {plain}', 1))})"
-    return figures
+            yield _Figure("date", n, f"o{n}", f"count(o{n})")
+        for use in sorted(uses & {"number", "integer"}):
+            plain = numbers.is_plain(sql, text) if use == "number" else sql.matches(text, numbers.PLAIN_INTEGER)
+            yield _Figure(use, n, text, f"count({case((f'NOT {plain}', 1))})")
 
 
-def _measure(cells: Cells) -> list[Fetch]:
-    figures = ["count(*)", "count(fault)", *_figures(cells).values()]
-    return [
-        Fetch(f"{cells.table}_{n}", f"SELECT {', '.join(figures[n : n + _MOST_FIGURES])} FROM {cells.table}")
-        for n in range(0, len(figures), _MOST_FIGURES)
-    ]
+def _measure(cells: Cells) -> dict[Fetch, list[_Figure]]:
+    """Asking only for rows with a cell that was not typed lets the engine pass over columns that have none."""
+    whole, left_over = list[_Figure](), list[_Figure]()
+    for figure in _figures(cells):
+        is_left_over = figure.column in cells.plain and figure.holder != cells.holders(figure.column)[0]
+        (left_over if is_left_over else whole).append(figure)
+    queries = {}
+    for group in (whole, left_over):
+        for start in range(0, len(group), _MOST_FIGURES):
+            figures = group[start : start + _MOST_FIGURES]
+            filled = any_of(dict.fromkeys(f"{figure.holder} IS NOT NULL" for figure in figures))
+            query = f"SELECT {', '.join(figure.aggregate for figure in figures)} FROM {cells.table}"
+            queries[query if group is whole else f"{query} WHERE {filled}"] = figures
+    return {Fetch(f"{cells.table}_{n}", query): figures for n, (query, figures) in enumerate(queries.items())}
 
 
 def _record_figures(cells: Cells, results: Results) -> None:
-    names = [fetch.name for fetch in _measure(cells)]
-    if names[0] not in results:
+    if f"{cells.table}_size" not in results:
         return
-    cells.rows, cells.faults, *figures = (figure for name in names for figure in results[name][0])
-    for (use, column), figure in zip(_figures(cells), figures, strict=True):
-        if use == "text":
-            cells.filled[column] = figure
-        else:
-            cells.unusual[use, column] = figure or 0
+    cells.rows, cells.faults = results[f"{cells.table}_size"][0]
+    for fetch, figures in _measure(cells).items():
+        for (use, column, holder, _), value in zip(figures, results[fetch.name][0], strict=True):
+            if use == "text":
+                cells.filled[column] = cells.filled.get(column, 0) + value
+                if holder == f"t{column}":
+                    cells.typed[column] = value
+            else:
+                cells.unusual[use, column] = value or 0

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from suture.errors import InputError, Problem, did_you_mean
 from suture.files.typed import TypedTable
 from suture.intake.cells import Cells, Reading, Use, problem
+from suture.plan import Plain
 from suture.reasons import Reason
 from suture.schema import Column, Source, Type, bare, fold
 from suture.sql import case, coalesce
@@ -33,6 +34,14 @@ class Declared(NamedTuple):
     true_values: Collection[str] = TRUE_WORDS
     false_values: Collection[str] = FALSE_WORDS
     unknown_values: Collection[str] = ()
+
+    @property
+    def plain(self) -> Plain | None:
+        """None for a type that even a plainly spelt cell may not fit."""
+        column = self.column
+        if column.type == "boolean":
+            return Plain("boolean", *([w.lower() for w in words] for words in (self.true_values, self.false_values)))
+        return Plain(column.type) if column.type in ("integer", "float", "date") and column.bits == 64 else None
 
 
 def header_of(source: Source) -> list[str]:
@@ -114,15 +123,16 @@ class TypedRows:
 
     def __init__(self, cells: Cells, columns: Mapping[int, Declared]) -> None:
         self.cells, self.columns = cells, columns
-        for position, (column, *_) in columns.items():
-            cells.use(position, USES.get(column.type, "length" if column.length else "text"), column.name)
+        for position, declared in columns.items():
+            column, plain = declared.column, declared.plain
+            cells.use(position, USES.get(column.type, "length" if column.length else "text"), column.name, plain)
             if column.type == "float":
-                cells.use(position, "length", column.name)
+                cells.use(position, "length", column.name, plain)
 
     def reading(self, position: int) -> Reading:
         """The cell in its declared type, and what is wrong with it."""
         cells, column = self.cells, self.columns[position].column
-        value, fault = self._converted(position, column)
+        value, fault = cells.with_typed(position, self._converted(position, column))
         if column.required and cells.filled.get(position, cells.rows) < cells.rows:
             fault = coalesce([case((f"NOT {cells.present(position)}", problem(Reason.BLANK, position))), fault])
         return Reading(value, fault)

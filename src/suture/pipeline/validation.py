@@ -15,6 +15,7 @@ from suture.engines.warehouse import Warehouse
 from suture.errors import Problem, SutureError, did_you_mean
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.engines import Resources, open_warehouse
+from suture.pipeline.folder import PRIVATE
 from suture.pipeline.options import RunOptions
 from suture.pipeline.own_files import keep_ignore_rules
 from suture.pipeline.pipeline import Pipeline, PlannedStep
@@ -95,8 +96,11 @@ def rehearse(
     target, resources = None, Resources(options.memory_limit, options.threads)
     with found.collecting():
         target = bindings.target if "target" in bindings.locations else None
+    # A cluster shares the pipeline's folder, and seldom TMPDIR.
+    if shared := pipeline.folder / PRIVATE if pipeline.file.engine == "spark" and bindings.spark else None:
+        shared.mkdir(exist_ok=True)
     with (
-        TemporaryDirectory() as work,
+        TemporaryDirectory(dir=shared) as work,
         open_warehouse(
             pipeline.file.engine, Path(work), target, resources, rehearsal=True, spark=bindings.spark
         ) as warehouse,
@@ -263,8 +267,8 @@ def _on_no_rows(plan: Plan) -> Plan:
         if isinstance(operation, Stage | Write):
             operation = operation._replace(query=f"SELECT * FROM ({operation.query}) q LIMIT 0")
         if isinstance(operation, Stage) and operation.scan:
-            name, _, positions = operation.scan
-            cells = (Column(f"c{n}") for n in positions)
+            name, _, positions, typed = operation.scan
+            cells = [Column(f"c{n}") for n in positions] + [Column(f"t{n}", plain.type) for n, plain in typed.items()]
             rehearsed.append(Load(name, [Column("line", "integer"), Column("fault", "integer"), *cells], []))
             operation = operation._replace(scan=None)
         if isinstance(operation, Load | Stage | Write | Statement | Note):

@@ -22,8 +22,16 @@ class Dialect:
         "decimal": "DECIMAL(38, 10)",
         "boolean": "BOOLEAN",
     }
+    temporary: ClassVar[str] = "TABLE"
+    """The kind of temporary thing in which a script can keep a query's rows."""
+    failure: ClassVar[str] = "error({})"
+    """An expression that fails with a message."""
     most_counted_apart: ClassVar[int] = 64
     """Counting a column where it lies is several times faster than spreading the rows, but each takes time to plan."""
+    takes_plain_cells: ClassVar[bool] = True
+    """Whether the engine heeds `Scan.plain`."""
+    sorts_to_find_repeats: ClassVar[bool] = True
+    """Sorting takes a third of the time of grouping where nearly every row is a group of its own."""
 
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
@@ -107,6 +115,15 @@ class Dialect:
     def with_previous(self, table: str, value: str, order: str) -> str:
         """A query for each row's value as `own`, and the row before's as `previous`."""
         return f"SELECT {value} AS own, lag({value}) OVER (ORDER BY {order}) AS previous FROM {table}"
+
+    def repeated(self, rows: str, keys: Sequence[str]) -> str:
+        """A query for each key without a null that several of the rows have."""
+        names = ", ".join(keys)
+        if not self.sorts_to_find_repeats:
+            filled = " AND ".join(f"{key} IS NOT NULL" for key in keys)
+            return f"SELECT {names} FROM {rows} r WHERE {filled} GROUP BY {names} HAVING count(*) > 1"
+        same = " AND ".join(f"{key} = lag({key}) OVER ()" for key in keys)
+        return f"SELECT DISTINCT {names} FROM (SELECT {names} FROM {rows} r ORDER BY {names}) r QUALIFY {same}"
 
     def checksum(self, values: Sequence[str]) -> str:
         """An aggregate of the rows' values that their order does not affect, and no version of the engine."""

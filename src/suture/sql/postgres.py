@@ -9,7 +9,10 @@ from suture.sql.dialect import Dialect, case
 
 class PostgresDialect(Dialect):
     name = "postgres"
+    # There is no function that fails, but it quotes a text that it cannot read as a number.
+    failure = "CAST({} AS INTEGER)"
     types: ClassVar[Mapping[Type, str]] = {**Dialect.types, "text": "TEXT", "float": "DOUBLE PRECISION"}
+    takes_plain_cells = sorts_to_find_repeats = False
 
     def quote(self, name: str) -> str:
         """Names ignore letter case on every engine. Here that takes keeping them all in lower case."""

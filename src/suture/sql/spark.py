@@ -17,8 +17,11 @@ _SAYS_WHERE_NULLS_GO = re.compile(r"NULLS (FIRST|LAST)$")
 
 class SparkDialect(Dialect):
     name = "spark"
+    temporary = "VIEW"
+    failure = "raise_error({})"
     types: ClassVar[Mapping[Type, str]] = {**Dialect.types, "text": "STRING", "datetime": "TIMESTAMP_NTZ"}
     most_counted_apart = 1
+    takes_plain_cells = sorts_to_find_repeats = False
 
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"

@@ -139,12 +139,11 @@ class _Loading:
 
     def plan(self) -> Plan:
         rows, columns = self._delivery.rows, self._delivery.columns
-        plan: list[Operation] = [Fetch(self._counts, f"SELECT count(*) FROM {rows} r")]
+        counts = f"SELECT count(*), count({case((self._blank_key(), 1))}) FROM {rows} r"
+        plan: list[Operation] = [Fetch(self._counts, counts)]
         if self._key:
-            keys, blank = self._keys(), self._blank_key()
-            odd = f"SELECT {keys}, count(*) AS copies FROM {rows} r GROUP BY {keys} HAVING count(*) > 1 OR {blank}"
-            counts = f"coalesce(sum({case((blank, 'copies'))}), 0), count({case((f'NOT {blank}', 1))})"
-            plan += [Stage(self._repeated, odd), Fetch(self._repeated, f"SELECT {counts} FROM {self._repeated}")]
+            plan.append(Stage(self._repeated, self._sql.repeated(rows, [f"v{n}" for n in self._key])))
+            plan.append(Fetch(self._repeated, f"SELECT 1 FROM {self._repeated} LIMIT 1"))
         if self._into.style == "append":
             relation, values = self._delivery.content or (rows, [f"v{n}" for n in range(len(columns))])
             plan.append(Fetch(self._digest, f"SELECT count(*), {self._sql.checksum(values)} FROM {relation} r"))
@@ -152,8 +151,7 @@ class _Loading:
 
     def _check_keys(self, results: Results) -> Plan:
         rows, plan = self._delivery.rows, list[Operation]()
-        (self._rows,) = results.get(self._counts, [(0,)])[0]
-        self._blank, repeated = map(int, results.get(self._repeated, [(0, 0)])[0])
+        self._rows, self._blank = results.get(self._counts, [(0, 0)])[0]
         if self._into.style == "append" and self._rows:
             name = f"appended to {self._into.table}"
             mark = ":".join(map(str, results[self._digest][0]))
@@ -165,7 +163,7 @@ class _Loading:
             position = case(*((f"v{n} IS NULL", n) for n in self._key))
             self._reject(Reason.BLANK_KEY, f"{rows} r WHERE {self._blank_key()}", position)
             self._accepted = f"SELECT * FROM ({self._accepted}) r WHERE NOT {self._blank_key()}"
-        if repeated:
+        if results.get(self._repeated):
             plan += self._choose_among_repeats()
         if self._key and self._has_rows and self._into.style != "replace":
             plan += self._match()
