@@ -2,8 +2,15 @@
 
 import json
 
+import pyarrow as pa
 import pytest
+from engines.sites import Site
+from pyarrow import parquet
 from rules.harness import CONDITIONS, DIAGNOSES, PATIENTS, Converter, invoke, visible_files
+
+from suture import SutureError
+from suture.stores import bucket as buckets
+from suture.stores.binding import open_target
 
 pytestmark = pytest.mark.xdist_group("s3")
 
@@ -81,12 +88,72 @@ def test_appending_goes_on_from_the_buckets_ids(bucket, local):
     assert json.loads(objects["ledger.json"])["targets"] == {"person": 3, "condition_occurrence": 4}
 
 
-def test_a_bucket_is_a_pipelines_source_and_never_its_target(bucket, duckdb_site):
+def test_a_bucket_is_a_pipelines_source(bucket, duckdb_site):
     bucket.put("in/Patients.csv", PATIENTS)
     site = duckdb_site.script("CREATE TABLE target.ids AS SELECT id FROM source.patients")
     site.run(source=bucket.s3("in"))
     assert site.tables() == {"ids": [{"id": "P1"}, {"id": "P2"}]}
-    assert "cannot be a target" in site.validate(target=bucket.s3("out")).problems[0].what
+
+
+def test_a_folder_of_parts_in_a_bucket_is_one_table(bucket, duckdb_site):
+    for name, ids in {
+        "year=2/part-10.parquet": [3],
+        "year=2/part-9.parquet": [2],
+        "year=1/part-0.parquet": [1],
+    }.items():
+        parquet.write_table(pa.table({"id": ids}), f"{bucket.name}/in/Visits/{name}", filesystem=bucket.client)
+    bucket.put("in/Visits/_SUCCESS", "")
+    site = duckdb_site.script("CREATE TABLE target.t AS SELECT row_number() OVER () AS n, * FROM source.visits")
+    site.run(source=bucket.s3("in"))
+    assert [tuple(row.values()) for row in site.tables()["t"]] == [(1, 1, "1"), (2, 2, "2"), (3, 3, "2")]
+    bucket.put("in/Visits/_delta_log/0.json", "{}")
+    assert "its log says" in site.validate(source=bucket.s3("in")).problems[0].what
+
+
+def test_a_bucket_is_a_pipelines_target(bucket, tmp_path):
+    load = {"from": "source.patients", "into": "target.ward ß", "style": "upsert", "key": ["id"]}
+    steps = [{"name": "load", "load": load}, {"name": "one", "sql": "one.sql"}]
+    site = Site(tmp_path, "duckdb", bucket.minio("out"))
+    bucket.put("out/notes.md", "mine")
+    site.write({"steps": steps}, {"source/patients.csv": "id\nP1\n", "one.sql": "CREATE TABLE target.a AS SELECT 1"})
+    site.run()
+    site.write({"steps": steps}, {"source/patients.csv": "id\nP2\n", "one.sql": "CREATE TABLE target.b AS SELECT 2"})
+    site.run()
+    objects = bucket.objects("out")
+    assert objects.keys() == {"notes.md", "suture.json", "b.parquet", "ward ß.parquet"}
+    assert parquet.read_table(pa.py_buffer(objects["ward ß.parquet"]))["id"].to_pylist() == ["P1", "P2"]
+    assert not any(b"planted" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
+    with open_target(bucket.s3("out")).lock(), pytest.raises(SutureError, match="another run is writing"):
+        site.run()
+    assert "also the source" in site.validate(source=bucket.s3("out/")).problems[0].what
+
+
+@pytest.mark.parametrize(("dying", "meanwhile"), [("put", [1, 1]), ("copy", [2, 1])])
+def test_a_publication_that_is_cut_short_is_finished_by_resume(bucket, tmp_path, dying, meanwhile):
+    script = "CREATE TABLE target.a AS SELECT $n AS n; CREATE TABLE target.b AS SELECT $n AS n"
+    site = Site(tmp_path, "duckdb", bucket.s3("out")).script(script, parameters={"n": 1})
+    site.run()
+
+    def dies(self, source, name, usual=getattr(buckets.Bucket, dying)):  # noqa: B008
+        if name.endswith("b.parquet"):
+            raise SutureError("the server went away")
+        usual(self, source, name)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SutureError, match="went away"):
+        patch.setattr(buckets.Bucket, dying, dies)
+        site.run(parameters={"n": 2})
+    assert [rows[0]["n"] for rows in site.tables().values()] == meanwhile
+    assert site.resume().status == "done"
+    assert site.tables() == {"a": [{"n": 2}], "b": [{"n": 2}]}
+    assert bucket.objects("out").keys() == {"suture.json", "a.parquet", "b.parquet"}
+
+
+def test_a_pipeline_leaves_a_buckets_other_tables_alone(bucket, tmp_path):
+    parquet.write_table(pa.table({"n": [7]}), f"{bucket.name}/out/a.parquet", filesystem=bucket.client)
+    site = Site(tmp_path, "duckdb", bucket.s3("out")).script("CREATE TABLE target.a AS SELECT 1 AS n")
+    with pytest.raises(SutureError):
+        site.run()
+    assert site.tables() == {"a": [{"n": 7}]}
 
 
 def test_a_wrong_secret_is_refused_and_not_shown(bucket, local):

@@ -228,3 +228,13 @@ def test_figures_that_outlast_a_run_are_duckdbs(spark):
         return f"SELECT {sql.checksum(['a', 'b'])}, {exact} FROM {words}"
 
     assert spark.sql(figures(SparkDialect())) == duckdb.sql(figures(Dialect())).fetchall()
+
+
+def test_what_spark_writes_is_one_table_on_both_engines(spark, spark_site, duckdb_site, tmp_path):
+    rows = "SELECT id, id % 2 AS odd, CAST('9999-12-31' AS TIMESTAMP_LTZ) AS until FROM range(0, 4, 1, 2)"
+    (usual := spark.session.newSession()).conf.set("spark.sql.session.timeZone", "UTC")
+    usual.conf.set("spark.sql.parquet.outputTimestampType", "INT96")
+    usual.sql(rows).write.partitionBy("odd").parquet(str(tmp_path / "source" / "visits"))
+    for site in (spark_site, duckdb_site):
+        site.script("CREATE TABLE target.t AS SELECT * FROM source.visits").run(source=tmp_path / "source")
+        assert site.tables() == {"t": [{"id": n, "until": datetime(9999, 12, 31), "odd": str(n % 2)} for n in range(4)]}

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from suture.automation.config import EtlSettings, Input, Job
 from suture.carrot.rules import read_rules
 from suture.errors import InputError, Problem
-from suture.files.inputs import Inputs
+from suture.files.inputs import Inputs, is_one_table
 from suture.schema import ReadOptions, table_name
 
 # What browsers, SFTP clients and rsync call a file until it is whole.
@@ -38,14 +38,14 @@ def deliveries(job: Job, in_batches: bool) -> list[Delivery]:
     if job.input is None:
         return [Delivery(None)]
     whole = Delivery(path := Path(job.input.input).resolve())
-    loose = {table_name(file.name) for file in whole.tables}
+    loose = set(map(table_name, Inputs([path], ReadOptions()).names))
     if not in_batches or not path.is_dir():
         return [whole]
     folders = [
         sub
         for sub in path.iterdir()
         if sub.is_dir() and sub.name[0] != "." and not _PARTIAL.fullmatch(sub.name) and any(sub.iterdir())
-        if not any(written.is_relative_to(sub.resolve()) for written in job.written_folders)
+        if not is_one_table(sub) and not any(written.is_relative_to(sub.resolve()) for written in job.written_folders)
     ]
     folders.sort(key=lambda sub: (re.sub("[0-9]+", lambda digits: digits[0].zfill(20), sub.name), sub.name))
     if loose and folders:

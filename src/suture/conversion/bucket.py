@@ -1,16 +1,14 @@
-"""A bucket as a rules run's output. The run writes a private folder, which is then sent.
-
-S3 cannot change several objects at once. The result is first sent whole to a hidden folder, its ledger last, and then
-moved into place, again with its ledger last. If that is cut short, the next run finishes it.
-"""
+"""A bucket as a rules run's output. The run writes a private folder, which is then sent, its ledger last."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from suture.conversion.folder import LEDGER_FILE, earlier_ledger
 from suture.conversion.options import MapOptions
+from suture.conversion.workers import workers_in
 from suture.errors import SutureError
 from suture.stores.bucket import Bucket
 
@@ -30,24 +28,26 @@ class OutputBucket:
         """Those of the result whose ledger is in this folder."""
         if LEDGER_FILE not in self._bucket.objects(folder):
             return []
-        self._bucket.fetch(f"{folder}/{LEDGER_FILE}".lstrip("/"), scratch / LEDGER_FILE)
+        self._bucket.fetch({f"{folder}/{LEDGER_FILE}".lstrip("/"): scratch / LEDGER_FILE})
         return [name for name in earlier_ledger(scratch / LEDGER_FILE).get("files", ()) if Path(name).name == name]
 
     @contextmanager
     def mirror(self, options: MapOptions) -> Iterator[Path]:
         bucket = self._bucket
-        with TemporaryDirectory(prefix="suture-") as scratch:
+        with TemporaryDirectory(prefix="suture-") as scratch, workers_in(Path(scratch), options.spark) as workers:
+            bucket.check_writers(workers)
             folder = Path(scratch, "output")
             folder.mkdir()
             self._settle(Path(scratch))
             present = bucket.objects()
             if options.append or options.output_format == "duckdb":
-                for name in (name for name in self._files("", folder) if self._object(name) in present):
-                    bucket.fetch(self._object(name), folder / name)
+                ours = {self._object(n): folder / n for n in self._files("", folder) if self._object(n) in present}
+                workers.call(partial(bucket.fetch, ours), sum(present[name].size for name in ours))
             try:
                 yield folder
                 for name in sorted(earlier_ledger(folder / LEDGER_FILE)["files"], key=LEDGER_FILE.__eq__):
-                    bucket.put(folder / name, f"{_STAGED}/{self._object(name)}")
+                    sending = partial(bucket.put, folder / name, f"{_STAGED}/{self._object(name)}")
+                    workers.call(sending, (folder / name).stat().st_size)
                 self._settle(Path(scratch))
             except SutureError as error:
                 error.epilogue = error.epilogue and error.epilogue.replace(str(folder), bucket.label)
@@ -68,7 +68,4 @@ class OutputBucket:
                 self.notes.append(f"{name} was not Suture's, so it is kept as {kept}.")
             for name in (ours - new) & present.keys():
                 bucket.remove(present[name])
-        for name in sorted(staged, key=LEDGER_FILE.__eq__):
-            if name in new:
-                bucket.copy(staged[name], name)
-            bucket.remove(staged[name])
+        bucket.move_in(staged, new, last=[LEDGER_FILE])

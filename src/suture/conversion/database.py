@@ -10,24 +10,28 @@ from suture.cdm import Cdm
 from suture.conversion.folder import BATCHES, LEDGER_FILE, OutputFolder
 from suture.conversion.options import MapOptions
 from suture.engines.duckdb_warehouse import DuckDBWarehouse
+from suture.engines.warehouse import Warehouse
 from suture.errors import OutputError, Problem
 from suture.files.publish import Publisher
+from suture.pipeline.engines import Resources, check_target, open_warehouse
 from suture.pipeline.state import TargetState
 from suture.plan import Report, Write
 from suture.schema import ReadOptions, Source
 from suture.stores.base import Publication, Seed, Store, TargetStore
-from suture.stores.binding import open_target
+from suture.stores.binding import is_bucket, open_target
 from suture.stores.duckdb_file import DuckDBFile
 from suture.stores.folder import Files
+from suture.stores.handover import publish
 
 _HOLDER = "suture run map"
 """The name under which the database knows the tables of rules runs, beside those of pipelines."""
 _MAP = "person_ids"
 
 
-def checked_database(binding: str, inputs: Collection[Store]) -> TargetStore:
-    store = open_target(binding)
-    if isinstance(store, Files):
+def checked_database(binding: str, inputs: Collection[Store], spark: str | None) -> TargetStore:
+    store = open_target(binding, spark)
+    check_target("spark" if spark else "duckdb", store)
+    if isinstance(store, Files) or is_bucket(binding):
         raise OutputError(
             Problem("this is no database", store.label, advice="Give a URL, or a .duckdb or .sqlite file.")
         )
@@ -37,16 +41,16 @@ def checked_database(binding: str, inputs: Collection[Store]) -> TargetStore:
     return store
 
 
-def held_in(binding: str) -> tuple[Any, Source | None]:
+def held_in(binding: str, spark: str | None) -> tuple[Any, Source | None]:
     """The database's record of its batches, and its map of person ids."""
-    store = checked_database(binding, ())
+    store = checked_database(binding, (), spark)
     published = store.published()
     batches = TargetState.read(published.state, _HOLDER).memory.get(BATCHES)
     return batches, store.open(_MAP, ReadOptions()) if _MAP in published.names and not batches else None
 
 
 class OutputDatabase(OutputFolder):
-    engine: DuckDBWarehouse
+    engine: Warehouse
 
     def __init__(self, store: TargetStore, publisher: Publisher, options: MapOptions, cdm: Cdm) -> None:
         self._store, self._publisher, self._options, self._cdm = store, publisher, options, cdm
@@ -63,13 +67,19 @@ class OutputDatabase(OutputFolder):
             _remove(draft)
             try:
                 store.begin_draft(work, self._seed)
-                with DuckDBWarehouse(work, draft, options.memory_limit, options.threads) as self.engine:
+                with self._warehouse(work, draft) as self.engine:
                     store.seed(self.engine, self._seed)
                     self._written: set[str] = set()
                     super().__init__(self._publisher, self.engine, options)
                     yield self
             finally:
                 _remove(draft)
+
+    def _warehouse(self, work: Path, draft: Path | None) -> Warehouse:
+        if self._options.spark:
+            # Apart from the folder of the executors that opened the inputs, which a warehouse would take for stale.
+            return open_warehouse("spark", work / "draft", self._store, Resources(), spark=self._options.spark)
+        return DuckDBWarehouse(work, draft, self._options.memory_limit, self._options.threads)
 
     def _claim(self, tables: Collection[str]) -> Seed:
         present, append = self._published.names, self._options.append
@@ -131,7 +141,7 @@ class OutputDatabase(OutputFolder):
         publication = Publication(
             sorted(tables), dropped, text, self._cdm, set(self._seed.dropped), state.held("filled")
         )
-        store.publish(self.engine, self._publisher.scratch, publication)
+        publish(store, self.engine, self._publisher.scratch, publication)
         return super().publish(ledger | {"database": store.label}, inputs)
 
 

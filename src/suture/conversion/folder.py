@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Collection, Mapping
+from functools import partial
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -12,7 +13,7 @@ from suture.engines.base import Engine
 from suture.engines.duckdb_file import DuckDBTable, drop_tables, table_names
 from suture.errors import OutputError, Problem
 from suture.files.inputs import open_table
-from suture.files.publish import Publisher
+from suture.files.publish import Publisher, replacing
 from suture.files.text import read_text
 from suture.plan import Report, Write
 from suture.schema import ReadOptions, Source, fold
@@ -76,7 +77,8 @@ class OutputFolder:
         fresh = self._publisher.scratch / name if carries_on else new
         self._engine.export_text(write, fresh, self._options.separator)
         if carries_on:
-            _concatenate(old, fresh, new)
+            joining = partial(_concatenate, old.absolute(), fresh.absolute(), new.absolute())
+            self._engine.workers.call(joining, old.stat().st_size + fresh.stat().st_size)
 
     def _database(self) -> Path:
         """A copy of the earlier file, since users add tables and views of their own to it."""
@@ -111,7 +113,8 @@ class OutputFolder:
             if (self.path / name).exists():
                 kept = self.path / "earlier" / Path(str(self.earlier["run"])).name
                 kept.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(self.path / name, kept / name)
+                copying = partial(shutil.copyfile, (self.path / name).absolute(), (kept / name).absolute())
+                self._engine.workers.call(copying, (self.path / name).stat().st_size)
 
     def adopt(self, names: Collection[str]) -> None:
         """Counts another tool's files as the earlier result."""
@@ -157,7 +160,7 @@ def earlier_ledger(path: Path) -> dict[str, Any]:
 
 
 def _concatenate(old: Path, fresh: Path, joined: Path) -> None:
-    with old.open("rb") as earlier, fresh.open("rb") as later, joined.open("wb+") as both:
+    with replacing(joined) as draft, old.open("rb") as earlier, fresh.open("rb") as later, draft.open("wb+") as both:
         header = later.readline()
         if earlier.readline().strip().removeprefix(b"\xef\xbb\xbf") != header.strip():
             what = "its columns are not those of this run, so rows cannot be added to it"

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from suture.address import is_url
+from suture.engines.workers import HERE
 from suture.errors import InputError, Problem
 from suture.files.inputs import Inputs
 from suture.schema import ReadOptions, Source
@@ -20,6 +21,8 @@ class RunInputs:
             place for place in given if (isinstance(place, str) and is_url(place)) or is_database_file(Path(place))
         ]
         self._files = Inputs([Path(place) for place in given if place not in stored], options)
+        self.workers = HERE
+        """Those that will read the tables of databases and buckets."""
         self._options, self.stores = options, [open_store("source", os.fspath(place), spark) for place in stored]
 
     @property
@@ -27,8 +30,8 @@ class RunInputs:
         return [*self._files.names, *(name for store in self.stores for name in store.tables())]
 
     def open(self, name: str, wanted: Collection[str] = ()) -> Source | None:
-        tables = (self._files.open(name, wanted), *(store.open(name, self._options, wanted) for store in self.stores))
-        found = [table for table in tables if table]
+        stored = (store.open_for(self.workers, name, self._options, wanted) for store in self.stores)
+        found = [table for table in (self._files.open(name, wanted), *stored) if table]
         if len(found) > 1:
             what = f"the table '{name}' may be {' or '.join(table.origin for table in found)}"
             raise InputError(Problem(what, advice="Keep one of them among the inputs."))

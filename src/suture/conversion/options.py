@@ -71,7 +71,6 @@ class MapOptions:
             ),
             (self.is_split and self.output_format == "duckdb", "a DuckDB file cannot be split by rule"),
             (self.spark and self.output_format == "duckdb", "Spark cannot write a DuckDB file"),
-            (self.spark and self.database, "on Spark, only a pipeline can write to a database"),
             (
                 self.spark and (self.memory_limit or self.threads),
                 "Spark takes its memory and cores from its own settings",

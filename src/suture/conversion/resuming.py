@@ -29,7 +29,7 @@ def holdings(output: Path, options: MapOptions) -> Holdings:
     if options.database:
         from suture.conversion.database import held_in
 
-        return Holdings(*held_in(options.database), notes)
+        return Holdings(*held_in(options.database, options.spark), notes)
     ledger = earlier_ledger(output / LEDGER_FILE)
     file = next((output / name for name in ledger.get("files", ()) if name.startswith("person_ids.")), None)
     reading = ReadOptions(delimiter=ledger.get("output", {}).get("separator"))

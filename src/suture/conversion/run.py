@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -18,6 +18,7 @@ from suture.conversion.folder import LISTS, OutputFolder
 from suture.conversion.inputs import RunInputs
 from suture.conversion.options import MapOptions
 from suture.conversion.run_log import RunLog
+from suture.conversion.workers import workers_in
 from suture.engines.base import Engine
 from suture.engines.duckdb import DuckDB
 from suture.engines.execute import Execution, Progress
@@ -78,8 +79,26 @@ def run_map(
     if isinstance(output, str) and is_url(output):
         options, output = replace(options, database=output), "output_data"
     tables = RunInputs([inputs] if isinstance(inputs, str | os.PathLike) else inputs, options.reading, options.spark)
-    log, database = RunLog(Path(output)), _database(options, tables)
+    database = _database(options, tables)
     options = replace(options, database=options.database and without_secrets(plain_binding(options.database)))
+    opening = Publisher.open(Path(output))
+    if options.dry_run or not (options.spark and tables.stores):
+        return _run(rules, tables, Path(output), opening, database, options, watch)
+    # Executors open these tables too, and need a folder for that. Otherwise a refused run makes none.
+    with opening as publisher, workers_in(publisher.scratch, options.spark) as tables.workers:
+        return _run(rules, tables, Path(output), nullcontext(publisher), database, options, watch)
+
+
+def _run(
+    rules: AnyPath,
+    tables: RunInputs,
+    output: Path,
+    opening: AbstractContextManager[Publisher],
+    database: TargetStore | None,
+    options: MapOptions,
+    watch: Watcher | None,
+) -> MapResult:
+    log = RunLog(output)
     step = _checked_step(rules if isinstance(rules, str) else Path(rules), tables, options)
     settings = _settings(options, Earlier({}))
     count = len({rule.place for rule in step.bound.rules})
@@ -92,7 +111,7 @@ def run_map(
         return result
     log.facts |= {"dataset": result.dataset, "inputs": origins, "options": _recorded(options), "notes": result.notes}
     with (
-        Publisher.open(Path(output)) as publisher,
+        opening as publisher,
         log.recording(),
         log.profiling() if options.profile else nullcontext(),
         _output(step, publisher, database, options) as (engine, folder),
@@ -100,7 +119,7 @@ def run_map(
         ledger, moved = _convert(step, engine, folder, options, log, watch or (lambda _doing, _share: None))
     result.notes.extend(f"{path.name} was not Suture's, so it is kept as {path}." for path in moved)
     logger.info("Published %s rows in %s", f"{sum(ledger.targets.values()):,}", output)
-    result = replace(result, output=Path(output), database=options.database)
+    result = replace(result, output=output, database=options.database)
     return replace(result, ledger=ledger, log=log.path, seconds=log.seconds)
 
 
@@ -123,7 +142,7 @@ def _database(options: MapOptions, inputs: RunInputs) -> TargetStore | None:
         return None
     from suture.conversion.database import checked_database
 
-    return checked_database(options.database, inputs.stores)
+    return checked_database(options.database, inputs.stores, options.spark)
 
 
 def _recorded(options: MapOptions) -> dict[str, Any]:

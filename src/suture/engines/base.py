@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, Self
 
+from suture.engines.workers import HERE, Workers
 from suture.plan import Report, Row, Scan, Write
 from suture.schema import Column
 from suture.sql import Dialect, any_of, case
@@ -20,6 +21,7 @@ class Engine(ABC):
 
     dialect: Dialect
     parallelism: int = 1
+    workers: Workers = HERE
 
     @abstractmethod
     def load(self, table: str, columns: Sequence[Column], rows: Sequence[Row]) -> None: ...

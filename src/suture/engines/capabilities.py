@@ -16,7 +16,7 @@ class Capabilities(NamedTuple):
 
 DUCKDB = Capabilities(
     runs="In Suture's process",
-    targets="DuckDB or SQLite file, Parquet folder, PostgreSQL",
+    targets="DuckDB or SQLite file, Parquet folder or bucket, PostgreSQL",
     read_in_place="DuckDB and Parquet files",
     has_transactions=True,
     has_functions=True,
@@ -32,7 +32,7 @@ POSTGRES = Capabilities(
 )
 SPARK = Capabilities(
     runs="On a Spark cluster, or on this machine",
-    targets="Parquet folder, Spark catalog, SQLite file, PostgreSQL",
+    targets="Parquet folder or bucket, Spark catalog, SQLite file, PostgreSQL",
     read_in_place="Catalog tables and Parquet files",
     has_transactions=False,
     has_functions=False,

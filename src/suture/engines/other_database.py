@@ -40,6 +40,9 @@ class Database:
         except (library.exc.ArgumentError, ValueError):
             raise InputError(Problem("SQLAlchemy knows no such kind of database or option", address.label)) from None
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Database, (self._address,)
+
     @contextmanager
     def connected(self) -> Iterator[Any]:
         """Nothing is ever committed."""

@@ -86,6 +86,10 @@ class Warehouse(Engine):
         """Writes a table of the draft as one Parquet file."""
         self.export_parquet(Write(name, f"SELECT * FROM {self.table('target', name)}", ()), path)
 
+    def stored(self, name: str) -> TypedTable:
+        """For an engine with workers of its own: a table or view of the draft, as they can read it by themselves."""
+        raise NotImplementedError
+
     def query(self, statement: Statement) -> str:
         """A user's query, in the engine's dialect, as SQL that can be fetched from."""
         from suture.sql.queries import bind_query

@@ -14,12 +14,16 @@ from suture.files.text import opened
 from suture.files.typed import BATCH_ROWS, TypedTable
 from suture.schema import ReadOptions
 
+PAGE_BY_PAGE = {"buffer_size": 2**16, "pre_buffer": False}
+"""For a look at the first rows, which would otherwise fetch their whole row group."""
+
 
 @contextmanager
-def parquet_file(path: Path) -> Iterator[parquet.ParquetFile]:
+def parquet_file(path: Path, **reading: object) -> Iterator[parquet.ParquetFile]:
     try:
         with opened(path) as file:
-            yield parquet.ParquetFile(file)
+            # Spark's older kind of timestamp would be read in nanoseconds, in which the year 9999 wraps round.
+            yield parquet.ParquetFile(file, coerce_int96_timestamp_unit="us", **reading)
     except pa.ArrowException:
         raise InputError(Problem("it is not a readable Parquet file", path.name, advice="Copy it again.")) from None
 
@@ -27,7 +31,7 @@ def parquet_file(path: Path) -> Iterator[parquet.ParquetFile]:
 class ParquetFile(FileTable, TypedTable):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)
-        with parquet_file(self.path) as file:
+        with parquet_file(self.path, **PAGE_BY_PAGE) as file:
             self._describe(file.schema_arrow, next(file.iter_batches(limits.TITLE_ROWS), None))
 
     def typed_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:

@@ -1,6 +1,6 @@
 """A table that is kept as several Parquet files, one after another."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +8,9 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from suture import limits
-from suture.files.parquet import parquet_file
+from suture.errors import InputError, Problem
+from suture.files.parquet import PAGE_BY_PAGE, parquet_file
+from suture.files.part_folders import PartFolder, partition_of
 from suture.files.typed import BATCH_ROWS, TypedTable
 from suture.schema import ReadOptions
 
@@ -19,6 +21,8 @@ class Part(NamedTuple):
     path: Path
     groups: Sequence[int] | None = None
     """Row groups; None for all."""
+    constants: Mapping[str, str | None] = {}
+    """Columns of text that are not in the file, since all its rows have one value."""
 
 
 class ParquetParts(TypedTable):
@@ -28,18 +32,35 @@ class ParquetParts(TypedTable):
         self.parts, self.origin, self.options = parts, origin, options
         self.size = sum(part.path.stat().st_size for part in parts)
         self.schema = schema
-        self._describe(schema, next(self._read(schema.names, limits.TITLE_ROWS), None))
+        self._describe(schema, next(self._read(schema.names, limits.TITLE_ROWS, **PAGE_BY_PAGE), None))
 
     def typed_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         return self._read(names, BATCH_ROWS)
 
-    def _read(self, names: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
-        for path, groups in self.parts:
-            with parquet_file(path) as file:
+    def _read(self, names: Sequence[str], rows: int, **reading: object) -> Iterator[pa.RecordBatch]:
+        for path, groups, constants in self.parts:
+            with parquet_file(path, **reading) as file:
                 stored = set(file.schema_arrow.names)
                 for batch in file.iter_batches(rows, groups, [name for name in names if name in stored]):
-                    cells = [batch[name] if name in stored else pa.nulls(len(batch)) for name in names]
+                    cells = [batch[n] if n in stored else pa.repeat(constants.get(n), len(batch)) for n in names]
                     yield pa.record_batch(cells, names).cast(pa.schema(map(self.schema.field, names)))
+
+
+def open_parts(path: Path, options: ReadOptions) -> ParquetParts:
+    """The table in a folder of parts."""
+    (folder := PartFolder.at(path)).check()
+    parts = [Part(path.absolute() / name, None, partition_of(name)) for name in folder.parts]
+    types: dict[str, pa.DataType] = {}
+    for name, part in zip(folder.parts, parts, strict=True):
+        with parquet_file(part.path) as file:
+            own = dict(zip(file.schema_arrow.names, file.schema_arrow.types, strict=True))
+        for column, kind in (own | {key: pa.string() for key in part.constants if key not in own}).items():
+            if types.get(column, pa.null()) == pa.null():
+                types[column] = kind
+            elif kind not in (types[column], pa.null()):
+                what, advice = f"it is {kind} here, and {types[column]} in earlier parts", "Write the table again."
+                raise InputError(Problem(what, f"{path.name}/{name}", place=f"column {column}", advice=advice))
+    return ParquetParts(parts, pa.schema(types), path.name, options)
 
 
 def row_count(path: Path) -> int:

@@ -69,14 +69,14 @@ def cut(source: Source, size: int, mapper: Mapper) -> list[Piece]:
 def _cut_parquet(table: ParquetFile | ParquetParts, size: int) -> list[Piece]:
     model = table if isinstance(table, ParquetParts) else ParquetParts([], table.schema, table.origin, table.options)
     pieces, rows = [], 0
-    for path, _ in table.parts if isinstance(table, ParquetParts) else [Part(table.path)]:
-        with parquet_file(path) as file:
+    for part in table.parts if isinstance(table, ParquetParts) else [Part(table.path)]:
+        with parquet_file(part.path) as file:
             groups = [file.metadata.row_group(n) for n in range(file.num_row_groups)]
         filled = size
         for number, group in enumerate(groups):
             if filled >= size:
                 piece, numbers, filled = copy(model), list[int](), 0
-                piece.parts = [Part(path, numbers)]
+                piece.parts = [part._replace(groups=numbers)]
                 pieces.append(Piece(piece, rows))
             numbers.append(number)
             rows, filled = rows + group.num_rows, filled + group.total_byte_size

@@ -13,6 +13,7 @@ import sqlite3
 from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from secrets import token_hex
 
 from suture.errors import OutputError, Problem
 
@@ -36,7 +37,8 @@ def exclusive(lock: Path, busy: Problem) -> Iterator[None]:
 def replacing(file: Path) -> Iterator[Path]:
     """Gives a path to write, whose file then takes this one's place whole."""
     file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f".{os.getpid()}.{file.name}")
+    # Two machines that share the folder may have a process of the same id.
+    draft = file.with_name(f".{token_hex(4)}.{file.name}")
     try:
         yield draft
         draft.replace(file)

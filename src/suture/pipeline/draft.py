@@ -16,6 +16,7 @@ from suture.pipeline.pipeline import Pipeline, PlannedStep
 from suture.pipeline.scope import Scope, claim_tables, outdated_by, scope_of, tables_used
 from suture.pipeline.state import TargetState
 from suture.stores.base import Publication, Seed
+from suture.stores.handover import publish
 
 _BASIS_FILE = "basis.json"
 _AGAIN = "so the run starts again from its first step."
@@ -229,4 +230,4 @@ class Draft:
         unwritten = set(tables) - written - self._before.written_by(self._before.done)
         holds = state.held("made"), state.held("filled"), unwritten
         publication = Publication(tables, dropped, self._state_text(), self._pipeline.project.cdm, *holds)
-        self._target.publish(self.warehouse, self._work, publication)
+        publish(self._target, self.warehouse, self._work, publication)

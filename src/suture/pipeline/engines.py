@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -27,6 +28,18 @@ def dialect_of(engine: str) -> Dialect:
     return _DIALECTS[engine]()
 
 
+def check_target(engine: str, target: TargetStore) -> None:
+    if engine == "spark":
+        from suture.engines.spark.engine import NO_DUCKDB_FILE
+        from suture.stores.duckdb_file import DuckDBFile
+
+        if isinstance(target, DuckDBFile):
+            raise PipelineError(NO_DUCKDB_FILE._replace(file=target.label))
+    elif target.location.lower().startswith("catalog://"):
+        advice = "Write `engine: spark`, or for rules give --spark, or bind another target."
+        raise PipelineError(Problem("only the spark engine can write to Spark's catalog", target.label, advice=advice))
+
+
 def open_warehouse(
     engine: str,
     work: Path,
@@ -40,11 +53,10 @@ def open_warehouse(
     if any(resources) and not CAPABILITIES[engine].has_resource_limits:
         what = f"the {engine} engine cannot be held to a memory limit or a number of threads"
         raise PipelineError(Problem(what, advice="Leave those options out, and set its limits on the server."))
+    if target:
+        check_target(engine, target)
     if engine == "spark":
         return _spark(spark, work, target, rehearsal=rehearsal)
-    if target and target.location.lower().startswith("catalog://"):
-        what = "only the spark engine can write to Spark's catalog"
-        raise PipelineError(Problem(what, target.label, advice="Write `engine: spark`, or bind another target."))
     if engine == "postgres":
         return _postgres(work, target, rehearsal=rehearsal)
     from suture.engines.duckdb_warehouse import DuckDBWarehouse
@@ -84,17 +96,19 @@ def open_viewer(
 
 
 def _spark(master: str | None, work: Path, target: TargetStore | None, *, rehearsal: bool) -> Warehouse:
-    from suture.engines.spark.engine import NO_DUCKDB_FILE
     from suture.engines.spark.session import running_master
     from suture.engines.spark.warehouse import SparkWarehouse
-    from suture.stores.duckdb_file import DuckDBFile
 
-    if isinstance(target, DuckDBFile):
-        raise PipelineError(NO_DUCKDB_FILE._replace(file=target.label))
     if master is None and not rehearsal:
         advice = "Give --spark MASTER, such as 'local[*]', set SUTURE_SPARK, or write `spark:` in suture.local.yaml."
         raise PipelineError(Problem("the spark engine has no master", advice=advice))
-    return SparkWarehouse(master or running_master() or "local[1]", work, rehearsal=rehearsal)
+    with ExitStack() as on_refusal:
+        warehouse = SparkWarehouse(master or running_master() or "local[1]", work, rehearsal=rehearsal)
+        on_refusal.enter_context(warehouse)
+        if target:
+            target.check_writers(warehouse.workers)
+        on_refusal.pop_all()
+    return warehouse
 
 
 def _postgres(work: Path, target: TargetStore | None, *, rehearsal: bool, rows: bool = False) -> Warehouse:

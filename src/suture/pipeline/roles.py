@@ -5,6 +5,7 @@ from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from suture.engines.warehouse import Warehouse
+from suture.engines.workers import HERE
 from suture.files.typed import TypedTable
 from suture.intake.accounting import Accounting
 from suture.intake.cells import Cells
@@ -15,13 +16,12 @@ from suture.pipeline.bindings import Bindings
 from suture.pipeline.stepping import Stepping
 from suture.plan import LEDGER, Decide, Names, Note, Operation, Plan, Results, Row, Statement, Write
 from suture.schema import ROLES, Column, ReadOptions, Role, Source, TableName, table_name
-from suture.steps.base import Footprint
-from suture.steps.declared import SourceSettings
-from suture.steps.loading.drift import own_columns
 from suture.stores.folder import Files
 
 if TYPE_CHECKING:
     from suture.pipeline.pipeline import Pipeline
+    from suture.steps.base import Footprint
+    from suture.steps.declared import SourceSettings
 
 
 class TextImport(NamedTuple):
@@ -35,10 +35,13 @@ class TextImport(NamedTuple):
 class BoundRoles:
     def __init__(self, pipeline: "Pipeline | None", bindings: Bindings, warehouse: Warehouse) -> None:
         self._pipeline, self._bindings, self._warehouse = pipeline, bindings, warehouse
+        self._workers = warehouse.workers if warehouse else HERE
         self.opened: dict[str, dict[str, str]] = {}
         """The columns and own types of each source table that has been opened."""
 
-    def _settings(self, table: str) -> SourceSettings:
+    def _settings(self, table: str) -> "SourceSettings":
+        from suture.steps.declared import SourceSettings
+
         return self._pipeline.source_settings(table) if self._pipeline else SourceSettings()
 
     def own_tables(self, role: Role) -> Mapping[str, str]:
@@ -70,7 +73,9 @@ class BoundRoles:
         if role == "target":
             return self._warehouse.source(role, name) if self.columns(role, name) else None
         if role == "vocab":
-            return self._bindings.store(role).open(name, ReadOptions(), wanted)
+            return self._bindings.store(role).open_for(self._workers, name, ReadOptions(), wanted)
+        from suture.steps.loading.drift import own_columns
+
         settings, source = self._settings(name), self.stored_source(name, wanted)
         if source is None:
             return None
@@ -83,9 +88,10 @@ class BoundRoles:
         """A source table as it is delivered, even if it lacks a declared column."""
         settings, file = self._settings(name), self.own_tables("source").get(table_name(name))
         store = Files(self._pipeline.project.path(file)) if self._pipeline and file else self._bindings.store("source")
-        return store.open(settings.stored_as(name, store), settings.read_options(name), {*wanted, *settings.columns})
+        stored, options = settings.stored_as(name, store), settings.read_options(name)
+        return store.open_for(self._workers, stored, options, {*wanted, *settings.columns})
 
-    def require(self, footprint: Footprint) -> None:
+    def require(self, footprint: "Footprint") -> None:
         """Refuses a step that needs a role which is not bound."""
         for role in {name.role for name in (footprint.reads | footprint.scans) - footprint.optional} - {"target"}:
             self._bindings.store(role)

@@ -143,7 +143,7 @@ def _give(
     as_text = []
     for name in sorted(names):
         model: Mapping[str, Column] = cdm.tables[name].columns if cdm and name in cdm.tables else {}
-        source = store.open(name, reading, model)
+        source = store.open_for(warehouse.workers, name, reading, model)
         if isinstance(source, TypedTable) and not any(
             own.type == "text" != model.get(fold(own.name), own).type for own in source.column_types()
         ):

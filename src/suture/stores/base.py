@@ -9,17 +9,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from suture.address import without_secrets
-from suture.errors import OutputError, Problem
+from suture.engines.workers import Workers
+from suture.errors import EngineError, OutputError, Problem, SutureError
 from suture.schema import ReadOptions, Source
 
 if TYPE_CHECKING:
     from suture.cdm import Cdm
     from suture.engines.warehouse import Warehouse
 
+_REACH = (
+    "Give each executor the same path or host, driver and login files, with any password in the URL or a variable. "
+    "Or use the duckdb engine."
+)
+
 
 class Store(ABC):
     location: str
     """As it was bound, with any password."""
+    _reached_by: Workers | None = None
 
     @property
     def label(self) -> str:
@@ -41,6 +48,34 @@ class Store(ABC):
     @abstractmethod
     def stamp(self, table: str) -> str:
         """Text that changes when the table does."""
+
+    def open_for(
+        self, workers: Workers, table: str, options: ReadOptions, wanted: Collection[str] = ()
+    ) -> Source | None:
+        """A table that these workers will read. Opening it brings at most its first rows through this process."""
+        self.check_reach(workers)
+        return self.open(table, options, wanted)
+
+    def check_reach(self, workers: Workers) -> None:
+        """Refuses a place that the workers cannot use, or that is another place for them, as localhost may be."""
+        if not workers.may_be_remote or workers is self._reached_by:
+            return
+        here = self._bearings()
+        try:
+            fault = None if workers.call(self._bearings) == here else "they find other tables or another server there"
+        except SutureError as error:
+            fault = error.problems[0].what
+        if fault:
+            what = f"Spark's executors cannot use it, though this process can: {fault}"
+            raise EngineError(Problem(what, self.label, advice=_REACH))
+        self._reached_by = workers
+
+    def _bearings(self) -> object:
+        return sorted(self.tables())
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A worker opens the same place afresh."""
+        return type(self), (self.location,)
 
 
 class Published(NamedTuple):
@@ -95,6 +130,10 @@ class TargetStore(Store):
         """The version, for a run that writes only these tables."""
         return self.version()
 
+    def check_writers(self, workers: Workers) -> None:
+        """Refuses, before any work is done, a target that these workers could not write."""
+        self.check_reach(workers)
+
     def check_names(self, tables: Collection[str]) -> None:
         """Refuses, before any work is done, a table that could not be published."""
 
@@ -113,7 +152,7 @@ class TargetStore(Store):
         from suture.files.typed import TypedTable
 
         for name in (*seed.whole, *seed.emptied):
-            table = self.open(name, ReadOptions())
+            table = self.open_for(warehouse.workers, name, ReadOptions())
             if table and not isinstance(table, TypedTable):
                 what = f"the target's table '{name}' is a text file, whose columns have no types"
                 raise OutputError(Problem(what, self.label, advice="Move it to the source, or save it as Parquet."))
@@ -128,9 +167,36 @@ class TargetStore(Store):
         return Problem("another run is writing this target", self.label, advice="Wait for it, or stop it.")
 
 
+class DatabaseTarget(TargetStore):
+    """Its rows go in through one connection, which another process may open on behalf of the one with the lock."""
+
+    @abstractmethod
+    def share_lock(self) -> str:
+        """With the lock held, gives a ticket for `joining_lock`."""
+
+    @abstractmethod
+    def joining_lock(self, ticket: str) -> AbstractContextManager[None]:
+        """Keeps other runs out, even if the lock's holder dies meanwhile. Refuses if that has let go already."""
+
+    def _let_go(self) -> Problem:
+        return Problem("the run no longer holds this target's lock", self.label, advice="Resume, or run again.")
+
+
 def file_stamp(*paths: Path) -> str:
     facts = [path.stat() for path in paths if path.exists()]
     return " ".join(f"{fact.st_size}:{fact.st_mtime_ns}" for fact in facts)
+
+
+def lock_on_this_machine(place: str, busy: Problem) -> AbstractContextManager[None]:
+    """For a target that has no locks. A run from elsewhere is noticed by `version` instead."""
+    from hashlib import sha256
+
+    from platformdirs import user_state_path
+
+    from suture.files.publish import exclusive
+
+    folder = user_state_path("suture", ensure_exists=True)
+    return exclusive(folder / f"{sha256(place.encode()).hexdigest()[:16]}.lock", busy)
 
 
 def private_folder(file: Path) -> Path:

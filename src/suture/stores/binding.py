@@ -39,7 +39,7 @@ def open_target(binding: str, spark: str | None = None) -> TargetStore:
     if is_url(binding):
         if isinstance(server := _server(binding, spark, is_target=True), TargetStore):
             return server
-        advice = "Bind PostgreSQL, a .duckdb or .sqlite file, or a folder for Parquet files."
+        advice = "Bind PostgreSQL, a .duckdb or .sqlite file, or a folder or bucket for Parquet files."
         raise PipelineError(Problem("this can be read, but cannot be a target", server.label, advice=advice))
     store, path = _store(binding), Path(binding)
     from suture.stores.folder import Files

@@ -1,26 +1,40 @@
-"""A folder in an S3 bucket. Its objects are fetched into a private folder, and read as any files are."""
+"""A folder in an S3 bucket. Its objects are fetched into a private folder, and read as any files are.
 
+S3 cannot change several objects at once. A result is first sent whole to a hidden folder, and then moved into place.
+The object that was sent last shows that it is whole, so that the next run finishes a move that was cut short.
+"""
+
+import json
 import os
 import shutil
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+from hashlib import sha256
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
-from pyarrow import fs
+from pyarrow import ArrowInvalid, fs
 
 from suture.address import Address
-from suture.errors import InputError, Problem, listed
-from suture.files.inputs import open_table
+from suture.engines.warehouse import Warehouse
+from suture.engines.workers import HERE, Workers
+from suture.errors import InputError, OutputError, Problem, listed
+from suture.files.inputs import Location, open_location
+from suture.files.part_folders import PartFolder
+from suture.files.publish import replacing
 from suture.schema import TABLE_EXTENSION, ReadOptions, Source, table_name
-from suture.stores.base import Store
+from suture.stores.base import Publication, Published, TargetStore, lock_on_this_machine
+from suture.stores.folder import STATE_FILE, as_written, exported, file_name, refuse_parts
 
+_STAGED, _JOURNAL, JOURNAL_FORMAT = ".suture/pipeline", "journal.json", 1
 LARGEST_COPY = 5 * 10**9
 """S3 copies no larger object by itself."""
 
 
-class Bucket(Store):
+class Bucket(TargetStore):
     def __init__(self, url: str) -> None:
         self.location, self._address = url, Address.parse(url)
         address, self.is_minio = self._address, self._address.scheme.startswith("minio")
@@ -33,6 +47,7 @@ class Bucket(Store):
             advice = "Write s3://BUCKET/FOLDER?endpoint=URL&region=NAME, or minio:USER:PASSWORD@URL/BUCKET/FOLDER."
             raise InputError(Problem("a bucket's URL is incomplete, or has an unknown option", advice=advice))
         region = address.options.get("region") or _variable("AWS_REGION", "AWS_DEFAULT_REGION")
+        self._endpoint = endpoint
         if endpoint:
             # Many servers besides Amazon's refuse the trailing checksums that its client sends by default.
             os.environ.setdefault("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")
@@ -44,6 +59,9 @@ class Bucket(Store):
             region=region or ("us-east-1" if endpoint else None),
             request_timeout=60,
         )
+
+    def identity(self) -> str:
+        return f"bucket {self._endpoint} {self._root}"
 
     @cached_property
     def _local(self) -> TemporaryDirectory[str]:
@@ -58,14 +76,28 @@ class Bucket(Store):
             advice = "Check the bucket, the endpoint and the keys."
             raise InputError(Problem(f"cannot be reached: {reason}", self.label, advice=advice)) from None
 
-    def objects(self, folder: str = "") -> dict[str, fs.FileInfo]:
+    def _entries(self, folder: str = "") -> dict[str, fs.FileInfo]:
         with self._reaching():
             found = self._files.get_file_info(fs.FileSelector(f"{self._root}/{folder}", allow_not_found=True))
-        return {info.base_name: info for info in found if info.is_file}
+        # An object wins over a folder of its name.
+        return {info.base_name: info for info in sorted(found, key=lambda info: info.is_file)}
 
-    def fetch(self, name: str, file: Path) -> None:
-        with self._reaching(), self._files.open_input_file(f"{self._root}/{name}") as stream, file.open("wb") as copy:
-            shutil.copyfileobj(stream, copy, 2**24)
+    def objects(self, folder: str = "") -> dict[str, fs.FileInfo]:
+        return {name: info for name, info in self._entries(folder).items() if info.is_file}
+
+    def text(self, name: str) -> str:
+        with self._reaching(), self._files.open_input_file(f"{self._root}/{name}") as stream:
+            return str(stream.read().decode())
+
+    def fetch(self, files: Mapping[str, Path]) -> None:
+        for name, file in files.items():
+            with (
+                self._reaching(),
+                self._files.open_input_file(f"{self._root}/{name}") as stream,
+                replacing(file) as draft,
+                draft.open("wb") as copy,
+            ):
+                shutil.copyfileobj(stream, copy, 2**24)
 
     def put(self, file: Path, name: str) -> None:
         with self._reaching(), file.open("rb") as content:
@@ -87,33 +119,134 @@ class Bucket(Store):
         with self._reaching():
             self._files.delete_file(info.path)
 
+    def move_in(self, staged: Mapping[str, fs.FileInfo], wanted: Collection[str], last: Sequence[str]) -> None:
+        """Empties a hidden folder, ending with the objects `last`. Those that are `wanted` go into place."""
+        for name in [*sorted(staged.keys() - set(last)), *(name for name in last if name in staged)]:
+            if name in wanted:
+                self.copy(staged[name], name)
+            self.remove(staged[name])
+
     @cached_property
-    def _tables(self) -> dict[str, fs.FileInfo]:
+    def _tables(self) -> dict[str, "_Table"]:
         """Carrot's objects have no extension."""
-        return {name: info for name, info in self.objects().items() if "." not in name or TABLE_EXTENSION.search(name)}
+        tables = {}
+        for name, info in self._entries().items():
+            if info.is_file and ("." not in name or TABLE_EXTENSION.search(name)):
+                tables[name] = _Table({name: info})
+            elif not info.is_file and name[0] != "." and (table := self._in_parts(name)).objects:
+                tables[name] = table
+        return tables
+
+    def _in_parts(self, name: str) -> "_Table":
+        seen: dict[str, fs.FileInfo] = {}
+
+        def listing(folder: str) -> dict[str, bool]:
+            entries = {own: info for own, info in self._entries(f"{name}/{folder}").items() if own}
+            seen.update({folder + own: info for own, info in entries.items()})
+            return {own: not info.is_file for own, info in entries.items()}
+
+        folder = PartFolder(name, listing)
+        return _Table({f"{name}/{part}": seen[part] for part in folder.parts}, folder)
+
+    def _forget(self) -> None:
+        vars(self).pop("_tables", None)
 
     def tables(self) -> Sequence[str]:
         return list(dict.fromkeys(map(table_name, self._tables)))
 
-    def _locate(self, table: str) -> fs.FileInfo | None:
-        names = [name for name in self._tables if table_name(name) == table_name(table)]
-        if len(names) > 1 and table not in names:
+    def _locate(self, table: str) -> str | None:
+        names = [name for name in self._tables if table_name(name) in (table_name(table), table_name(file_name(table)))]
+        if len(names) > 1 and (table not in names or self._tables[table].folder):
             raise InputError(
                 Problem(f"the table '{table}' may be any of {listed(names)}", self.label, advice="Keep one.")
             )
-        return self._tables[table if table in names else names[0]] if names else None
+        return table if table in names else next(iter(names), None)
 
     def open(self, table: str, options: ReadOptions, wanted: Collection[str] = ()) -> Source | None:
-        if (info := self._locate(table)) is None:
+        return self.open_for(HERE, table, options, wanted)
+
+    def open_for(
+        self, workers: Workers, table: str, options: ReadOptions, wanted: Collection[str] = ()
+    ) -> Source | None:
+        self.check_reach(workers)
+        if (name := self._locate(table)) is None:
             return None
-        file = Path(self._local.name, Path(info.base_name).name)
-        if not file.exists() or file.stat().st_size != info.size:
-            self.fetch(info.base_name, file)
-        return open_table(file, options, wanted)
+        objects, folder = self._tables[name]
+        if outside := next((own for own in objects if ".." in own.replace("\\", "/").split("/")), None):
+            raise InputError(Problem(f"{outside} cannot be a file's name", self.label, advice="Rename it."))
+        if folder:
+            folder.check()
+        version = sha256(f"{self.identity()} {self.stamp(table)}".encode()).hexdigest()[:16]
+        local = (workers.folder or Path(self._local.name)) / version
+        if missing := {own: local / own for own in objects if not (local / own).exists()}:
+            workers.call(partial(self.fetch, missing), sum(objects[own].size for own in missing))
+        return open_location(Location(local / name), options, wanted)
 
     def stamp(self, table: str) -> str:
-        info = self._locate(table)
-        return f"{info.base_name} {info.size}:{info.mtime_ns}" if info else ""
+        name = self._locate(table)
+        return _stamp(self._tables[name].objects) if name else ""
+
+    def is_empty(self, table: str) -> bool:
+        """A Parquet object says so at its end, and is not fetched."""
+        if (name := self._locate(table)) is None or not name.endswith(".parquet") or self._tables[name].folder:
+            return super().is_empty(table)
+        from pyarrow import parquet
+
+        with suppress(ArrowInvalid), self._reaching(), self._files.open_input_file(f"{self._root}/{name}") as stream:
+            return not parquet.read_metadata(stream).num_rows
+        return False
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        with lock_on_this_machine(self.identity(), self._busy()):
+            self._settle()
+            yield
+
+    def published(self) -> Published:
+        state = self.text(STATE_FILE) if STATE_FILE in self.objects() else None
+        return Published(as_written(self.tables(), self._tables), state)
+
+    def version(self) -> str:
+        # The times of objects are in whole seconds on some servers, but each run leaves another state.
+        self._forget()
+        stamps = [_stamp(table.objects) for table in self._tables.values() if not table.folder]
+        return sha256(repr((self.published().state, sorted(stamps))).encode()).hexdigest()[:16]
+
+    def check_names(self, tables: Collection[str]) -> None:
+        refuse_parts([name for name, table in self._tables.items() if table.folder], tables, self.label)
+
+    def publish(self, warehouse: Warehouse, work: Path, publication: Publication) -> None:
+        for file in exported(warehouse, work, publication.tables):
+            warehouse.workers.call(partial(self.put, file, f"{_STAGED}/{file.name}"), file.stat().st_size)
+            file.unlink()
+        journal = {"format": JOURNAL_FORMAT, "dropped": list(map(file_name, publication.dropped))}
+        for name, text in {STATE_FILE: publication.state, _JOURNAL: json.dumps(journal)}.items():
+            with self._reaching():
+                self._write(f"{_STAGED}/{name}", BytesIO(text.encode()))
+        self._settle()
+
+    def _settle(self) -> None:
+        """Moves a staged result that is whole into place, and clears away one that is not."""
+        staged, wanted = self.objects(_STAGED), set[str]()
+        if _JOURNAL in staged:
+            journal, present = json.loads(self.text(f"{_STAGED}/{_JOURNAL}")), self.objects()
+            if journal["format"] != JOURNAL_FORMAT:
+                raise OutputError(Problem("a newer Suture began to publish here", self.label, advice="Upgrade Suture."))
+            for name in present.keys() & journal["dropped"]:
+                self.remove(present[name])
+            wanted = staged.keys() - {_JOURNAL}
+        self.move_in(staged, wanted, last=[STATE_FILE, _JOURNAL])
+        self._forget()
+
+
+class _Table(NamedTuple):
+    objects: Mapping[str, fs.FileInfo]
+    """By their paths in the bucket's folder."""
+    folder: PartFolder | None = None
+
+
+def _stamp(objects: Mapping[str, fs.FileInfo]) -> str:
+    return " ".join(f"{name} {info.size}:{info.mtime_ns}" for name, info in objects.items())
 
 
 def _variable(*names: str) -> str | None:

@@ -16,8 +16,8 @@ from suture.stores.base import Publication, Published, Seed, TargetStore, file_s
 
 
 class DuckDBFile(TargetStore):
-    def __init__(self, path: Path) -> None:
-        self._path = path.resolve()
+    def __init__(self, path: Path | str) -> None:
+        self._path = Path(path).resolve()
         self._log = self._path.with_name(f"{self._path.name}.wal")
         self.location = str(self._path)
 

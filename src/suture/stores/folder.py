@@ -3,11 +3,15 @@
 import shutil
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from suture.engines.warehouse import Warehouse
-from suture.files.inputs import Inputs, open_table
+from suture.engines.workers import Workers
+from suture.errors import OutputError, Problem
+from suture.files.inputs import Inputs, open_location
+from suture.files.part_folders import PartFolder
 from suture.files.publish import Publisher
 from suture.files.text import read_text
 from suture.schema import ReadOptions, Source, table_name
@@ -19,8 +23,8 @@ STATE_FILE = "suture.json"
 class Files(TargetStore):
     _publisher: Publisher
 
-    def __init__(self, path: Path) -> None:
-        self._path = path.resolve()
+    def __init__(self, path: Path | str) -> None:
+        self._path = Path(path).resolve()
         self.location = str(self._path)
 
     @property
@@ -31,12 +35,12 @@ class Files(TargetStore):
         return self._inputs.tables()
 
     def open(self, table: str, options: ReadOptions, wanted: Collection[str] = ()) -> Source | None:
-        location = self._inputs.locate(table) or self._inputs.locate(_file_name(table))
-        return location and open_table(location, options, wanted)
+        location = self._inputs.locate(table) or self._inputs.locate(file_name(table))
+        return location and open_location(location, options, wanted)
 
     def stamp(self, table: str) -> str:
         location = self._inputs.locate(table)
-        return f"{location.path.name} {file_stamp(location.path)}" if location else ""
+        return f"{location.path.name} {file_stamp(*_files_of(location.path))}" if location else ""
 
     def version(self) -> str:
         return file_stamp(self._path / STATE_FILE, *self._inputs.files)
@@ -46,24 +50,58 @@ class Files(TargetStore):
         with Publisher.open(self._path) as self._publisher:
             yield
 
+    def check_writers(self, workers: Workers) -> None:
+        workers.check_shared(self._path)
+
+    def check_names(self, tables: Collection[str]) -> None:
+        refuse_parts([folder.name for folder in self._inputs.folders], tables, self.label)
+
     def published(self) -> Published:
         state = self._path / STATE_FILE
-        # Names as scripts know them: the reader's own would turn ß into ss, and leave what was escaped.
-        own = {table_name(f.name): unquote(f.stem).lower() for f in self._inputs.files if f.suffix == ".parquet"}
-        return Published([own.get(name, name) for name in self.tables()], read_text(state) if state.exists() else None)
+        return Published(as_written(self.tables(), self._inputs.names), read_text(state) if state.exists() else None)
 
     def publish(self, warehouse: Warehouse, work: Path, publication: Publication) -> None:
-        for name in publication.tables:
-            if warehouse.columns("target", name) is not None:
-                # A sealed engine can write only inside the run's work folder.
-                file = work / "out" / _file_name(name)
-                warehouse.export_table(name, file)
-                shutil.move(file, self._publisher.new / file.name)
+        for file in exported(warehouse, work, publication.tables):
+            _move(file, self._publisher.new / file.name, warehouse.workers)
         (self._publisher.new / STATE_FILE).write_text(publication.state, "utf-8")
-        self._publisher.publish({STATE_FILE, *map(_file_name, (*publication.tables, *publication.dropped))})
+        self._publisher.publish({STATE_FILE, *map(file_name, (*publication.tables, *publication.dropped))})
 
 
-def _file_name(table: str) -> str:
+def exported(warehouse: Warehouse, work: Path, tables: Collection[str]) -> Iterator[Path]:
+    """A Parquet file for each of these that is a table or view of the draft."""
+    for name in tables:
+        if warehouse.columns("target", name) is not None:
+            # A sealed engine can write only inside the run's work folder.
+            file = work.absolute() / "out" / file_name(name)
+            warehouse.export_table(name, file)
+            yield file
+
+
+def as_written(tables: Sequence[str], files: Collection[str]) -> list[str]:
+    """Names as scripts know them: the reader's own would turn ß into ss, and leave what was escaped."""
+    own = {table_name(f): unquote(f.removesuffix(".parquet")).lower() for f in files if f.endswith(".parquet")}
+    return [own.get(name, name) for name in tables]
+
+
+def refuse_parts(folders: Collection[str], written: Collection[str], target: str) -> None:
+    if clashes := [folder for folder in folders if table_name(folder) in map(table_name, written)]:
+        what = f"its table {clashes[0]} is a folder of parts, which a run can read but not write"
+        raise OutputError(Problem(what, target, advice="Move that folder to the source, or write another table."))
+
+
+def _files_of(path: Path) -> list[Path]:
+    return [path / part for part in PartFolder.at(path).parts] if path.is_dir() else [path]
+
+
+def _move(file: Path, to: Path, workers: Workers) -> None:
+    try:
+        file.rename(to)
+    except OSError:
+        workers.call(partial(shutil.copyfile, file, to), file.stat().st_size)
+        file.unlink()
+
+
+def file_name(table: str) -> str:
     return (
         "".join(c if c.isalnum() or c in " _-" else quote(c, safe="").replace(".", "%2E") for c in table) + ".parquet"
     )

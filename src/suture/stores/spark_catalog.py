@@ -6,18 +6,16 @@ from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 
-from platformdirs import user_state_path
-
 from suture.address import Address
 from suture.engines.spark.catalog import Database
 from suture.engines.spark.session import Session
 from suture.engines.spark.warehouse import SparkWarehouse
 from suture.engines.warehouse import Warehouse
+from suture.engines.workers import Workers
 from suture.errors import PipelineError, Problem
-from suture.files.publish import exclusive
 from suture.schema import ReadOptions, Source, table_name
 from suture.sql.spark_statements import PLAIN_NAME
-from suture.stores.base import Publication, Published, TargetStore
+from suture.stores.base import Publication, Published, TargetStore, lock_on_this_machine
 
 
 class SparkCatalog(TargetStore):
@@ -34,6 +32,9 @@ class SparkCatalog(TargetStore):
             advice = "Create it in a catalog that lasts, such as a Hive metastore or a Spark Connect server's."
             raise PipelineError(Problem("Spark has no such database", self.label, advice=advice))
         return database
+
+    def check_reach(self, workers: Workers) -> None:
+        """Spark reads and writes its tables by itself."""
 
     def identity(self) -> str:
         return f"catalog {self._name.removeprefix('spark_catalog.')}"
@@ -66,10 +67,7 @@ class SparkCatalog(TargetStore):
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """A catalog has no locks. A run from elsewhere is noticed by `version` instead."""
-        folder = user_state_path("suture", ensure_exists=True)
-        place = f"{str(self._master).partition(';')[0]} {self.identity()}"
-        with exclusive(folder / f"{sha256(place.encode()).hexdigest()[:16]}.lock", self._busy()):
+        with lock_on_this_machine(f"{str(self._master).partition(';')[0]} {self.identity()}", self._busy()):
             self._database.settle()
             yield
 

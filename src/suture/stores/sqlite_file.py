@@ -3,20 +3,24 @@
 import re
 import sqlite3
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
+from secrets import token_hex
 
 import pyarrow as pa
 
 from suture.engines.warehouse import Warehouse
-from suture.errors import InputError, Problem
+from suture.engines.workers import Workers
+from suture.errors import InputError, OutputError, Problem
 from suture.files.publish import exclusive
 from suture.files.typed import BATCH_ROWS, TypedTable
 from suture.schema import Column, ReadOptions, Source, table_name
 from suture.sql import Dialect
-from suture.stores.base import Publication, Published, TargetStore, file_stamp, private_folder
+from suture.stores.base import DatabaseTarget, Publication, Published, file_stamp, private_folder
 
 _STATE = "suture_state"
+_JOINED, _TICKET = "joined", "ticket"
 _quote = Dialect().quote
 _DECLARED = {"integer": "INTEGER", "float": "REAL", "boolean": "BOOLEAN", "date": "DATE", "datetime": "DATETIME"}
 _DECIMAL = re.compile(r"DECIMAL_TEXT\(([0-9]+),([0-9]+)\)")
@@ -110,9 +114,9 @@ def _stored(kind: pa.DataType) -> pa.DataType:
     return pa.int64() if kind == pa.bool_() else kind
 
 
-class SQLiteFile(TargetStore):
-    def __init__(self, path: Path) -> None:
-        self._path = path.resolve()
+class SQLiteFile(DatabaseTarget):
+    def __init__(self, path: Path | str) -> None:
+        self._path = Path(path).resolve()
         self.location = str(self._path)
 
     def _names(self) -> list[str]:
@@ -129,6 +133,17 @@ class SQLiteFile(TargetStore):
         name = next((name for name in self.tables() if name in (table.lower(), table_name(table))), None)
         return SQLiteTable(self._path, name, options) if name else None
 
+    def open_for(
+        self, workers: Workers, table: str, options: ReadOptions, wanted: Collection[str] = ()
+    ) -> Source | None:
+        """Finding the columns' types takes reading every row."""
+        self.check_reach(workers)
+        return workers.call(partial(self.open, table, options))
+
+    def is_empty(self, table: str) -> bool:
+        with _connected(self._path) as connection:
+            return table in self.tables() and not connection.execute(f"SELECT 1 FROM {_quote(table)}").fetchone()
+
     def stamp(self, table: str) -> str:
         return self.version()
 
@@ -136,8 +151,32 @@ class SQLiteFile(TargetStore):
         log = self._path.with_name(f"{self._path.name}-wal")
         return file_stamp(self._path, *([log] if log.exists() and log.stat().st_size else []))
 
-    def lock(self) -> AbstractContextManager[None]:
-        return exclusive(private_folder(self._path) / "lock", self._busy())
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        folder = private_folder(self._path)
+        with exclusive(folder / "lock", self._busy()):
+            # A killed run's worker may be publishing still, or be about to.
+            with exclusive(folder / _JOINED, self._busy()):
+                (folder / _TICKET).unlink(missing_ok=True)
+            try:
+                yield
+            finally:
+                (folder / _TICKET).unlink(missing_ok=True)
+
+    def check_writers(self, workers: Workers) -> None:
+        workers.check_shared(self._path.parent)
+
+    def share_lock(self) -> str:
+        (private_folder(self._path) / _TICKET).write_text(ticket := token_hex(), "utf-8")
+        return ticket
+
+    @contextmanager
+    def joining_lock(self, ticket: str) -> Iterator[None]:
+        folder = private_folder(self._path)
+        with exclusive(folder / _JOINED, self._busy()):
+            if not (folder / _TICKET).exists() or (folder / _TICKET).read_text("utf-8") != ticket:
+                raise OutputError(self._let_go())
+            yield
 
     def published(self) -> Published:
         if self._path.exists():

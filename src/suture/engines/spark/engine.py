@@ -4,6 +4,7 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import accumulate, count
 from pathlib import Path
 from secrets import token_hex
@@ -12,16 +13,17 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from suture.engines.base import Engine, arrow_rows
-from suture.engines.spark import executors
 from suture.engines.spark.catalog import CatalogTable
+from suture.engines.spark.executors import Executors
 from suture.engines.spark.failures import translating
 from suture.engines.spark.layout import arrow_schema, has_schema, parts_in, write_parts
 from suture.engines.spark.session import Session, spark_path
 from suture.errors import Problem, SutureError
 from suture.files.parts import ParquetParts, Part, row_count, write_part
 from suture.files.pieces import innermost, rewrapped
+from suture.files.publish import replacing
 from suture.plan import Report, Row, Scan, Write
-from suture.schema import Column, ReadOptions, Source, source_schema
+from suture.schema import Column, ReadOptions, Source
 from suture.sql.spark import SparkDialect, with_numbering_apart
 
 # monotonically_increasing_id() has the partition above this many bits, and the row's place in it below.
@@ -33,6 +35,7 @@ NO_DUCKDB_FILE = Problem("Spark cannot write a DuckDB file", advice="Write Parqu
 class Spark(Engine):
     dialect = SparkDialect()
     parallelism = 4
+    workers: Executors
 
     def __init__(self, master: str, scratch: Path, *, rehearsal: bool = False) -> None:
         """Every executor must reach `scratch`. A rehearsal plans its queries and runs none."""
@@ -41,11 +44,9 @@ class Spark(Engine):
         self._session = Session(master)
         self._spark, self._serial = self._session.spark, count(1)
         self._folders: dict[str, Path] = {}
-        self._scratch.mkdir(parents=True)
         with translating():
             self._session.expect(None, 0)
-            if not self._session.is_local and not rehearsal:
-                executors.check_cluster(self._session, self._scratch)
+        self.workers = Executors(self._session, self._scratch)
 
     def _new_folder(self) -> Path:
         return self._scratch / str(next(self._serial))
@@ -82,9 +83,10 @@ class Spark(Engine):
     def _scanned(self, source: Source, columns: Sequence[int]) -> DataFrame:
         if isinstance(table := innermost(source), CatalogTable):
             source = rewrapped(source, table.snapshot(self._session, self._new_folder()))
-        if executors.can_read(source):
-            return executors.rows_of(self._session, source, columns)
-        write_part(file := self._new_folder(), source_schema(columns), source.read(columns))
+        if innermost(source).size:
+            return self.workers.rows_of(source, columns)
+        # A database's table cannot be cut or weighed, but a copy of it can.
+        self.workers.copy_rows(source, columns, file := self._new_folder())
         self._session.expect(source.origin, file.stat().st_size)
         return self._spark.read.parquet(spark_path(file))
 
@@ -161,12 +163,12 @@ class Spark(Engine):
         with translating(), self._numbering(rows.query) as query:
             lines = self._spark.sql(f"SELECT {line} AS line FROM ({query}) q")
             lines.write.text(spark_path(folder), compression="none", lineSep="\n")
-        with path.open("wb") as file:
-            file.write(f"{header}\n".encode())
-            for part in parts_in(folder):
-                with part.open("rb") as text:
-                    shutil.copyfileobj(text, file, 2**20)
-                part.unlink()
+        (first := folder / "header").write_bytes(f"{header}\n".encode())
+        self._join([first, *parts_in(folder)], path)
+        shutil.rmtree(folder)
+
+    def _join(self, files: Sequence[Path], path: Path) -> None:
+        self.workers.call(partial(_join_bytes, files, path.absolute()), sum(file.stat().st_size for file in files))
 
     def export_parquet(self, write: Write, path: Path, after: Path | None = None) -> None:
         table = self._written(self.typed(write.query, write.columns))
@@ -180,10 +182,9 @@ class Spark(Engine):
         if not parts:
             write_part(path, schema, iter(()))
         elif len(parts) == 1 and has_schema(parts[0].path, schema):
-            shutil.copyfile(parts[0].path, path)
+            self._join([parts[0].path], path)
         else:
-            with translating():
-                executors.join_parts(self._session, ParquetParts(parts, schema, path.name, ReadOptions()), path)
+            self.workers.join_parts(ParquetParts(parts, schema, path.name, ReadOptions()), path)
 
     def export_database(self, write: Write, path: Path) -> None:
         raise SutureError(NO_DUCKDB_FILE)
@@ -194,3 +195,10 @@ class Spark(Engine):
     def close(self) -> None:
         self._session.close()
         shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+def _join_bytes(files: Sequence[Path], path: Path) -> None:
+    with replacing(path) as attempt, attempt.open("wb") as joined:
+        for file in files:
+            with file.open("rb") as part:
+                shutil.copyfileobj(part, joined, 2**20)

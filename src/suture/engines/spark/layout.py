@@ -72,7 +72,8 @@ def columns_of(schema: StructType) -> list[Column]:
 
 def has_schema(path: Path, schema: pa.Schema) -> bool:
     with parquet_file(path) as file:
-        return bool((file.schema_arrow.names, file.schema_arrow.types) == (schema.names, schema.types))
+        is_current = all(column.physical_type != "INT96" for column in file.schema)
+        return is_current and (file.schema_arrow.names, file.schema_arrow.types) == (schema.names, schema.types)
 
 
 def parts_in(folder: Path) -> list[Path]:

@@ -86,7 +86,7 @@ class Session:
             self.spark = _connect(master) if self._is_remote else _context(master).newSession()
             self._set(_MEANING)
             self._usual = {name: str(self.spark.conf.get(name)) for name in _FOR_SMALL_DATA}
-            self._small_bytes = self._bytes("spark.suture.smallBytes", SMALL_BYTES)
+            self.small_bytes = self._bytes("spark.suture.smallBytes", SMALL_BYTES)
             self.piece_bytes = self._bytes("spark.suture.pieceBytes", PIECE_BYTES)
         self._sizes: dict[object, int] = {}
         self._tuning = Lock()
@@ -105,7 +105,7 @@ class Session:
 
     @property
     def is_small(self) -> bool:
-        return sum(self._sizes.values()) < self._small_bytes
+        return sum(self._sizes.values()) < self.small_bytes
 
     def expect(self, what: object, size: int) -> None:
         """Tunes the session for all the bytes that it has been told of."""

@@ -11,7 +11,6 @@ from socket import gethostname
 from pyspark.sql.types import StructField, StructType
 
 from suture.engines.capabilities import SPARK
-from suture.engines.spark import executors
 from suture.engines.spark.catalog import CatalogTable
 from suture.engines.spark.engine import Spark
 from suture.engines.spark.failures import FAILURES, translating
@@ -90,6 +89,11 @@ class SparkWarehouse(Spark, Warehouse):
             return tables.parts(name.lower(), origin)
         return CatalogTable(self._session, self.table(role, name), origin)
 
+    def stored(self, name: str) -> TypedTable:
+        if self._draft.held[name].folder:
+            return self._draft.parts(name, f"target.{name}")
+        return self._written(f"SELECT * FROM {self.table('target', name)}")
+
     def read_in_place(self, role: Role, location: str) -> bool:
         """Tables are taken one at a time. `copy_in` leaves the catalog's, and plain Parquet files, where they are."""
         return False
@@ -117,7 +121,7 @@ class SparkWarehouse(Spark, Warehouse):
                 link = folder / "link"
                 link.symlink_to(table.path.resolve()) if may_link else link.hardlink_to(table.path.resolve())
                 return [link]
-        return executors.copy_table(self._session, table, arrow_schema(schema), folder)
+        return self.workers.copy_table(table, arrow_schema(schema), folder)
 
     def create(self, role: Role, tables: Mapping[str, Sequence[Column]]) -> None:
         for name, columns in tables.items():
