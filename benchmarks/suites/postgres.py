@@ -22,11 +22,14 @@ def run(bench: Bench) -> Iterator[Table]:
         raise BenchmarkError(f"this suite needs {Postgres.package}")
     persons = 100 if bench.quick else 100_000
     folder = workload.cached(bench, persons)
+    other = bench.cached(f"workload-{persons}-other", lambda place: workload.write(place, persons, seed=2))
     with Postgres(settings=()) as server:
-        site = _Site(server.new_database(), folder)
+        database = server.new_database()
+        site = _Site(database, folder)
         peers = site.peer(indexed=False), site.peer(indexed=True)
-        bare, indexed, ours, again = bench.race(*peers, site.suture(), site.suture(again=True))
-    yield comparison(f"{persons:,} persons, with keys and indexes", indexed, (ours, 1.5), again)
+        reruns = site.suture(", again"), _Site(database, other).suture(", again, every row changed")
+        bare, indexed, ours, *again = bench.race(*peers, site.suture(), *reruns)
+    yield comparison(f"{persons:,} persons, with keys and indexes", indexed, (ours, 1.5), *again)
     yield comparison(f"{persons:,} persons, beside a load that builds none", bare, (ours, 1.5))
 
 
@@ -46,8 +49,8 @@ class _Site:
             )
             expect(f"rows by concept in {name}", dict(found), {concept: n for concept, n in wanted.items() if n})
 
-    def suture(self, *, again: bool = False) -> Contender:
-        """A rerun follows the first load that has its turn before it."""
+    def suture(self, again: str = "") -> Contender:
+        """`again` names a rerun, which finds the tables as the run before it in the race left them."""
 
         def command(output: Path) -> list[str | Path]:
             if not again:
@@ -55,7 +58,7 @@ class _Site:
             places = (self._folder / "inputs", "--output-folder", output, "--database", self._database.url("cdm"))
             return [*SUTURE, "run", "map", "--rules", self._folder / "rules.json", *places]
 
-        return Contender("Suture --database" + ", again" * again, command, self._verify)
+        return Contender(f"Suture --database{again}", command, self._verify)
 
     def peer(self, *, indexed: bool) -> Contender:
         def command(output: Path) -> list[str | Path]:

@@ -2,6 +2,7 @@
 
 FIRST = "ID,Seen,Sex,Dose,ICU\n1,31/01/2020,M,1.5,yes\n2,01/02/2020,F,,no\n2,01/02/2020,M,,no\n,,F,1,\n3,never,X,2,\n"
 SECOND = "ID,Seen,Sex,Dose,ICU\n1,31/01/2020,F,1.5,yes\n4,2020-03-01,M,0.25,\n4,2020-03-01,M,0.25,\n5,,M,9,no\n"
+TIMED = SECOND.replace("-01,", "-01 10:30,")
 
 
 def pipeline(**declared):
@@ -26,8 +27,19 @@ def test_deliveries_in_every_style(on_both):
         assert len(found.tables["history"]) == 8
 
 
-def test_a_kept_postgres_table_keeps_its_types_and_refuses_what_they_would_lose(postgres_site):
-    before = postgres_site.outcome(pipeline(), {"source/t.csv": FIRST}).tables
-    timed = postgres_site.outcome(pipeline(seen="datetime"), {"source/t.csv": SECOND.replace("-01,", "-01 10:30,")})
+def test_a_kept_table_widens_its_types(on_both):
+    on_both(pipeline(), {"source/t.csv": FIRST})
+    wider = pipeline(seen="datetime", dose="decimal(8, 3)", id="decimal(22, 1)")
+    found = on_both(wider, {"source/t.csv": TIMED.replace("0.25", "0.125").replace("\n5,", "\n5.5,")})
+    assert [(row["seen"].hour, str(row["dose"])) for row in found.tables["current"]] == [(0, "1.500"), (10, "0.125")]
+    assert "5.5" in {str(row["id"]) for row in found.tables["history"]}
+
+
+def test_a_kept_column_that_a_view_uses_keeps_its_type_and_refuses_what_that_would_lose(postgres_site, database):
+    postgres_site.outcome(pipeline(), {"source/t.csv": FIRST})
+    database.run("CREATE VIEW days AS SELECT seen FROM cdm.history")
+    before = postgres_site.outcome(pipeline(seen="datetime"), {"source/t.csv": SECOND}).tables
+    assert len(before["history"]) == 8
+    timed = postgres_site.outcome(pipeline(seen="datetime"), {"source/t.csv": TIMED})
     assert "a time of day, which a date would lose" in timed.refusal[0]
     assert postgres_site.tables() == before

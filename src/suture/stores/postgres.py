@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,25 +10,37 @@ import pyarrow as pa
 from suture.address import Address
 from suture.engines.postgres import catalog
 from suture.engines.postgres.draft import DraftSchemas
+from suture.engines.postgres.idle import GaveWayError, IdleTables
 from suture.engines.postgres.publishing import Outgoing, publish_tables
 from suture.engines.postgres.session import Session, schema_of
 from suture.engines.warehouse import Warehouse
 from suture.errors import EngineError, InputError, OutputError, Problem, listed
+from suture.plan import Statement
 from suture.schema import ReadOptions, Source, table_name
 from suture.sql.postgres import exact
-from suture.stores.base import Publication, Published, TargetStore
+from suture.stores.base import DatabaseTarget, Publication, Published, Seed
 
 _MAY_CREATE = """
     SELECT coalesce((SELECT has_schema_privilege(oid, 'CREATE') FROM pg_namespace WHERE nspname = $1),
         has_database_privilege(current_database(), 'CREATE')) OR to_regclass($2) IS NOT NULL"""
+_SHARES_OUR_LOCK = """
+    SELECT 1 FROM pg_locks ours JOIN pg_locks theirs USING (locktype, database, classid, objid, objsubid, granted)
+    WHERE locktype = 'advisory' AND ours.pid = pg_backend_pid() AND theirs.pid = $1::int"""
 
 
-class PostgresSchema(TargetStore):
+class PostgresSchema(DatabaseTarget):
     def __init__(self, url: str, *, is_target: bool) -> None:
         self.location, self.address, self._is_target = url, Address.parse(url), is_target
         self._schema = schema_of(self.address)
         self._holder: Session | None = None
         self._stamps: dict[str, str] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return partial(PostgresSchema, is_target=self._is_target), (self.location,)
+
+    def _bearings(self) -> object:
+        """A source may be any of several replicas, but a target's lock is in one server."""
+        return self.tables(), self._is_target and self.identity()
 
     @contextmanager
     def _session(self) -> Iterator[Session]:
@@ -96,24 +109,74 @@ class PostgresSchema(TargetStore):
             if not session.value(_MAY_CREATE, self._schema, exact(self._schema, catalog.STATE_TABLE)):
                 what = f"this login cannot create tables in the schema '{self._schema}'"
                 raise OutputError(Problem(what, self.label, advice="Make the login the schema's owner."))
-            self._holder = session
-            try:
+            with self._holding(session):
                 yield
-            finally:
-                self._holder = None
-                # Closing frees the lock too, but a moment later than a next run may ask for it.
-                with suppress(EngineError):
-                    session.run("SELECT pg_advisory_unlock_all()")
+
+    @contextmanager
+    def _holding(self, session: Session) -> Iterator[None]:
+        self._holder = session
+        try:
+            yield
+        finally:
+            self._holder = None
+            # Closing frees the lock too, but a moment later than a next run may ask for it.
+            with suppress(EngineError):
+                session.run("SELECT pg_advisory_unlock_all()")
+
+    def share_lock(self) -> str:
+        """Other runs ask for the whole lock, which a share of it denies them as well."""
+        assert self._holder
+        for function in ("pg_advisory_lock_shared", "pg_advisory_unlock"):
+            self._holder.run(f"SELECT {function}(hashtextextended($1, 0))", f"suture {self._schema}")
+        return str(self._holder.value("SELECT pg_backend_pid()"))
+
+    @contextmanager
+    def joining_lock(self, ticket: str) -> Iterator[None]:
+        with Session(self.address) as session, self._holding(session):
+            session.run("SELECT pg_try_advisory_lock_shared(hashtextextended($1, 0))", f"suture {self._schema}")
+            if not session.value(_SHARES_OUR_LOCK, ticket):
+                raise OutputError(self._let_go())
+            # Two attempts at one task take turns, and the second writes the same rows.
+            session.run("SELECT pg_advisory_lock(hashtextextended($1, 1))", f"suture {self._schema}")
+            yield
 
     def published(self) -> Published:
         with self._session() as session:
             return Published(sorted(self._objects(session)), catalog.read_state(session, self._schema))
 
+    def seed(self, warehouse: Warehouse, seed: Seed) -> None:
+        """Rows that are added to a kept table get its defaults in the draft, where the engine is a database."""
+        super().seed(warehouse, seed)
+        if not warehouse.capabilities.has_transactions:
+            return
+        sql = warehouse.dialect
+        with self._session() as session:
+            changes = [
+                f"ALTER TABLE target.{sql.quote(name)} ALTER {sql.quote(column.name)} SET DEFAULT {sql.literal(text)}"
+                for name, (table, _) in self._objects(session).items()
+                if name in seed.whole
+                for column, text in catalog.steady_defaults(session, table)
+            ]
+        for change in changes:
+            with warehouse.transaction():
+                warehouse.execute(Statement(change, self.label, 1, {}))
+
     def publish(self, warehouse: Warehouse, work: Path, publication: Publication) -> None:
         assert self._holder
-        session, schema, kinds = self._holder, self._schema, warehouse.objects("target")
-        session.allow_memory("maintenance_work_mem", 256)
-        with session.transaction():
+        self._holder.allow_memory("maintenance_work_mem", 256)
+        self._holder.allow_memory("work_mem", 64)
+        try:
+            self._publish(self._holder, warehouse, publication, may_lock=True)
+        except GaveWayError:
+            self._publish(self._holder, warehouse, publication, may_lock=False)
+        warehouse.close()
+        # The result stands, and the next run clears whatever is left.
+        with suppress(EngineError):
+            self.discard_draft()
+
+    def _publish(self, session: Session, warehouse: Warehouse, publication: Publication, *, may_lock: bool) -> None:
+        schema, kinds, cdm = self._schema, warehouse.objects("target"), publication.cdm
+        with session.transaction(), IdleTables(session, may_lock=may_lock) as idle:
             if not catalog.has_schema(session, schema):
                 session.run(f"CREATE SCHEMA {exact(schema)}")
             present = self._objects(session)
@@ -121,25 +184,21 @@ class PostgresSchema(TargetStore):
             names = [name for name in names if name not in present or name not in publication.unwritten]
             if views := [name for name in names if name in present and present[name][1] != "table"]:
                 raise OutputError(Problem(f"only tables can be written, and not {listed(views)}", self.label))
-            tables = {
-                name: Outgoing(
+            tables = [
+                Outgoing(
                     session,
                     warehouse,
                     name,
                     present[name][0] if name in present else exact(schema, name),
-                    publication.cdm.tables.get(name) if publication.cdm else None,
-                    is_ours=name in publication.made,
+                    cdm.tables.get(name) if cdm else None,
+                    "made" if name in publication.made else "filled" if name in publication.filled else "kept",
                 )
                 for name in names
-            }
-            publish_tables(session, tables, publication.filled)
+            ]
+            publish_tables(session, tables, idle)
             if dropped := [present[name][0] for name in publication.dropped if name in present]:
                 session.run(f"DROP TABLE {', '.join(dropped)}")
             catalog.write_state(session, schema, publication.state)
-        warehouse.close()
-        # The result stands, and the next run clears whatever is left.
-        with suppress(EngineError):
-            self.discard_draft()
 
     def discard_draft(self) -> None:
         assert self._holder

@@ -24,8 +24,11 @@ _TYPES: dict[str, Type] = {
 }
 _COLUMNS = """
     SELECT attname, b.typname, CASE t.typtype WHEN 'd' THEN t.typtypmod ELSE atttypmod END, attnotnull,
-        format_type(atttypid, atttypmod), atthasdef OR attidentity <> '', attgenerated <> '', attcollation <> 0
-    FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+        format_type(atttypid, atttypmod), atthasdef OR attidentity <> '', attgenerated <> '', attcollation <> 0,
+        CASE WHEN attgenerated = '' AND NOT EXISTS (
+            SELECT FROM regexp_matches(adbin::text, 'funcid ([0-9]+)', 'g') called
+            JOIN pg_proc p ON p.oid = called[1]::oid WHERE provolatile = 'v') THEN pg_get_expr(adbin, adrelid) END
+    FROM pg_attribute JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
     JOIN pg_type b ON b.oid = CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.oid END
     WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
 _UNIQUE_KEYS = """
@@ -46,10 +49,17 @@ class Stored(NamedTuple):
     has_default: bool = False
     is_generated: bool = False
     has_collation: bool = False
+    steady_default: str | None = None
+    """The default's SQL, unless it gives each row another value, as a serial number does."""
 
     @property
     def name(self) -> str:
         return exact(self.column.name)
+
+    @property
+    def is_unlimited(self) -> bool:
+        """A NUMERIC with no stated digits, or with more than a decimal has."""
+        return (self.base, self.column.type) == ("numeric", "float")
 
     def value(self, of: Type) -> str:
         """The value as COPY must give it."""
@@ -84,6 +94,16 @@ def objects_in(session: Session, schema: str) -> dict[str, tuple[str, str]]:
         ORDER BY relname = lower(relname), relname"""
     found = session.fetch(query, schema, list(_KINDS), STATE_TABLE)
     return {name.lower(): (exact(schema, name), _KINDS[kind]) for name, kind in found}
+
+
+def steady_defaults(session: Session, table: str) -> Iterator[tuple[Column, str]]:
+    """The value, as text, of each default that is the same for all rows."""
+    for stored in (stored for stored in columns_of(session, table) if stored.steady_default):
+        row = f"SELECT CAST({stored.steady_default} AS {stored.declared}) AS {stored.name}"
+        if (
+            text := session.value(f"SELECT CAST({stored.value(stored.column.type)} AS TEXT) FROM ({row}) t")
+        ) is not None:
+            yield stored.column, text
 
 
 def has_schema(session: Session, schema: str) -> bool:
@@ -132,7 +152,7 @@ class PostgresTable(TypedTable):
 
     def _fit_numerics(self, session: Session) -> None:
         """A NUMERIC with no limit is read as the first of float, decimal and text that keeps all its values' digits."""
-        unlimited = [s for s in self._stored.values() if (s.base, s.column.type) == ("numeric", "float")]
+        unlimited = [s for s in self._stored.values() if s.is_unlimited]
         figures = [
             f"max(length(trunc(abs({s.name}))::text)), max(min_scale({s.name})), "
             f"max(length(trim(replace(abs({s.name})::text, '.', ''), '0')))"

@@ -33,6 +33,12 @@ class Fitting:
         self._filled = {column.name.lower(): count for column, count in zip(columns, counts, strict=True)}
         self.sent = [c for c in columns if self._filled[c.name.lower()] and not stored[c.name.lower()].is_generated]
         """A column with no values is left out, so that its default applies."""
+        self.numbered = [c for c in self.sent if self._filled[c.name.lower()] < self.rows and self._is_serial(c)]
+        """Rows that the run added have no value in these, and must get theirs from the server."""
+
+    def _is_serial(self, column: Column) -> bool:
+        stored = self._stored[column.name.lower()]
+        return stored.column.required and stored.has_default and not stored.steady_default
 
     def _figures(self, aggregates: Sequence[str]) -> list[int]:
         groups = (aggregates[n : n + _MOST_FIGURES] for n in range(0, len(aggregates), _MOST_FIGURES))
@@ -48,7 +54,8 @@ class Fitting:
         yield from (self._problem(t.column, n, t.what, t.advice) for t, n in zip(tests, counts, strict=True) if n)
         for name, stored in self._stored.items():
             filled = self._filled.get(name, 0)
-            if stored.column.required and filled < self.rows and (filled or not stored.has_default):
+            is_supplied = stored.has_default and not (filled and stored.steady_default)
+            if stored.column.required and filled < self.rows and not is_supplied:
                 yield self._problem(name, self.rows - filled, "no value, and one is required")
         for key in (key for key in keys if all(self._filled.get(name.lower()) for name in key)):
             names = [self._sql.quote(name) for name in key]

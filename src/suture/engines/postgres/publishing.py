@@ -4,135 +4,154 @@ A table that is there already stays, and its rows are deleted. That keeps views 
 lets one with an older snapshot see the older rows, where TRUNCATE or a new table would show it none.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import starmap
 
-from suture.cdm.indexes import indexed_columns
 from suture.cdm.model import Table
 from suture.engines.postgres import catalog
-from suture.engines.postgres.catalog import Stored
+from suture.engines.postgres.definition import Definition, Hold, to_store
 from suture.engines.postgres.fitting import Fitting
+from suture.engines.postgres.idle import IdleTables
+from suture.engines.postgres.indexing import Index, indexes_of, wanted_indexes
+from suture.engines.postgres.patching import Patch
 from suture.engines.postgres.session import Session
 from suture.engines.warehouse import Warehouse
 from suture.errors import OutputError, Problem
 from suture.schema import Column
 from suture.sql.postgres import PostgresDialect, exact
 
-_SQL = PostgresDialect()
-_LONGEST_NAME = 63
+FEW_ROWS = 10_000
+"""Fewer are simply written anew."""
+# The shares of changed rows past which a patch is slower than building indexes anew, and than keeping them up to date.
+_REBUILD_SHARE, _REWRITE_SHARE = 0.15, 0.65
 _FOREIGN_KEYS = """
     SELECT conrelid::regclass::text, conname, pg_get_constraintdef(oid) FROM pg_constraint
     WHERE contype = 'f' AND conparentid = 0 AND confrelid = ANY($1::text[]::regclass[])"""
-_INDEXES = """
-    SELECT indisprimary, indisunique, substring(pg_get_indexdef(indexrelid) FROM ' USING .*')
-    FROM pg_index WHERE indrelid = to_regclass($1) ORDER BY indexrelid"""
+# Autovacuum takes a full sample soon after the commit. Until then one row in 50 will do, and a target of 1 is 300 rows.
+_SAMPLE_SIZE = """
+    SELECT set_config(name, least(reset_val::int, greatest(10, $1::bigint / 50 / 300))::text, true) FROM pg_settings
+    WHERE name = 'default_statistics_target' AND current_setting('autovacuum')::boolean"""
 
 
 class Outgoing:
     """One table of the draft. Making one changes nothing."""
 
     def __init__(
-        self, session: Session, warehouse: Warehouse, name: str, table: str, model: Table | None, *, is_ours: bool
+        self, session: Session, warehouse: Warehouse, name: str, table: str, model: Table | None, hold: Hold
     ) -> None:
-        self._session, self._warehouse, self._name, self.table, self._model = session, warehouse, name, table, model
-        self._is_ours, self._draft = is_ours, warehouse.table("target", name)
-        self._columns = warehouse.columns("target", name) or ()
-        self._before = {stored.column.name.lower(): stored for stored in catalog.columns_of(session, table)}
+        self._session, self._warehouse, self._name, self.table = session, warehouse, name, table
+        self._model, self._hold, self._draft = model, hold, warehouse.table("target", name)
         self._is_near = isinstance(warehouse.dialect, PostgresDialect)
         """Whether the draft is in this same database."""
-        self._key = model.key if model and model.key in [c.name.lower() for c in self._columns] else None
-        self._after = self._wanted() if is_ours else self._wanted() | self._before
-
-    def _wanted(self) -> dict[str, Stored]:
-        near = catalog.columns_of(self._session, self._draft) if self._is_near else ()
-        exactly = {s.column.name: s for s in near if "." not in s.declared}
-        wanted = {}
-        for column in self._columns:
-            name, plain = column.name.lower(), column._replace(length=None) if column.type == "text" else column
-            made = exactly.get(name) or Stored(plain, "", _SQL.column_type(plain))
-            column = made.column._replace(name=name, required=name == self._key)
-            old = self._before.get(name)
-            is_alike = old and self._session.value("SELECT $1::regtype = $2::regtype", old.declared, made.declared)
-            same = is_alike and old and (old.column.length, old.column.scale) == (column.length, column.scale)
-            wanted[name] = old if old and same else Stored(column, made.base, made.declared)
-        return wanted
+        columns = warehouse.columns("target", name) or ()
+        self._key = model.key if model and model.key in [c.name.lower() for c in columns] else None
+        own = {s.column.name: s for s in catalog.columns_of(session, self._draft)} if self._is_near else {}
+        drafted = [to_store(c, own.get(c.name.lower()), required=c.name.lower() == self._key) for c in columns]
+        self._definition = Definition(session, table, drafted, hold)
+        self._fitting = Fitting(warehouse, name, columns, self._definition.after)
+        self._rows, self._sent = self._fitting.rows, self._fitting.sent or columns[:1]
+        self._stored = [self._definition.after[column.name.lower()] for column in self._sent]
 
     def problems(self) -> Iterator[Problem]:
-        for name in (name for name in (self._name, *self._after) if len(name.encode()) > _LONGEST_NAME):
-            what = f"the name '{name}' is longer than the {_LONGEST_NAME} bytes that PostgreSQL keeps"
-            yield Problem(what, f"target.{self._name}", advice="Shorten it.")
-        self._fitting = Fitting(self._warehouse, self._name, self._columns, self._after)
-        new_key = [[self._key]] if self._key else []
-        yield from self._fitting.problems(catalog.unique_keys(self._session, self.table) if self._before else new_key)
+        before, new_key = self._definition.before, [[self._key]] if self._key else []
+        yield from self._definition.problems(self._name)
+        yield from self._fitting.problems(catalog.unique_keys(self._session, self.table) if before else new_key)
+        for column in self._fitting.sent if before and self._hold == "filled" else ():
+            if column.name.lower() not in before:
+                what = f"the site's table has no column '{column.name}'"
+                yield Problem(what, f"target.{self._name}", advice="Add it, or leave it out.")
 
-    def lacking(self) -> list[str]:
-        """The columns with values that the server's table does not have."""
-        return [c.name for c in self._fitting.sent if self._before and c.name.lower() not in self._before]
+    def write(self, idle: IdleTables) -> None:
+        definition = self._definition
+        self._session.run(_SAMPLE_SIZE, self._rows)
+        if not definition.before:
+            definition.create()
+            self._fill(self._indexes(), freeze=True)
+        elif definition.changes_types:
+            self._empty()
+            definition.alter()
+            # That rewrote the table, so an older snapshot can see no rows but frozen ones.
+            self._fill(freeze=self._fact("relkind = 'r'"))
+        else:
+            definition.alter()
+            self._refill(idle)
 
-    def prepare(self, *, may_grow: bool) -> None:
-        if not self._before:
-            definitions = ", ".join(f"{stored.name} {stored.declared}" for stored in self._after.values())
-            self._session.run(f"CREATE TABLE {self.table} ({definitions})")
-            return
+    def _refill(self, idle: IdleTables) -> None:
+        """Most of the time goes to the table's indexes, so this takes the way that is easiest on them."""
+        spared: list[Index] = []
+        if self._rows >= FEW_ROWS and not self._fitting.numbered:
+            patch = Patch(self._session, self.table, self._stored, self._rows, self._send)
+            share = patch.share()
+            if share > _REBUILD_SHARE and (own := self._own_indexes()) and idle.lock(self.table):
+                spared = own
+            elif share < _REWRITE_SHARE:
+                if patch.apply() > self._rows / 10:
+                    self._analyse()
+                return
+        # A table in a publication needs its key while rows are deleted.
+        self._empty()
+        for index in spared:
+            self._session.run(index.drop(self.table))
+        self._fill(spared)
+
+    def _own_indexes(self) -> list[Index]:
+        """Those that are as Suture makes them. An index built now has the deleted rows too, so they must not abound."""
+        if self._hold != "made" or self._fact(f"reltuples > {3 * self._rows}"):
+            return []
+        wanted = {(index.kind, index.how) for index in self._indexes()}
+        return [i for i in indexes_of(self._session, self.table) if i.can_be_rebuilt and (i.kind, i.how) in wanted]
+
+    def _indexes(self) -> list[Index]:
+        drafted = indexes_of(self._session, self._draft) if self._is_near else ()
+        return wanted_indexes(self._model, self._definition.after, drafted)
+
+    def _fact(self, condition: str) -> bool:
+        return bool(self._session.value(f"SELECT {condition} FROM pg_class WHERE oid = to_regclass($1)", self.table))
+
+    def _empty(self) -> None:
         self._session.run(f"DELETE FROM {self.table}")
-        # Altering a column's type would rewrite the table, and older snapshots would find it empty.
-        changes = [f"DROP {old.name}" for name, old in self._before.items() if self._after.get(name) != old]
-        changes += [f"ADD {s.name} {s.declared}" for name, s in self._after.items() if self._before.get(name) != s]
-        if changes and may_grow:
-            self._session.run(f"ALTER TABLE {self.table} {', '.join(changes)}")
 
-    def fill(self) -> None:
-        sent = self._fitting.sent or self._columns[:1]
-        into = f"{self.table} ({', '.join(self._after[column.name.lower()].name for column in sent)})"
-        query = f"SELECT {', '.join(map(self._value, sent))} FROM {self._draft}"
-        if self._fitting.rows and self._is_near:
-            self._session.run(f"INSERT INTO {into} OVERRIDING SYSTEM VALUE {query}")
-        elif self._fitting.rows:
-            self._session.copy_in(into, self._warehouse.batches(query), "" if self._before else ", FREEZE")
-        if not self._before:
-            self._index()
-        if self._fitting.rows:
-            self._session.run(f"ANALYZE {self.table} ({', '.join(self._after[c.name.lower()].name for c in sent)})")
+    def _fill(self, indexes: Sequence[Index] = (), *, freeze: bool = False) -> None:
+        numbered, quote = self._fitting.numbered, self._warehouse.dialect.quote
+        if is_added := " AND ".join(f"{quote(column.name)} IS NULL" for column in numbered):
+            self._send(self.table, f"NOT ({is_added})", freeze=freeze)
+            self._send(self.table, is_added, numbered, freeze=freeze)
+        elif self._rows:
+            self._send(self.table, "TRUE", freeze=freeze)
+        for index in indexes:
+            self._session.run(index.create(self.table))
+        if self._rows:
+            self._analyse()
 
-    def _value(self, column: Column) -> str:
-        sql, room = self._warehouse.dialect, self._after[column.name.lower()]
+    def _analyse(self) -> None:
+        self._session.run(f"ANALYZE {self.table} ({', '.join(stored.name for stored in self._stored)})")
+
+    def _send(self, table: str, condition: str, but: Sequence[Column] = (), *, freeze: bool = False) -> None:
+        pairs = [(column, stored) for column, stored in zip(self._sent, self._stored, strict=True) if column not in but]
+        names = [stored.name for _, stored in pairs]
+        query = f"SELECT {', '.join(starmap(self._value, pairs))} FROM {self._draft} WHERE {condition}"
+        if self._is_near:
+            self._session.run(f"INSERT INTO {table} ({', '.join(names)}) OVERRIDING SYSTEM VALUE {query}")
+        else:
+            self._session.copy_in(table, self._warehouse.batches(query), names, freeze=freeze)
+
+    def _value(self, column: Column, room: catalog.Stored) -> str:
+        sql = self._warehouse.dialect
         value = sql.quote(column.name)
         if self._is_near:
             # Cast directly, a float would keep only 15 digits.
             return f"CAST({sql.cast(value, 'text') if room.base == 'numeric' else value} AS {room.declared})"
-        kind = column._replace(type="integer") if room.column.type == "integer" and column.type == "decimal" else column
-        return f"CAST({value} AS {sql.column_type(kind)})"
-
-    def _index(self) -> None:
-        key = f" USING btree ({self._key})"
-        names = indexed_columns(self._model) if self._model else ()
-        indexes = {f" USING btree ({name})": False for name in names if name in self._after}
-        if self._key:
-            self._session.run(f"ALTER TABLE {self.table} ADD PRIMARY KEY ({exact(self._key)})")
-        for is_primary, is_unique, how in self._session.fetch(_INDEXES, self._draft) if self._is_near else ():
-            if is_primary and not self._key:
-                self._session.run(f"ALTER TABLE {self.table} ADD PRIMARY KEY {how.removeprefix(' USING btree ')}")
-            elif how != key:
-                indexes[how] = is_unique
-        for how, is_unique in indexes.items():
-            self._session.run(f"CREATE {'UNIQUE ' * is_unique}INDEX ON {self.table}{how}")
+        is_whole = room.column.type == "integer" and column.type in ("decimal", "float")
+        return f"CAST({value} AS {sql.column_type(column._replace(type='integer') if is_whole else column)})"
 
 
-def publish_tables(session: Session, tables: Mapping[str, Outgoing], fixed: Collection[str]) -> None:
-    """`fixed` names the site's own tables, which keep their definition."""
-    problems = [problem for outgoing in tables.values() for problem in outgoing.problems()]
-    problems += [
-        Problem(f"the site's table has no column '{column}'", f"target.{name}", advice="Add it, or leave it out.")
-        for name in fixed
-        if name in tables
-        for column in tables[name].lacking()
-    ]
-    if problems:
+def publish_tables(session: Session, tables: Sequence[Outgoing], idle: IdleTables) -> None:
+    if problems := [problem for outgoing in tables for problem in outgoing.problems()]:
         raise OutputError(*problems)
-    with _without_foreign_keys(session, [outgoing.table for outgoing in tables.values()]):
-        for name, outgoing in tables.items():
-            outgoing.prepare(may_grow=name not in fixed)
-            outgoing.fill()
+    with _without_foreign_keys(session, [outgoing.table for outgoing in tables]):
+        for outgoing in tables:
+            outgoing.write(idle)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Self
 
 import psycopg
@@ -15,6 +15,7 @@ from pyarrow import csv
 
 from suture.address import Address
 from suture.engines.messages import without_values
+from suture.engines.postgres import copying
 from suture.errors import EngineError, InputError, Problem
 from suture.plan import Row
 
@@ -121,13 +122,26 @@ class Session:
         rows = self.fetch(query, *values)
         return rows[0][0] if rows else None
 
-    def copy_in(self, table: str, batches: Iterable[pa.RecordBatch], options: str = "") -> None:
-        """`table` may have a list of columns. Values go as text, so none is taken for another type."""
-        with self.cursor() as cursor, cursor.copy(f"COPY {table} FROM STDIN (FORMAT csv{options})".encode()) as copy:
-            for batch in batches:
-                text = pa.BufferOutputStream()
-                csv.write_csv(batch, text, csv.WriteOptions(include_header=False, batch_size=_BATCH_ROWS))
-                copy.write(memoryview(text.getvalue()).cast("B"))
+    def copy_in(
+        self, table: str, batches: Iterable[pa.RecordBatch], columns: Sequence[str] = (), *, freeze: bool = False
+    ) -> None:
+        """Fills these columns, named as in SQL, or all. The batches may use this connection to get their first."""
+        batches = iter(batches)
+        if (first := next(batches, None)) is None:
+            return
+        names, batches = ", ".join(columns), chain([first], batches)
+        with self.cursor() as cursor:
+            types = copying.binary_types(first.schema, self.types_of(cursor, f"SELECT {names or '*'} FROM {table}"))
+            options = f"FORMAT {'binary' if types else 'csv'}, FREEZE {freeze}"
+            with cursor.copy(f"COPY {table} {names and f'({names})'} FROM STDIN ({options})".encode()) as copy:
+                for data in copying.as_binary(batches, types) if types else copying.as_csv(batches):
+                    copy.write(memoryview(data).cast("B"))
+
+    def types_of(self, cursor: psycopg.RawCursor[Row], query: str) -> list[str]:
+        """The catalog's names for the types of a query's columns: a domain's is its base's, and an array's is empty."""
+        described = cursor.execute(f"SELECT * FROM ({query}) q LIMIT 0".encode()).description or ()
+        known = [(self.connection.adapters.types.get(column.type_code), column.type_code) for column in described]
+        return [kind.name if kind and kind.oid == oid else "" for kind, oid in known]
 
     def copy_out(self, query: str, options: str = "") -> Iterator[bytes]:
         """Blocks of whole rows of CSV."""

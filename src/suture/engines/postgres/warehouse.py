@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import chain, islice
 from pathlib import Path
 from secrets import token_hex
 from tempfile import TemporaryFile
@@ -92,7 +91,7 @@ class PostgresWarehouse(Warehouse):
                 line, fault, *cells = map(Column, source_schema(scan.columns).names)
                 self._make(given, [line._replace(type="integer"), fault._replace(type="integer"), *cells])
                 names = ["line", "fault", *(source.columns[n] for n in scan.columns)]
-                self._fill(given, _started(source.read(scan.columns)), source.origin, names)
+                self._fill(given, source.read(scan.columns), source.origin, names)
             session.run(f"CREATE {self._PASSING} {table} AS {query}")
             self._schemas.order_text()
             session.run(f"ANALYZE {table}" + (f"; DROP TABLE {given}" if scan else ""))
@@ -107,10 +106,8 @@ class PostgresWarehouse(Warehouse):
 
     def batches(self, query: str) -> Iterator[pa.RecordBatch]:
         with self._using() as session, session.cursor() as cursor:
-            result = cursor.execute(f"SELECT * FROM ({query}) q LIMIT 0".encode()).pgresult
+            bases, result = session.types_of(cursor, query), cursor.pgresult
             assert result and cursor.description
-            types = [session.connection.adapters.types.get(column.type_code) for column in cursor.description]
-            bases = [t.name if t and t.oid == result.ftype(n) else "text" for n, t in enumerate(types)]
             columns = [catalog.describe(c.name, bases[n], result.fmod(n)) for n, c in enumerate(cursor.description)]
         names = [f"c{n}" for n in range(len(columns))]
         values = (f"CAST({n} AS TIMESTAMP)" if c.type == "datetime" else n for n, c in zip(names, columns, strict=True))
@@ -277,11 +274,6 @@ class PostgresWarehouse(Warehouse):
             with suppress(EngineError), self._using():
                 self._schemas.clear_all_but_the_draft()
         self._session.close()
-
-
-def _started(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """A reader of this engine's own tables must have its rows before the connection starts to take them."""
-    return chain(list(islice(batches, 1)), batches)
 
 
 def _plain(batch: pa.RecordBatch, columns: Sequence[Column], origin: str) -> pa.RecordBatch:
