@@ -20,7 +20,7 @@ def script_body(sql: Dialect, codes: Sequence[Code], ids: Mapping[Key, int], for
     rows = [row for code in codes for row in _rows(sql, code, ids[code.key], rule)]
     if not rows:
         return "-- No mapping is approved yet.\nCREATE TEMPORARY VIEW suture_listed AS SELECT 1 AS n WHERE FALSE;\n"
-    statements = [*_listed(rows), _resolved(sql)]
+    statements = [*_listed(sql, rows), _resolved(sql)]
     if form != "source-to-concept-map":
         statements += [_guard(sql), *_concepts(), *_relationships(sql)]
     if form != "concepts":
@@ -47,17 +47,18 @@ def _tidy(statement: str) -> str:
     return dedent(statement).strip()
 
 
-def _listed(rows: Sequence[str]) -> list[str]:
-    """Views, because they are the one temporary thing that every engine has."""
+def _listed(sql: Dialect, rows: Sequence[str]) -> list[str]:
+    """An engine plans a view again at each use, which is slow if its constants are many."""
     chunks = [rows[start : start + CHUNK_ROWS] for start in range(0, len(rows), CHUNK_ROWS)]
-    views = [
-        f"CREATE TEMPORARY VIEW suture_listed_{n} AS SELECT * FROM (VALUES\n    "
+    kind = sql.temporary if len(chunks) > 1 else "VIEW"
+    parts = [
+        f"CREATE TEMPORARY {kind} suture_listed_{n} AS SELECT * FROM (VALUES\n    "
         + ",\n    ".join(chunk)
         + f"\n) AS m ({_COLUMNS})"
         for n, chunk in enumerate(chunks, 1)
     ]
     whole = "\nUNION ALL ".join(f"SELECT * FROM suture_listed_{n}" for n in range(1, len(chunks) + 1))
-    return [*views, f"CREATE TEMPORARY VIEW suture_listed AS\n{whole}"]
+    return [*parts, f"CREATE TEMPORARY VIEW suture_listed AS\n{whole}"]
 
 
 def _is_valid(sql: Dialect, alias: str) -> str:
@@ -66,11 +67,9 @@ def _is_valid(sql: Dialect, alias: str) -> str:
 
 def _resolved(sql: Dialect) -> str:
     own, target = sql.cast("c.concept_id", "integer"), sql.cast("t.concept_id", "integer")
-    # A view would read the vocabulary again for each statement, but Spark has no temporary tables.
-    kind = "VIEW" if sql.name == "spark" else "TABLE"
     return _tidy(f"""
         -- A code that the vocabulary knows keeps its concept. A target that is not valid and standard there becomes 0.
-        CREATE TEMPORARY {kind} suture_mappings AS
+        CREATE TEMPORARY {sql.temporary} suture_mappings AS
         SELECT m.source_vocabulary, m.source_code, m.label, m.local_id, k.known_id, m.relationship,
             coalesce({target}, 0) AS target_id, coalesce(t.vocabulary_id, 'None') AS target_vocabulary,
             coalesce(
@@ -89,13 +88,12 @@ def _resolved(sql: Dialect) -> str:
 
 def _guard(sql: Dialect) -> str:
     message = f"{sql.literal(_CLASH)} || {sql.cast('m.local_id', 'text')}"
-    # PostgreSQL has no function that fails, but it quotes a text that it cannot read as a number.
-    fail = {"duckdb": "error({})", "spark": "raise_error({})", "postgres": "CAST({} AS INTEGER)"}[sql.name]
     columns = f"{sql.cast('concept_id', 'integer')} AS concept_id, vocabulary_id, concept_code"
-    keeping = "" if sql.name == "spark" else "CREATE TEMPORARY TABLE suture_clashes AS"
+    # Nothing would read a view, and so nothing would fail.
+    keeping = "CREATE TEMPORARY TABLE suture_clashes AS" if sql.temporary == "TABLE" else ""
     return _tidy(f"""
         {keeping}
-        SELECT {fail.format(message)} AS clash
+        SELECT {sql.failure.format(message)} AS clash
         FROM suture_mappings m JOIN (
             SELECT {columns} FROM vocab.concept
             UNION ALL SELECT {columns} FROM target.concept

@@ -15,6 +15,7 @@ from suture.errors import Problem, ScriptError
 from suture.plan import Statement
 from suture.sql.dialect import Dialect
 from suture.sql.script import SEQUENCE_FUNCTIONS, parameters_in
+from suture.sql.tokens import tokens_of
 
 Splice = tuple[int, int, str]
 
@@ -31,7 +32,7 @@ def bind_statement(
 ) -> Bound:
     """`schemas` has each role's name in SQL. `marker` is asked for the text of each `$name`, from left to right."""
     text, dialect = statement.text, sqlglot.Dialect.get_or_raise(sql.name)
-    tokens = dialect.tokenize(text)
+    tokens = tokens_of(text, dialect.tokenizer())
     tree = _parsed(statement, dialect, tokens)
     splices = {start: (end, marker(name)) for name, start, end in parameters_in(tokens, text)}
     for start, end, new in (*_roles(tree, schemas, sql), *_respelt(tree, tokens, sql)):

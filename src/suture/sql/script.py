@@ -18,6 +18,7 @@ from suture.errors import Problem, ScriptError, did_you_mean
 from suture.schema import ROLES, Effect, TableName
 from suture.sql import spark_statements
 from suture.sql.mentions import READER, mentions
+from suture.sql.tokens import tokens_of
 
 # It logs the text of statements that it only half understands.
 logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
@@ -57,7 +58,8 @@ class ScriptStatement:
     text: str
     line: int
     tree: exp.Expr | None = None
-    """None where the parser does not know the syntax; the engine then has the last word."""
+    """None where the parser does not know the syntax; the engine then has the last word. It has only the first
+    rows of a long list of constants."""
     reads: set[TableName] = field(default_factory=set)
     writes: dict[str, Effect] = field(default_factory=dict)
     """The target's tables, views, sequences and macros, by lower-case name."""
@@ -86,7 +88,7 @@ class Script:
     def _split(self, text: str) -> Iterator[tuple[str, int]]:
         tokenizer = self._dialect.tokenizer()
         try:
-            tokens = tokenizer.tokenize(text)
+            tokens = tokens_of(text, tokenizer)
         except sqlglot.errors.TokenError:
             line = tokenizer.tokens[-1].line if tokenizer.tokens else 1
             raise ScriptError(
@@ -103,7 +105,7 @@ class Script:
 
     def _statement(self, text: str, line: int) -> ScriptStatement:
         statement = ScriptStatement(text, line)
-        tokens = self._dialect.tokenize(text)
+        tokens = tokens_of(text, self._dialect.tokenizer())
         statement.parameters = [name for name, _, _ in parameters_in(tokens, text)]
         if not self._is_allowed(statement, tokens):
             return statement

@@ -1,0 +1,41 @@
+"""The tokens of a script, without the bulk of its long lists of constants.
+
+A script that carries a lookup table is nearly all constants, which name no table and call nothing. Python would take
+far longer to parse them than the engine does to load them. A tree of these tokens is for reading, and never to render.
+"""
+
+import re
+
+from sqlglot import Tokenizer
+from sqlglot.errors import TokenError
+from sqlglot.tokenizer_core import Token, TokenType
+
+# Only what every dialect reads alike, so no backslash comes just before a quote.
+_CONSTANT = r"(?:'(?:[^'\\\r]++|''|\\[^'\r])*+'|-?[0-9]++(?:\.[0-9]++)?|NULL|TRUE|FALSE)"
+_ROW = rf"\( *+{_CONSTANT} *+(?:, *+{_CONSTANT} *+)*+\)"
+_NEXT_ROW = rf"(?:,[ \t\n]*+{_ROW})"
+_LONG_LIST = re.compile(rf"\bVALUES[ \t\n]*+{_ROW}{_NEXT_ROW}{{2}}({_NEXT_ROW}{{50,}}+)", re.IGNORECASE)
+
+
+def tokens_of(text: str, tokenizer: Tokenizer) -> list[Token]:
+    """Each has its place in the whole text."""
+    if lists := list(_LONG_LIST.finditer(text)):
+        ends = [0, *(end for found in lists for end in found.span(1)), len(text)]
+        try:
+            tokens = tokenizer.tokenize("".join(text[a:b] for a, b in zip(ends[::2], ends[1::2], strict=True)))
+        except TokenError:
+            tokens = []
+        _put_back(tokens, lists)
+        # What looked like a list may lie within a comment or a string.
+        if {found.start() for found in lists} <= {t.start for t in tokens if t.token_type == TokenType.VALUES}:
+            return tokens
+    return tokenizer.tokenize(text)
+
+
+def _put_back(tokens: list[Token], lists: list[re.Match[str]]) -> None:
+    waiting, characters, lines = lists[::-1], 0, 0
+    for token in tokens:
+        while waiting and token.start + characters >= waiting[-1].start(1):
+            left_out = waiting.pop()[1]
+            characters, lines = characters + len(left_out), lines + left_out.count("\n")
+        token.start, token.end, token.line = token.start + characters, token.end + characters, token.line + lines
