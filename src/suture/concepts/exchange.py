@@ -14,11 +14,11 @@ from suture.concepts.gathering import save_codes, spelling_of, unnamed_vocabular
 from suture.concepts.model import PENDING, Code, ConceptMapping, Found, Key, Rule, Status
 from suture.concepts.project import MappingProject
 from suture.concepts.reference import is_bound, reference
-from suture.concepts.rows import Rows
 from suture.concepts.storage import write_whole
 from suture.errors import InputError, OutputError, Problem, listed
 from suture.pipeline.pipeline import Pipeline
 from suture.schema import ReadOptions
+from suture.vocabulary.rows import Rows
 
 Format = Literal["usagi", "usagi-review", "sssom", "source-to-concept-map"]
 _Outcome = Literal["taken", "unchanged", "kept"]

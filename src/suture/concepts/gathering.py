@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeVar
 
 from suture.concepts.model import Code, Found, Key
 from suture.concepts.project import MappingProject
-from suture.concepts.rows import Naming, Row, Rows
 from suture.errors import InputError, Problem, did_you_mean, listed
 from suture.pipeline.bindings import Binding
 from suture.pipeline.folder import LEDGER_FOLDER
@@ -18,10 +17,10 @@ from suture.schema import Column, ReadOptions, TableName, fold, table_name
 from suture.steps.standard.declaration import Declaration
 from suture.steps.standard.domains import DOMAINS
 from suture.steps.standard.step import StandardiseStep
+from suture.vocabulary.codes import CODE, DOMAIN, LABEL
+from suture.vocabulary.rows import Naming, Row, Rows
 
 UNMAPPED_FILE = "unmapped.tsv"
-_CODE = ("source_code", "code")
-_LABEL = ("source_name", "source_code_description", "name", "label", "description")
 _ROWS = ("rows", "row_count", "source_frequency", "frequency", "count")
 _VOCABULARY = ("source_vocabulary_id", "source_vocabulary", "vocabulary")
 _UNMAPPED = ("source", "column", "value", "rows")
@@ -48,11 +47,11 @@ def add_codes(
     reading: ReadOptions | None = None,
 ) -> Added:
     """From a table with `source_code`, and perhaps a name, a vocabulary, a domain and a row count."""
-    rows = Rows(Path(file), reading, (*_CODE, *_LABEL, *_ROWS, *_VOCABULARY, *_UNMAPPED))
-    if not rows.has(*_CODE):
+    rows = Rows(Path(file), reading, (*CODE, *LABEL, *_ROWS, *_VOCABULARY, *_UNMAPPED))
+    if not rows.has(*CODE):
         if all(map(rows.has, _UNMAPPED)):
             return add_unmapped(project, file, vocabulary=vocabulary, domain=domain, reading=reading)
-        rows.require(_CODE[0])
+        rows.require(CODE[0])
     if not (vocabulary or rows.has(*_VOCABULARY)):
         raise unnamed_vocabulary(rows.origin)
     # A row that is there twice is counted once.
@@ -61,9 +60,9 @@ def add_codes(
     found = [
         Found(
             naming(row, *_VOCABULARY),
-            row.needed(*_CODE),
-            row.text(*_LABEL),
-            row.text("domain_id", "domain") or domain,
+            row.needed(*CODE),
+            row.text(*LABEL),
+            row.text(*DOMAIN) or domain,
             {"": count} if (count := row.whole(*_ROWS)) is not None and count >= 0 else {},
         )
         for row in distinct.values()

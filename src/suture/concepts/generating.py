@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, cast, get_args
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from suture import limits
-from suture.concepts.model import FIRST_LOCAL_ID, LAST_ID, Code, Key, LocalId, Rule
+from suture.concepts.model import FIRST_LOCAL_ID, Code, Key, LocalId, Rule
 from suture.concepts.outdated import OutdatedMapping, outdated_among
 from suture.concepts.project import MappingProject
 from suture.concepts.reference import local_ids_in_use, reference, vocabulary_place
@@ -25,6 +25,7 @@ from suture.pipeline.starting import round_trip_yaml
 from suture.schema import fold
 from suture.steps.sql import SqlStep
 from suture.steps.tables import cdm_of
+from suture.vocabulary.model import LAST_ID
 
 SCRIPT_FILE, STEP_NAME = "scripts/concept_mappings.sql", "concept_mappings"
 State = Literal["new", "up to date", "outdated", "edited by hand"]
@@ -116,11 +117,16 @@ def _settings(script: str | None) -> _Settings:
     return _Settings()
 
 
+def is_generated(script: str) -> bool:
+    """Whether a script, under any name, is still just as it was generated."""
+    seal = _SEAL.match(script := script.replace("\r\n", "\n"))
+    return bool(seal and seal[1] == sha256(script[seal.end() :].encode()).hexdigest())
+
+
 def _state(found: str | None, fresh: str) -> State:
     if found is None:
         return "new"
-    seal = _SEAL.match(found)
-    if not seal or seal[1] != sha256(found[seal.end() :].encode()).hexdigest():
+    if not is_generated(found):
         return "edited by hand"
     return "up to date" if found == fresh else "outdated"
 

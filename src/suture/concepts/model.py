@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter, with_config
 
-from suture.vocabulary.model import Concept, Match
+from suture.vocabulary.model import LAST_ID, Concept, Match
 
 Status = Literal["unchecked", "suggested", "approved", "rejected", "flagged", "invalid", "ignored"]
 Standing = Literal[Status, "disputed"]
@@ -21,7 +21,6 @@ STANDINGS: tuple[Standing, ...] = get_args(Standing)
 PENDING = ("unchecked", "suggested")
 OPEN: tuple[Standing, ...] = ("unchecked", "suggested", "rejected", "invalid", "flagged", "disputed")
 """A code with one of these still needs someone."""
-LAST_ID = 2_147_483_647
 FIRST_LOCAL_ID = 2_000_000_001
 
 _DOUBTS: tuple[Standing, ...] = ("disputed", "flagged")

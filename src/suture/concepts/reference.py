@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from suture.address import is_url
 from suture.cdm import load_cdm
-from suture.concepts.model import FIRST_LOCAL_ID, LAST_ID
+from suture.concepts.model import FIRST_LOCAL_ID
 from suture.errors import PipelineError, Problem
 from suture.pipeline.bindings import Binding, Bindings
 from suture.pipeline.folder import BINDINGS_FILE
@@ -15,7 +15,7 @@ from suture.pipeline.viewing import Bound, View, viewing
 from suture.plan import Fetch, Load
 from suture.quality.tables import CdmTable
 from suture.schema import Column, TableName
-from suture.vocabulary.model import Concept
+from suture.vocabulary.model import LAST_ID, Concept
 
 _SUCCESSIONS = ("Concept replaced by", "Maps to")
 

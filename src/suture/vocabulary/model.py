@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 Progress = Callable[[str, float], None]
 
+LAST_ID = 2_147_483_647
+"""The highest that a concept can have."""
+
 
 class Concept(NamedTuple):
     concept_id: int

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from suture.concepts.model import Code, Comment, ConceptMapping, Key, Rule, Status
-from suture.concepts.rows import Row
+from suture.vocabulary.rows import Row
 
 Cells = dict[str, str]
 NO_MAPPING = ConceptMapping(0, "unchecked")

@@ -5,7 +5,7 @@ from datetime import date
 
 from suture.concepts.formats.shared import NO_MAPPING, Cells, gather, keeping, own_cells
 from suture.concepts.model import Code, ConceptMapping, Key
-from suture.concepts.rows import Naming, Rows, delimited
+from suture.vocabulary.rows import Naming, Rows, delimited
 
 COLUMNS = (
     *("source_code", "source_concept_id", "source_vocabulary_id", "source_code_description", "target_concept_id"),

@@ -15,7 +15,6 @@ from ruamel.yaml.error import YAMLError
 from suture import limits
 from suture.concepts.formats.shared import Cells, gather, keeping, own_cells, settled, thread
 from suture.concepts.model import (
-    LAST_ID,
     PENDING,
     Code,
     Comment,
@@ -27,10 +26,11 @@ from suture.concepts.model import (
     Rule,
     Status,
 )
-from suture.concepts.rows import Naming, Row, Rows, delimited
 from suture.errors import InputError, Problem
 from suture.files.text import read_text
 from suture.schema import bare
+from suture.vocabulary.model import LAST_ID
+from suture.vocabulary.rows import Naming, Row, Rows, delimited
 
 COLUMNS = (
     *("subject_id", "subject_label", "predicate_id", "predicate_modifier", "object_id", "object_label"),

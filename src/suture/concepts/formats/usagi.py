@@ -9,8 +9,8 @@ from suture.concepts.decisions import mapping_to
 from suture.concepts.formats.shared import NO_MAPPING, Cells, gather, keeping, own_cells, settled, thread
 from suture.concepts.model import Code, Comment, ConceptMapping, Equivalence, Key, Relationship, Rule, Status
 from suture.concepts.reference import Reference
-from suture.concepts.rows import Row, Rows, delimited
 from suture.schema import bare
+from suture.vocabulary.rows import Row, Rows, delimited
 
 SOURCE = ("sourceCode", "sourceName", "sourceFrequency", "sourceAutoAssignedConceptIds")
 SAVED = (

@@ -9,11 +9,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from suture.concepts.model import LAST_ID
 from suture.errors import InputError, Problem, listed
 from suture.files.inputs import open_table
 from suture.reasons import Reason
 from suture.schema import ReadOptions, bare
+from suture.vocabulary.model import LAST_ID
 
 Value = TypeVar("Value")
 
@@ -51,9 +51,9 @@ class Row(NamedTuple):
             return int(text.replace(grouped[1], ""))
         raise self.refusal(names[0], "it is not plainly a whole number", "Write it in digits alone.")
 
-    def concept_id(self, column: str) -> int:
-        if not 0 <= (number := self.whole(column) or 0) <= LAST_ID:
-            raise self.refusal(column, "it is not a concept id")
+    def concept_id(self, *names: str) -> int:
+        if not 0 <= (number := self.whole(*names) or 0) <= LAST_ID:
+            raise self.refusal(names[0], "it is not a concept id")
         return number
 
     def number(self, column: str, most: float) -> float | None:
@@ -107,14 +107,16 @@ class Naming:
 class Rows:
     """Names match whatever their case, spaces and underscores. The `wanted` ones show where the header is."""
 
-    def __init__(self, file: Path, options: ReadOptions | None, wanted: Collection[str]) -> None:
+    def __init__(self, file: Path, options: ReadOptions | None, wanted: Collection[str], *, rest: bool = True) -> None:
+        """Without `rest`, no other column is read."""
         self._table = open_table(file, options or ReadOptions(), wanted)
         self.origin = self._table.origin
         self._positions: dict[str, int] = {}
+        self.columns = [name for name in self._table.columns if name and (rest or bare(name) in map(_bare, wanted))]
+        kept = set(self.columns)
         for position, name in enumerate(self._table.columns):
-            if name and self._positions.setdefault(bare(name), position) != position:
+            if name in kept and self._positions.setdefault(bare(name), position) != position:
                 raise InputError(Problem(f"it has the column {name} twice", self.origin, advice="Keep one of them."))
-        self.columns = [name for name in self._table.columns if name]
 
     def has(self, *names: str) -> bool:
         """Whether it has any of these columns."""
