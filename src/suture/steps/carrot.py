@@ -99,16 +99,23 @@ class CarrotStep(Step):
         """Persons that earlier steps made: by the ids that rules gave out, else by `person_source_value`."""
         roles, sql = context.roles, context.sql
         own = sql.cast("person_id", "text") if self.keep_person_ids else "trim(person_source_value)"
-        pairs = f"SELECT {own} AS id, person_id FROM {roles.table('target', 'person')}"
-        if roles.columns("target", PERSON_IDS):
-            given = roles.table("target", PERSON_IDS)
-            pairs += f" p WHERE NOT EXISTS (SELECT 1 FROM {given} g WHERE g.target_subject = p.person_id)"
-            pairs += f" UNION ALL SELECT source_subject, target_subject FROM {given}"
-        repeated = f"SELECT 1 FROM ({pairs}) p WHERE id IS NOT NULL GROUP BY id HAVING count(*) > 1 LIMIT 1"
+        pairs = person_pairs(roles, own)
+        repeated = f"SELECT 1 FROM ({pairs}) p WHERE written IS NOT NULL GROUP BY written HAVING count(*) > 1 LIMIT 1"
         if roles.fetch(repeated):
             what = "two persons of earlier steps have the same person_source_value, so a record could be either's"
             raise PipelineError(Problem(what, self.rules, advice="Give each person one row."))
-        return f"SELECT id, {sql.cast('person_id', 'integer')} AS person_id FROM ({pairs}) p WHERE id IS NOT NULL"
+        person = sql.cast("person_id", "integer")
+        return f"SELECT written AS id, {person} AS person_id FROM ({pairs}) p WHERE written IS NOT NULL"
+
+
+def person_pairs(roles: Roles, written: str) -> str:
+    """Each `person_id`, and how the source has it `written`: as rules noted it, or else as this expression says."""
+    pairs = f"SELECT {written} AS written, person_id FROM {roles.table('target', 'person')} p"
+    if not roles.columns("target", PERSON_IDS):
+        return pairs
+    given = roles.table("target", PERSON_IDS)
+    pairs += f" WHERE NOT EXISTS (SELECT 1 FROM {given} g WHERE g.target_subject = p.person_id)"
+    return f"{pairs} UNION ALL SELECT source_subject, target_subject FROM {given}"
 
 
 def _into_target(plan: Plan, *, keep_ids: bool) -> Plan:

@@ -7,7 +7,7 @@ from suture.plan import Check, Plan, Stage
 from suture.reasons import Reason
 from suture.schema import TableName, fold
 from suture.steps.base import Context
-from suture.steps.carrot import PERSON_IDS
+from suture.steps.carrot import PERSON_IDS, person_pairs
 from suture.steps.standard.declaration import Link
 
 
@@ -49,10 +49,8 @@ def join_link(context: Context, linked: Linked, events: str, cell: str) -> tuple
     written = f"trim({sql.cast(sql.quote(columns[fold(linked.by)]), 'text')})"
     table = roles.table("target", linked.table)
     pairs = f"SELECT {written} AS written, {owner} AS owner_id, {linked.id} AS id FROM {table}"
-    if linked == LINKS["person"] and roles.columns("target", PERSON_IDS):
-        given = roles.table("target", PERSON_IDS)
-        pairs += f" p WHERE NOT EXISTS (SELECT 1 FROM {given} g WHERE g.target_subject = p.person_id)"
-        pairs += f" UNION ALL SELECT source_subject, 0, target_subject FROM {given}"
+    if linked == LINKS["person"]:
+        pairs = f"SELECT written, 0 AS owner_id, person_id AS id FROM ({person_pairs(roles, written)}) q"
     gathered = f"""
         SELECT written, owner_id, min(id) AS id, max(id) AS other_id FROM ({pairs}) p
         WHERE written IN (SELECT {cell} FROM {events}) GROUP BY written, owner_id"""
