@@ -18,6 +18,7 @@ from engines.sites import Site
 from engines.test_buckets import bucket  # noqa: F401
 from engines.test_spark_map import CASE, files
 from servers import HOST, PASSWORD
+from vocabulary.bundles import concept, write_bundle
 
 import suture
 from suture.stores.binding import open_target
@@ -148,14 +149,22 @@ def test_validate_refuses_what_only_the_driver_can_reach(spark, tmp_path, databa
     assert site.tables() == {"t": [{"id": 1}]}
 
 
-def test_what_does_not_fit_leaves_the_earlier_target_whole(spark, tmp_path, database):
+def test_a_publication_that_fails_leaves_the_earlier_target_whole(spark, tmp_path, database):
     database.run("CREATE SCHEMA cdm; CREATE TABLE cdm.names (name VARCHAR(3))")
-    script = "CREATE VIEW target.a AS SELECT 1 AS n; INSERT INTO target.names VALUES ($text)"
+    script = "INSERT INTO target.names VALUES ($text); CREATE VIEW target.a AS SELECT name AS text FROM target.names"
     site = Site(tmp_path, "spark", database.url("cdm"), spark=spark.master).script(script, parameters={"text": "old"})
     site.run()
     with pytest.raises(suture.errors.OutputError, match="1 row has text too long"):
         site.run(parameters={"text": "too long"})
-    assert site.tables() == {"a": [{"n": 1}], "names": [{"name": "old"}]}
+    database.run("""
+        CREATE FUNCTION die() RETURNS trigger AS 'BEGIN PERFORM pg_terminate_backend(pg_backend_pid()); END'
+        LANGUAGE plpgsql; CREATE TRIGGER dies AFTER INSERT ON cdm.names EXECUTE FUNCTION die()""")
+    with pytest.raises(suture.SutureError, match="connection was lost"):
+        site.run(parameters={"text": "new"})
+    assert site.tables() == {"a": [{"text": "old"}], "names": [{"name": "old"}]}
+    database.run("DROP FUNCTION die CASCADE")
+    assert site.resume().status == "done"
+    assert site.tables() == {"a": [{"text": "new"}], "names": [{"name": "new"}]}
 
 
 def test_rules_go_from_a_database_into_one_as_on_duckdb(spark, tmp_path, database, monkeypatch):
@@ -176,3 +185,17 @@ def test_rules_go_from_a_database_into_one_as_on_duckdb(spark, tmp_path, databas
     found, wanted = (files(Path(name)) for name in ("spark", "duckdb"))
     assert json.dumps(found.pop("ledger")).replace("=spark", "=duckdb") == json.dumps(wanted.pop("ledger"))
     assert found == wanted
+
+
+def test_executors_load_a_workbook_and_an_athena_download(spark_site, tmp_path, monkeypatch):
+    from openpyxl import Workbook
+
+    script = "CREATE TABLE target.t AS SELECT concept_name FROM vocab.concept JOIN source.codes ON code = concept_code"
+    site, book = spark_site.script(script), Workbook()
+    for row in (["code"], ["C5"]):
+        book.active.append(row)
+    book.save(site.folder / "source" / "codes.xlsx")
+    for reader in ("files.workbook._rows", "vocabulary.athena.writing_vocabulary"):
+        monkeypatch.setattr(f"suture.{reader}", None)
+    site.run(vocab=write_bundle(tmp_path / "athena", concept=[concept(5, "Asthma")]))
+    assert site.tables() == {"t": [{"concept_name": "Asthma"}]}

@@ -2,21 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from suture.address import without_secrets
 from suture.automation.config import Job
 from suture.automation.deliveries import Delivery, digest_of, prepared, stamp
-from suture.automation.history import History, digest, rule_keys
+from suture.automation.history import Content, History, digest, rule_keys
 from suture.carrot.conventions import destinations
 from suture.carrot.model import Place, Rule
 from suture.carrot.rules import Selection, read_rules
 from suture.conversion.inputs import RunInputs
 from suture.conversion.resuming import forget_earlier_lists, holdings
 from suture.conversion.run import MapResult, cdm_of, run_map
+from suture.engines.workers import HERE, Workers, workers_in
 from suture.errors import InputError, OutputError, Problem, RulesError, did_you_mean, listed
+from suture.files.publish import Publisher
 from suture.schema import Source, fold, table_name
 
 BatchStatus = Literal["loaded", "already loaded", "checked", "waiting", "failed"]
@@ -98,22 +102,32 @@ class Loader:
             self._inputs[delivery] = [place for place in (prepared(delivery, self._job.input), self._job.db) if place]
         return self._inputs[delivery]
 
-    def _sources(self, delivery: Delivery) -> Iterator[tuple[str, Source]]:
+    def _sources(self, delivery: Delivery, workers: Workers = HERE) -> Iterator[tuple[str, Source]]:
         inputs = RunInputs(self._places(delivery), self._options.reading, self._options.spark)
+        inputs.workers = workers
         for table, rules in self._rules.items():
             wanted = {f.cell.column for rule in rules for f in (*rule.fields.values(), rule.trigger) if f}
             if source := inputs.open(rules[0].source, wanted):
                 yield table, source
 
+    def _contents(self, history: History, delivery: Delivery) -> dict[str, tuple[Source, Content]]:
+        """Knowing a table by its rows takes reading them, which on Spark an executor does."""
+        with ExitStack() as closing:
+            workers = HERE
+            if self._options.spark and not self._job.dry_run:
+                scratch = closing.enter_context(Publisher.open(self._job.folder)).scratch
+                workers = closing.enter_context(workers_in(scratch, self._options.spark))
+            sources = self._sources(delivery, workers)
+            return {table: (own, workers.call(partial(history.content, table, own))) for table, own in sources}
+
     def _add(self, history: History, batch: str, delivery: Delivery, notes: list[str]) -> Collection[Place] | None:
         """Records the delivery in the history. Gives the rules that need not run, or None if none need."""
-        done, is_new, sources = set[Place](), False, dict(self._sources(delivery))
+        done, is_new, sources = set[Place](), False, self._contents(history, delivery)
         if not sources:
             what = f"it has none of the rules' tables, which are {listed(list(self._rules))}"
             raise InputError(Problem(what, delivery.name, advice="Rename its files, or move it away."))
-        for table, source in sources.items():
-            content, rules = history.content(table, source), self._rules[table]
-            run = history.rules_run(table, content)
+        for table, (source, content) in sources.items():
+            rules, run = self._rules[table], history.rules_run(table, content)
             has_events = any(rule.table != "person" for rule in rules)
             if not run and has_events and self._options.append and history.has(batch, table):
                 what = "it has changed since it was loaded, and loading it again could repeat its rows"

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from suture.conversion.folder import LEDGER_FILE, earlier_ledger
 from suture.conversion.options import MapOptions
-from suture.conversion.workers import workers_in
+from suture.engines.workers import workers_in
 from suture.errors import SutureError
 from suture.stores.bucket import Bucket
 

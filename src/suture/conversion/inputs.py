@@ -7,9 +7,10 @@ from pathlib import Path
 from suture.address import is_url
 from suture.engines.workers import HERE
 from suture.errors import InputError, Problem
-from suture.files.inputs import Inputs
+from suture.files.inputs import Inputs, Location
 from suture.schema import ReadOptions, Source
 from suture.stores.binding import is_database_file, open_store
+from suture.stores.folder import open_file_for
 
 
 class RunInputs:
@@ -22,16 +23,22 @@ class RunInputs:
         ]
         self._files = Inputs([Path(place) for place in given if place not in stored], options)
         self.workers = HERE
-        """Those that will read the tables of databases and buckets."""
+        """Those that will read the tables."""
         self._options, self.stores = options, [open_store("source", os.fspath(place), spark) for place in stored]
 
     @property
     def names(self) -> Sequence[str]:
         return [*self._files.names, *(name for store in self.stores for name in store.tables())]
 
+    @property
+    def needs_workers(self) -> bool:
+        """Whether merely opening a table may take reading all of it."""
+        return bool(self.stores) or any(Location(file).is_workbook for file in self._files.files)
+
     def open(self, name: str, wanted: Collection[str] = ()) -> Source | None:
         stored = (store.open_for(self.workers, name, self._options, wanted) for store in self.stores)
-        found = [table for table in (self._files.open(name, wanted), *stored) if table]
+        file = (location := self._files.locate(name)) and open_file_for(self.workers, location, self._options, wanted)
+        found = [table for table in (file, *stored) if table]
         if len(found) > 1:
             what = f"the table '{name}' may be {' or '.join(table.origin for table in found)}"
             raise InputError(Problem(what, advice="Keep one of them among the inputs."))

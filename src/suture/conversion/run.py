@@ -18,10 +18,10 @@ from suture.conversion.folder import LISTS, OutputFolder
 from suture.conversion.inputs import RunInputs
 from suture.conversion.options import MapOptions
 from suture.conversion.run_log import RunLog
-from suture.conversion.workers import workers_in
 from suture.engines.base import Engine
 from suture.engines.duckdb import DuckDB
 from suture.engines.execute import Execution, Progress
+from suture.engines.workers import workers_in
 from suture.errors import Problem, RejectedRowsError, RulesError, did_you_mean, listed
 from suture.files.publish import Publisher
 from suture.files.table import FileTable
@@ -82,7 +82,7 @@ def run_map(
     database = _database(options, tables)
     options = replace(options, database=options.database and without_secrets(plain_binding(options.database)))
     opening = Publisher.open(Path(output))
-    if options.dry_run or not (options.spark and tables.stores):
+    if options.dry_run or not (options.spark and tables.needs_workers):
         return _run(rules, tables, Path(output), opening, database, options, watch)
     # Executors open these tables too, and need a folder for that. Otherwise a refused run makes none.
     with opening as publisher, workers_in(publisher.scratch, options.spark) as tables.workers:

@@ -1,6 +1,7 @@
 """Where the Python work that touches a table's rows is done."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,3 +25,15 @@ class Workers:
 
 
 HERE = Workers()
+
+
+@contextmanager
+def workers_in(scratch: Path, spark: str | None) -> Iterator[Workers]:
+    """For what a run reads before its engine opens, or sends after that closes. `spark` is None for other engines."""
+    if spark is None:
+        yield HERE
+        return
+    from suture.engines.spark.engine import Spark
+
+    with Spark(spark, scratch) as engine:
+        yield engine.workers

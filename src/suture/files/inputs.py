@@ -18,6 +18,10 @@ class Location(NamedTuple):
     path: Path
     sheet: str | None = None
 
+    @property
+    def is_workbook(self) -> bool:
+        return self.path.suffix.strip().lower() in _WORKBOOKS
+
 
 def open_table(location: Location | Path, options: ReadOptions, wanted: Collection[str] = ()) -> FileTable:
     """The table in a file. The `wanted` columns, where known, settle which line is the header."""

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import sha256
 from os import PathLike
 from pathlib import Path
 
 from suture.address import is_url, without_secrets
+from suture.engines.workers import workers_in
 from suture.errors import PipelineError, Problem
 from suture.pipeline.folder import BINDINGS_FILE, PRIVATE
 from suture.schema import ROLES, TABLE_EXTENSION, Role
@@ -20,8 +21,10 @@ Binding = str | PathLike[str] | None
 class Bindings:
     """An argument comes first, then the variable SUTURE_<ROLE>, then suture.local.yaml."""
 
-    def __init__(self, folder: Path, given: Mapping[Role, Binding], spark: str | None = None) -> None:
-        self._folder = folder
+    def __init__(
+        self, folder: Path, given: Mapping[Role, Binding], spark: str | None = None, engine: str | None = None
+    ) -> None:
+        self._folder, self._engine = folder, engine
         local = _local_file(folder / BINDINGS_FILE)
         self.spark = spark or os.environ.get("SUTURE_SPARK") or local.get("spark")
         variable = os.environ.get("SUTURE_OPENLINEAGE")
@@ -89,7 +92,8 @@ class Bindings:
             loaded.parent.mkdir(parents=True, exist_ok=True)
             for outdated in loaded.parent.glob("*.duckdb"):
                 outdated.unlink()
-            load_vocabulary(path, loaded)
+            with workers_in(loaded.parent, self.spark if self._engine == "spark" else None) as workers:
+                workers.call(partial(load_vocabulary, path, loaded.absolute()))
         return str(loaded)
 
     @property

@@ -82,7 +82,7 @@ class _Runner:
         self._runs, self._pipeline, self._options, self._watch = runs, pipeline, options, watch or (lambda _: None)
         self.name = pipeline.file.name
         self._chosen = chosen_steps(pipeline, options.steps, options.from_step)
-        self._bindings = Bindings(pipeline.folder, options.bindings, options.spark)
+        self._bindings = Bindings(pipeline.folder, options.bindings, options.spark, pipeline.file.engine)
         self._names = Names()
 
     def can_go_on(self, last: RunRecord) -> bool:

@@ -92,7 +92,7 @@ def rehearse(
     found: Validation,
     follower: Follower | None = None,
 ) -> None:
-    bindings = Bindings(pipeline.folder, options.bindings, options.spark)
+    bindings = Bindings(pipeline.folder, options.bindings, options.spark, pipeline.file.engine)
     target, resources = None, Resources(options.memory_limit, options.threads)
     with found.collecting():
         target = bindings.target if "target" in bindings.locations else None

@@ -22,12 +22,12 @@ from suture.address import Address
 from suture.engines.warehouse import Warehouse
 from suture.engines.workers import HERE, Workers
 from suture.errors import InputError, OutputError, Problem, listed
-from suture.files.inputs import Location, open_location
+from suture.files.inputs import Location
 from suture.files.part_folders import PartFolder
 from suture.files.publish import replacing
 from suture.schema import TABLE_EXTENSION, ReadOptions, Source, table_name
 from suture.stores.base import Publication, Published, TargetStore, lock_on_this_machine
-from suture.stores.folder import STATE_FILE, as_written, exported, file_name, refuse_parts
+from suture.stores.folder import STATE_FILE, as_written, exported, file_name, open_file_for, refuse_parts
 
 _STAGED, _JOURNAL, JOURNAL_FORMAT = ".suture/pipeline", "journal.json", 1
 LARGEST_COPY = 5 * 10**9
@@ -180,7 +180,7 @@ class Bucket(TargetStore):
         local = (workers.folder or Path(self._local.name)) / version
         if missing := {own: local / own for own in objects if not (local / own).exists()}:
             workers.call(partial(self.fetch, missing), sum(objects[own].size for own in missing))
-        return open_location(Location(local / name), options, wanted)
+        return open_file_for(workers, Location(local / name), options, wanted)
 
     def stamp(self, table: str) -> str:
         name = self._locate(table)

@@ -8,9 +8,9 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from suture.engines.warehouse import Warehouse
-from suture.engines.workers import Workers
+from suture.engines.workers import HERE, Workers
 from suture.errors import OutputError, Problem
-from suture.files.inputs import Inputs, open_location
+from suture.files.inputs import Inputs, Location, open_location
 from suture.files.part_folders import PartFolder
 from suture.files.publish import Publisher
 from suture.files.text import read_text
@@ -35,8 +35,14 @@ class Files(TargetStore):
         return self._inputs.tables()
 
     def open(self, table: str, options: ReadOptions, wanted: Collection[str] = ()) -> Source | None:
+        return self.open_for(HERE, table, options, wanted)
+
+    def open_for(
+        self, workers: Workers, table: str, options: ReadOptions, wanted: Collection[str] = ()
+    ) -> Source | None:
+        self.check_reach(workers)
         location = self._inputs.locate(table) or self._inputs.locate(file_name(table))
-        return location and open_location(location, options, wanted)
+        return location and open_file_for(workers, location, options, wanted)
 
     def stamp(self, table: str) -> str:
         location = self._inputs.locate(table)
@@ -65,6 +71,13 @@ class Files(TargetStore):
             _move(file, self._publisher.new / file.name, warehouse.workers)
         (self._publisher.new / STATE_FILE).write_text(publication.state, "utf-8")
         self._publisher.publish({STATE_FILE, *map(file_name, (*publication.tables, *publication.dropped))})
+
+
+def open_file_for(workers: Workers, location: Location, options: ReadOptions, wanted: Collection[str]) -> Source:
+    """A workbook's header cannot be found without loading its sheets whole."""
+    if workers is HERE or not location.is_workbook:
+        return open_location(location, options, wanted)
+    return workers.call(partial(open_location, location._replace(path=location.path.absolute()), options, wanted))
 
 
 def exported(warehouse: Warehouse, work: Path, tables: Collection[str]) -> Iterator[Path]:
