@@ -1,5 +1,7 @@
 """The load step gives the same tables, counts and rejects on every engine."""
 
+import pytest
+
 FIRST = "ID,Seen,Sex,Dose,ICU\n1,31/01/2020,M,1.5,yes\n2,01/02/2020,F,,no\n2,01/02/2020,M,,no\n,,F,1,\n3,never,X,2,\n"
 SECOND = "ID,Seen,Sex,Dose,ICU\n1,31/01/2020,F,1.5,yes\n4,2020-03-01,M,0.25,\n4,2020-03-01,M,0.25,\n5,,M,9,no\n"
 TIMED = SECOND.replace("-01,", "-01 10:30,")
@@ -27,6 +29,7 @@ def test_deliveries_in_every_style(on_both):
         assert len(found.tables["history"]) == 8
 
 
+@pytest.mark.parametrize("engine", ["duckdb_into_postgres", "postgres"], indirect=True)
 def test_a_kept_table_widens_its_types(on_both):
     on_both(pipeline(), {"source/t.csv": FIRST})
     wider = pipeline(seen="datetime", dose="decimal(8, 3)", id="decimal(22, 1)")
