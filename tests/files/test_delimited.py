@@ -145,3 +145,13 @@ def test_rows_and_lines_equal_pythons_at_any_block_size(read, monkeypatch, seed)
         line = reader.line_num + 1
     content = text.getvalue().encode(chance.choice(["utf-8", "utf-8-sig"]))
     assert read(content, delimiter=mark, header_line=1)[1] == expected
+
+
+@pytest.mark.parametrize("between", [0, 30_000])
+@pytest.mark.parametrize("encodings", [("utf-8", "cp1252"), ("cp1252", "utf-8")])
+def test_two_exports_joined_in_different_encodings_are_refused(read, monkeypatch, encodings, between):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 10_000)
+    content = "id,name\n1,Zoë\n".encode(encodings[0]) + b"2,a\n" * between + "3,André\n".encode(encodings[1])
+    with pytest.raises(SutureError, match=r"mixes UTF-8 and Windows-1252|is not utf-8"):
+        read(content)
+    assert len(read(content, encoding="cp1252")[1]) == between + 2

@@ -2,9 +2,11 @@
 
 import codecs
 import gzip
+import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from encodings import cp1252
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,6 +15,8 @@ from suture.errors import InputError, Problem
 from suture.schema import ReadOptions
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+# Accented letters and quotes in UTF-8. Windows-1252 takes these bytes without complaint, and garbles them.
+_ONLY_IN_UTF8 = re.compile(b"[\xc2\xc3][\x80-\xbf]|\xe2\x80")
 
 
 @contextmanager
@@ -50,6 +54,9 @@ def utf8_chunks(chunks: Iterable[bytes], name: str, options: ReadOptions) -> Ite
                 yield chunk
                 continue
             decoder = decoder or codecs.getincrementaldecoder(encoding_of(chunk, name, options))()
+            if isinstance(decoder, cp1252.IncrementalDecoder) and not options.encoding and _ONLY_IN_UTF8.search(chunk):
+                advice = f"Save it in one encoding, or read it all as one with {options.spell('encoding', 'cp1252')}."
+                raise InputError(Problem("it mixes UTF-8 and Windows-1252 text", name, advice=advice))
             # Fixed-width exports pad their cells with NUL, which few databases can store.
             yield decoder.decode(chunk).replace("\ufeff", "").replace("\0", "").encode()
         if decoder:
