@@ -220,3 +220,13 @@ def test_an_engine_that_cannot_read_parquet_takes_the_same_values(tmp_path):
     with DuckDB(tmp_path) as engine:
         Engine.adopt(engine, "taken", tmp_path / "rows.parquet")
         assert engine.fetch("SELECT * FROM taken") == values
+
+
+def test_long_texts_come_in_small_batches(tmp_path):
+    from suture.engines.duckdb import DuckDB
+
+    with DuckDB(tmp_path) as engine:
+        batches = engine.batches("SELECT range AS n, repeat('x', 2000) || range AS note FROM range(40000)")
+        sizes = [(len(batch), batch.nbytes) for batch in batches]
+    assert sum(rows for rows, _ in sizes) == 40_000
+    assert max(size for _, size in sizes) < 32 * 2**20

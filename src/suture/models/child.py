@@ -41,7 +41,7 @@ if __name__ == "__main__":
 import pyarrow as pa  # noqa: E402 - it starts threads, which must not come before the fork
 from pyarrow import parquet  # noqa: E402
 
-GROUP_ROWS = 100_000
+GROUP_ROWS, GROUP_BYTES = 100_000, 16 * 2**20
 
 
 class Refusal(Exception):
@@ -244,7 +244,7 @@ class Output:
         self._files: list[Path] = []
         self._writer: Any = None
         self._waiting: list[pa.Table] = []
-        self._rows = self._written = 0
+        self._rows = self._written = self._bytes = 0
 
     def _refusal(self, column: str, fault: str, advice: str) -> Refusal:
         return Refusal(f"column '{column}' of the output '{self._name}' {fault}", advice)
@@ -258,7 +258,8 @@ class Output:
         cells = [columns.get(name, pa.nulls(len(piece))) for name in self._types]
         self._waiting.append(pa.table(cells, list(self._types)))
         self._rows += len(piece)
-        if self._rows - self._written >= GROUP_ROWS // 2:
+        self._bytes += piece.nbytes
+        if self._rows - self._written >= GROUP_ROWS // 2 or self._bytes >= GROUP_BYTES:
             self._flush()
 
     def _stored(self, name: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -299,7 +300,7 @@ class Output:
     def _flush(self) -> None:
         empty = pa.schema(self._types.items()).empty_table()
         self._write(pa.concat_tables([empty, *map(self._conformed, self._waiting)]))
-        self._waiting = []
+        self._waiting, self._bytes = [], 0
 
     def _write(self, rows: pa.Table) -> None:
         rows = rows.rename_columns([f"v{n}" for n in range(rows.num_columns)])

@@ -77,6 +77,10 @@ class Delivery(NamedTuple):
     """The order of a new table's columns, if not `columns` and then `unfilled`."""
     origin: str = ""
     """The file or table that `line` counts in."""
+    stored: Sequence[Column] | None = None
+    """The table's columns, if earlier operations of the plan change them."""
+    is_share: bool = False
+    """True if it replaces only some of the table's rows, which earlier operations of the plan take out."""
 
 
 class Verdict(NamedTuple):
@@ -114,10 +118,11 @@ class _Loading:
         self._sql, self._table = context.sql, context.roles.table("target", into.table)
         self._key = [self._position(name) for name in into.key]
         self._others = [n for n in range(len(delivery.columns)) if n not in self._key]
-        stored = context.roles.columns("target", into.table)
+        stored = delivery.stored or context.roles.columns("target", into.table)
         self._changes = widen(into.table, stored, [*delivery.columns, *delivery.unfilled], self._sql) if stored else []
         self._stored = {fold(column.name): column.name for column in stored or ()}
-        self._has_rows = bool(stored and context.roles.fetch(f"SELECT 1 FROM {self._table} LIMIT 1"))
+        any_row = f"SELECT 1 FROM {self._table} LIMIT 1"
+        self._has_rows = bool(stored and not delivery.is_share and context.roles.fetch(any_row))
         self._counts, self._digest = context.names("counts"), context.names("digest")
         self._repeated, self._matched = context.names("repeated"), context.names("matched")
         self._accepted = f"SELECT * FROM {delivery.rows} r"
@@ -234,9 +239,8 @@ class _Loading:
         elif differing:
             self._reject(Reason.KEY_TAKEN, f"{changed} r")
             loaded = _without(loaded, changed)
-        insert = self._rows_to_write(
-            new, "replace" if into.style == "replace" else "append", range(len(delivery.columns))
-        )
+        style: Style = "replace" if into.style == "replace" and not delivery.is_share else "append"
+        insert = self._rows_to_write(new, style, range(len(delivery.columns)))
         if not delivery.is_in_order or new != f"SELECT * FROM {delivery.rows} r":
             insert = insert._replace(query=f"{insert.query} ORDER BY {', '.join(delivery.order)}")
         else:

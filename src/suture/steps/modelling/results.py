@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from suture.engines.capabilities import CAPABILITIES
 from suture.errors import PipelineError, Problem
 from suture.models.process import Returned
-from suture.plan import Decide, Load, Operation, Plan, Stage, Statement, Write
-from suture.schema import Column, Role, fold
-from suture.steps.base import Context, Roles
+from suture.plan import Load, Operation, Plan, Stage, Statement, Write
+from suture.schema import Column, fold
+from suture.steps.base import Context
 from suture.steps.scenarios import RUNS_TABLE, SCENARIO, STUDY, VALUES_TABLE
 from suture.steps.styles import Delivery, Into, deliver
-from suture.steps.widening import widen, widest
+from suture.steps.widening import widest
 
 _EXACT_IN_A_FLOAT = 2**53
 
@@ -67,18 +67,15 @@ class Result:
 
     def plan(self) -> Plan:
         share, into, context = self._share, self._into, self._context
-        delivery = self._delivery()
-        stored = list(self._stored.values())
+        delivery = self._delivery()._replace(stored=list(self._stored.values()))
         if share.labels and into.style == "replace":
-            # Loaded as if into a new table, since the rows of other scenarios are no part of this delivery.
-            plan = deliver(into, delivery, _seeing(context, into.table, None))
-            widening = widen(into.table, stored, delivery.columns, self._sql) if stored else []
-            return [*share.emptying(into.table, [*self._changes, *widening]), *_mapped(plan, _as_append)]
+            emptying = share.emptying(into.table, self._changes)
+            return [*emptying, *deliver(into, delivery._replace(is_share=True), context)]
         if share.labels:
             into = into.model_copy(update={"key": (*into.key, *share.key) if into.key else ()})
             if not (fold(share.key[0]) in self._stored and self._any(self._table, share.condition)):
                 context = replace(context, memory=None)
-        return [*self._changes, *deliver(into, delivery, _seeing(context, into.table, stored or None))]
+        return [*self._changes, *deliver(into, delivery, context)]
 
     def _any(self, table: str, condition: str) -> bool:
         return bool(self._context.roles.fetch(f"SELECT 1 FROM {table} r WHERE {condition} LIMIT 1"))
@@ -145,30 +142,3 @@ def _statement(text: str) -> Statement:
 
 def _spelt(value: object) -> str | None:
     return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def _as_append(operation: Operation) -> Operation:
-    return operation._replace(style="append") if isinstance(operation, Write) else operation
-
-
-def _mapped(plan: Plan, change: Callable[[Operation], Operation]) -> Plan:
-    def mapped(operation: Operation) -> Operation:
-        if isinstance(operation, Decide):
-            then = operation.then
-            return Decide(lambda results: _mapped(then(results), change))
-        return change(operation)
-
-    return list(map(mapped, plan))
-
-
-def _seeing(context: Context, table: str, columns: Sequence[Column] | None) -> Context:
-    """The context with a table as it will be once the changes before the load are made."""
-
-    class Foreseen:
-        def __getattr__(self, name: str) -> Any:
-            return getattr(context.roles, name)
-
-        def columns(self, role: Role, name: str) -> Sequence[Column] | None:
-            return columns if (role, name) == ("target", table) else context.roles.columns(role, name)
-
-    return replace(context, roles=cast(Roles, Foreseen()))
