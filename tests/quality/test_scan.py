@@ -86,6 +86,29 @@ def test_ids_details_and_free_text_are_in_no_output(tmp_path):
     assert (chosen["events.hadmid"].values, chosen["events.valid"].values) == ([("777001", 150)], [])
 
 
+def test_exact_times_are_not_listed_however_many_rows_share_them(tmp_path):
+    spellings = {
+        "drawn": "2020-03-04 07:41:59",
+        "seen": "04/03/2020 07:41",
+        "sent": "20200304074159",
+        "logged": "Wed Mar 4 07:41:59 2020",
+        "created_at": "1583307719",
+        "start_time": "43894.320822",
+    }
+    columns = {name: [cell] * 10 for name, cell in spellings.items()}
+    columns |= {"drawn": [spellings["drawn"]] * 5 + [f"2021-05-06 07:41:0{n}" for n in range(5)]}
+    columns |= {"seen": [spellings["seen"]] * 5 + ["pending"] * 5}
+    kept = {"day": "2020-03-04", "slot": "08:00-09:00", "finding": "1583307719", "titre": "1:160"}
+    write(tmp_path / "t.csv", **columns, **{name: [cell] * 10 for name, cell in kept.items()})
+    found = columns_of(tmp_path)
+    assert {column.name: column.values[0].value for column in found.values() if column.values} == kept
+    assert {name: (c.minimum, c.maximum) for name, c in found.items() if c.withheld and (c.minimum or c.maximum)} == {
+        "t.drawn": ("2020-03-04", "2021-05-06")
+    }
+    shown = columns_of(tmp_path, show=["drawn"])["t.drawn"]
+    assert (shown.values, shown.minimum) == ([(spellings["drawn"], 5)], spellings["drawn"])
+
+
 def test_awkward_names_and_cells_give_a_workbook_that_is_accepted(tmp_path):
     (source := tmp_path / "source").mkdir()
     for name in ("a_very_long_name_of_a_table_number_1", "a_very_long_name_of_a_table_number_2", "w[1]"):

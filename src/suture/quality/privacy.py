@@ -1,4 +1,4 @@
-"""Tells which columns hold ids, personal details or free text. Where it is in doubt, it withholds."""
+"""Tells which columns hold ids, personal details, exact times or free text. Where it is in doubt, it withholds."""
 
 import re
 from typing import NamedTuple
@@ -7,6 +7,7 @@ from suture.intake.survey import words_of
 from suture.schema import Column
 
 FREE_TEXT = "free text"
+MOMENTS = "an exact time can identify a patient"
 _ENOUGH_ROWS = 20
 _LONGEST_LABEL = 255
 
@@ -15,6 +16,11 @@ ID_SHAPE = (
     "|[^ @]+@[^ @]+[.][a-z]+|[0-9]{3}[- ][0-9]{2,3}[- ][0-9]{4}"
 )
 """UUIDs, digests, email addresses, and social security, NHS and telephone numbers, in lower case."""
+MOMENT_SHAPE = (
+    ".*([0-9]{4}|[-/.][0-9]{2})[ t,:_]+(at )?[0-9]{1,2}[:.h][0-9]{2}.*|.*[0-9]:[0-9]{2}.* (19|20)[0-9]{2}"
+    "|(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9][ t_]?[0-2][0-9][0-5][0-9]([0-5][0-9])?([-+.z].*)?"
+)
+"""A date with a time of day, in lower case."""
 
 _PERSON = "patient|pat|pt|person|subject|participant|member|mother|father|doctor|provider|physician|clinician|user"
 _CODE = re.compile(r"\b(\w*codes?|cd|concept|icd\w*|opcs\w*|cpt|drg|ndc|loinc|snomed|rxnorm|atc|item ?id)\b")
@@ -35,6 +41,7 @@ _NAME_OF_A_THING = re.compile(
     r"|diagnosis|dx|condition|disease|procedure|proc|specimen|organism|device|ward|department|specialty|category"
     r"|type|route|form|question|field|variable|measure\w*|observation|vocabulary|domain|class|event|race) ?(name|nm)$"
 )
+_NAMED_MOMENT = re.compile(r"(time|timestamp|date|epoch|\b(ts|dt|dttm|at))( ?(ms|s|utc))?$")
 _NAMED_TEXT = re.compile(r"(^| )(notes?|comments?|remarks?|narrative|free ?text|memo|(note|report) ?text)$|^text$")
 
 
@@ -48,6 +55,8 @@ class Facts(NamedTuple):
     """With a value that no other cell has."""
     wordy: int = 0
     id_shaped: int = 0
+    moments: int = 0
+    """With a date and time that is common enough to be listed."""
 
     @property
     def is_unique(self) -> bool:
@@ -64,8 +73,16 @@ def why_withheld(column: Column, facts: Facts) -> str | None:
         return "named like a personal detail"
     if _NAMED_ID.search(words) and (not is_named_as_code(column) or re.fullmatch(f"({_PERSON}) ?code", words)):
         return "named like an id"
-    if column.type != "text" or not facts.filled:
+    if not facts.filled:
         return None
+    if why := _why_text_is_withheld(words, facts) if column.type == "text" else None:
+        return why
+    # Seconds since 1970 have ten digits, and a spreadsheet's days with their fraction as many characters.
+    is_counted = column.type in ("integer", "float", "decimal") and facts.longest >= 10 and _NAMED_MOMENT.search(words)
+    return MOMENTS if column.type == "datetime" or facts.moments or is_counted else None
+
+
+def _why_text_is_withheld(words: str, facts: Facts) -> str | None:
     if facts.id_shaped * 10 > facts.filled:
         return "its values are shaped like ids"
     is_varied = facts.filled >= _ENOUGH_ROWS and facts.alone * 2 > facts.filled

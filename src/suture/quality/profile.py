@@ -25,10 +25,10 @@ class ColumnProfile:
     values: Sequence[Frequency] = ()
     """The commonest first."""
     minimum: str | None = None
-    """Of numbers and dates. None unless enough rows have that very value."""
+    """Of numbers and dates. None unless enough rows have that very value. Withheld times give their day."""
     maximum: str | None = None
     withheld: str | None = None
-    """Why none of its values is shown."""
+    """Why none of its values is listed."""
     note: str | None = None
     """Why a column that looks like more is text."""
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from suture.intake.survey import SURVEY, Findings, Proposal, Survey
 from suture.intake.typed import own_types
 from suture.plan import Decide, Drop, Fetch, Names, Operation, Plan, Results, Stage
-from suture.quality.privacy import ID_SHAPE, Facts, is_named_as_code, why_withheld
+from suture.quality.privacy import ID_SHAPE, MOMENT_SHAPE, MOMENTS, Facts, is_named_as_code, why_withheld
 from suture.quality.profile import ColumnProfile, Frequency, TableProfile
 from suture.schema import DateOrder, Source
 from suture.sql import Dialect, case, dates, numbers, union_all
@@ -67,7 +67,8 @@ class Profiling:
         positions = list(table.proposals)
         spread = sql.spread(survey.table, {}, {"col": list(map(str, positions)), "cell": [f"c{n}" for n in positions]})
         counted = f"SELECT col, cell, count(*) AS cells FROM ({spread}) s WHERE cell IS NOT NULL GROUP BY col, cell"
-        kinds = ("cells = 1", "cell LIKE '% % %'", sql.matches("lower(cell)", ID_SHAPE))
+        moment = f"cells >= {self._least} AND {sql.matches('lower(cell)', MOMENT_SHAPE)}"
+        kinds = ("cells = 1", "cell LIKE '% % %'", sql.matches("lower(cell)", ID_SHAPE), moment)
         figures = ", ".join(f"sum({case((kind, 'cells'), otherwise=0)})" for kind in kinds)
         facts = f"SELECT col, count(*), max(length(cell)), sum(cells), {figures} FROM {table.values} GROUP BY col"
         return [Stage(table.values, counted), Drop(survey.table), Fetch(table.values, facts)]
@@ -112,16 +113,17 @@ class Profiling:
 
     def _extremes(self, table: _Table) -> Plan:
         sql, parts = self._sql, self._names("date_parts")
-        quantities, days = (
-            [n for n in table.of_type(*types) if not table.withheld[n]]
-            for types in (("integer", "float", "decimal"), ("date", "datetime"))
-        )
+        quantities = [n for n in table.of_type("integer", "float", "decimal") if not table.withheld[n]]
+        days = [n for n in table.of_type("date", "datetime") if table.withheld[n] in (None, MOMENTS)]
         plain, moment = "replace(cell, ',', '.')", dates.iso(sql, "upper(cell)")
         number = case((numbers.is_plain(sql, plain), sql.cast(plain, "float")))
         odd = f"SELECT DISTINCT col, lower(cell) AS odd, 1 AS cells FROM {table.rows(days)} AND {moment} IS NULL"
         orders: dict[int, DateOrder] = {n: table.proposals[n].date_order or "dmy" for n in days}
+        exact, shown = f"coalesce({moment}, o.moment)", [n for n in days if not table.withheld[n]]
+        is_shown = f"v.col IN ({', '.join(map(str, shown or [-1]))})"
+        amount = case((is_shown, exact), otherwise=sql.cast(sql.cast(exact, "date"), "datetime"))
         moments = f"""
-            SELECT v.col, cells, coalesce({moment}, o.moment) AS amount FROM (SELECT * FROM {table.rows(days)}) v
+            SELECT v.col, cells, {amount} AS amount FROM (SELECT * FROM {table.rows(days)}) v
             LEFT JOIN ({dates.assemble(sql, parts, orders, None)}) o ON o.col = v.col AND o.odd = lower(v.cell)"""
 
         def ends(amounts: str) -> str:
@@ -145,7 +147,7 @@ class Profiling:
         ends = {n: own for kind in ("numbers", "dates") for n, *own in results.get(f"{table.values}_{kind}", ())}
         for n, proposal in table.proposals.items():
             facts, (name, kind, *_) = table.facts[n], proposal.column
-            low, high = (_spelt(end, kind) for end in ends.get(n, (None, None)))
+            low, high = (_spelt(end, "date" if table.withheld[n] else kind) for end in ends.get(n, (None, None)))
             profile = ColumnProfile(
                 name, kind, rows - facts.filled, facts.distinct, facts.longest, values[n], low, high
             )
