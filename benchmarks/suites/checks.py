@@ -1,21 +1,22 @@
-"""All 2,374 checks of CDM 5.4, beside one query for each."""
+"""All 2,374 checks of CDM 5.4, beside one query for each; and finding lost rows, beside the run itself."""
 
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import suture
-from benchmarks import omop_target
+from benchmarks import omop_target, ward_pipeline
 from benchmarks.harness import SUTURE, Arguments, Bench, Contender, expect
 from benchmarks.peers import query_a_check
 from benchmarks.report import Table, comparison
 from benchmarks.suites.synthea import CORPUS
 
-PARTS = ("synthea_target", "large_target")
+PARTS = ("synthea_target", "large_target", "lost_rows")
 _MOST_SECONDS = 5
 # The harness takes any status but 0 for a fault, and here some checks must fail.
 _EXPECTING_FAILURES = ("sh", "-c", '"$@"; test $? = 3', "sh")
+_PRINTING_TO = ("sh", "-c", '"$@" > "$0"')
 
 
 def run(bench: Bench) -> Iterator[Table]:
@@ -29,6 +30,35 @@ def run(bench: Bench) -> Iterator[Table]:
         folder = bench.cached(f"checks-{persons}", lambda new: omop_target.write(new, persons, concepts))
         rows = sum(int(persons * share) for share in omop_target.ROWS_A_PERSON.values())
         yield _race(bench, folder, f"{rows:,} rows, {concepts:,} concepts", 0.1)
+    if bench.wants("lost_rows"):
+        yield _lost_rows(bench, 200 if bench.quick else 250_000)
+
+
+def _lost_rows(bench: Bench, patients: int) -> Table:
+    folder = bench.cached(f"pipeline-{patients}", lambda new: ward_pipeline.write(new, patients))
+    rows: dict[str, int] = {}
+
+    def command(*words: str) -> Callable[[Path], Arguments]:
+        place = ("--pipeline", folder, "--json", "--target")
+        return lambda out: (*_PRINTING_TO, out / "result.json", *SUTURE, *words, *place, out / "omop.duckdb")
+
+    def note(output: Path) -> None:
+        for step in json.loads((output / "result.json").read_text())["steps"]:
+            rows.update(step["tables"])
+
+    def verify(output: Path) -> None:
+        flows = json.loads((output / "result.json").read_text())["lost_rows"]["flows"]
+        expect("statements that are not followed", [flow for flow in flows if flow["not_followed"]], [])
+        ends = {flow["table"]: flow["stages"][-1] for flow in flows}
+        for table in ("person", "measurement", "drug_exposure", "condition_era"):
+            end = ends[f"target.{table}"]
+            expect(f"the rows of {table}", end["before"] - end["dropped"] + end["added"], rows[table])
+
+    run, ours = bench.race(
+        Contender("The run", command("pipeline", "run"), note),
+        Contender("Lost rows", command("reconcile", "--only", "lost-rows"), verify),
+    )
+    return comparison(f"Lost rows of 30 steps over {patients * ward_pipeline.ROWS_A_PATIENT:,} rows", run, ours)
 
 
 def _convert(folder: Path) -> None:

@@ -1,3 +1,7 @@
+import pytest
+from pipeline.helpers import write_files
+from reconcile import test_comparing as coded
+
 import suture
 
 FILES = {
@@ -29,3 +33,48 @@ def test_every_engine_finds_the_same_losses(engine):
     ]
     assert [row[0] for row in suture.lost_rows("one.sql:4", engine.folder, options).rows] == ["2", "3"]
     assert len(engine.tables()["stays"]) == 1
+
+
+@pytest.mark.parametrize("name", ["postgres_site", "duckdb_into_postgres_site"])
+def test_later_changes_are_followed_on_a_server(request, name):
+    script = """
+        CREATE TABLE target.stays AS SELECT id, ward FROM source.stays WHERE id = '1';
+        MERGE INTO target.stays t USING source.stays s ON s.id = t.id
+            WHEN NOT MATCHED THEN INSERT VALUES (s.id, s.ward);
+        DELETE FROM target.stays t USING source.wards w WHERE w.ward = t.ward;
+        TRUNCATE target.stays"""
+    site = request.getfixturevalue(name).script(script, FILES)
+    site.run()
+    options = suture.ReconcileOptions(**site.options().bindings, only=["lost-rows"])
+    ends = [flow.stages[-1] for flow in suture.reconcile(site.folder, options).lost_rows.flows]
+    assert [(stage.before, stage.dropped) for stage in ends] == [(3, 2), (3, 1), (3, 2), (1, 1)]
+
+
+HARM = """
+    INSERT INTO target.condition_occurrence (condition_occurrence_id, person_id, condition_concept_id,
+        condition_start_date, condition_type_concept_id, condition_source_value)
+    VALUES (99, 1, 320128, DATE '2024-01-01', 0, 'I10');
+    INSERT INTO target.visit_occurrence (visit_occurrence_id, person_id, visit_concept_id, visit_start_date,
+        visit_end_date, visit_type_concept_id)
+    VALUES (1, 1, 0, DATE '2024-01-01', DATE '2024-01-04', 0), (2, 2, 0, DATE '2024-03-01', DATE '2024-03-01', 0)"""
+
+
+def test_every_engine_gives_the_same_verdicts_and_statistics(engine, duckdb_site, tmp_path):
+    vocab = write_files(tmp_path, {name: text for name, text in coded.FILES.items() if "vocab/" in name}) / "vocab"
+    files = FILES | {name: text for name, text in coded.FILES.items() if "source/" in name}
+    files |= {"people.sql": coded.PEOPLE, "harm.sql": HARM, "events.sql": "SELECT * FROM source.events"}
+    # With a query among the steps, it is the pipeline's own engine that compares.
+    events = {key: value for key, value in coded.STEPS[1]["standardise"].items() if key != "from"}
+    steps = [coded.STEPS[0], {"name": "events", "standardise": events | {"query": "events.sql"}}]
+    mapping = {"source": VISITS | {"patients": {"table": "people", "id": "id", "gender": "sex"}}}
+    pipeline, results = {"cdm": "5.4", "steps": [*steps, {"name": "harm", "sql": "harm.sql"}], "reconcile": mapping}, []
+    for site in (duckdb_site, engine):
+        site.write(pipeline, files).run(vocab=vocab)
+        run = site.options(vocab=vocab)
+        options = suture.ReconcileOptions(**run.bindings, spark=run.spark, only=["statistics", "concepts"])
+        results.append(suture.reconcile(site.folder, options))
+    wanted, found = results
+    assert (found.concepts, found.statistics, found.findings) == (wanted.concepts, wanted.statistics, wanted.findings)
+    assert found.concepts.counts == {"Missing": 0, "Fewer": 0, "More": 1, "Unmapped": 1, "OK": 5}
+    figures = [found.statistics.figure(key) for key in ("female", "visits", "visit_days_median", "age_mean")]
+    assert [(own.source, own.target) for own in figures] == [(1, 1), (3, 2), (2, 1.5), (None, 44)]

@@ -1,6 +1,7 @@
 import json
 import random
 from collections import Counter
+from hashlib import sha256
 
 import pytest
 from click.testing import CliRunner
@@ -64,6 +65,10 @@ CASES = {
         "WITH a AS (WITH a AS (SELECT * FROM source.stays WHERE ward IS NOT NULL) SELECT * FROM a LIMIT 4),"
         " b AS (SELECT * FROM (SELECT DISTINCT 1 AS one FROM a) q) SELECT * FROM b",
         [("filter", 1, 0, False), ("limit", 1, 0, True), ("merge", 3, 0, False)],
+    ),
+    "hiding": (
+        "WITH a AS (FROM t_inner WHERE id = '3'), t_inner AS (SELECT DISTINCT * FROM a) SELECT * FROM t_inner",
+        [("filter", 3, 0, False), ("merge", 1, 0, False)],
     ),
     "recursive": ("WITH RECURSIVE r (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < 4) SELECT * FROM r", []),
     "from_first": (f"FROM {S} WHERE ward = 'A'", [("filter", 3, 0, False)]),
@@ -135,15 +140,56 @@ def test_a_statement_is_probed_against_the_tables_as_they_were_at_its_turn(tmp_p
 def test_what_cannot_be_followed_is_said_to_be_so_and_the_rest_is_followed(tmp_path):
     script = f"""
         CREATE TABLE target.t (id VARCHAR PRIMARY KEY);
-        MERGE INTO target.t USING {S} ON t.id = s.id WHEN NOT MATCHED THEN INSERT VALUES (s.id);
+        MERGE INTO target.t USING {S} ON t.id = s.id
+            WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN INSERT VALUES (s.id);
         CREATE TABLE target.u AS SELECT id FROM {S}, {W} WHERE days = name;
         INSERT INTO target.t SELECT days FROM {S} WHERE days IN ('1', '9') ON CONFLICT DO NOTHING;"""
     result = followed(tmp_path, script)
     merge, comma, last = result.lost_rows.flows
-    assert merge.not_followed == "it is a MERGE"
+    assert merge.not_followed == "it is a MERGE that deletes rows"
     assert "comma" in comma.not_followed
     assert changes(last) == [("filter", 4, 0, False), ("merge", 1, 0, False)]
     assert result.headline.endswith("2 statements could not be followed.")
+
+
+def test_rows_that_are_merged_in_or_taken_out_later_are_accounted_for(tmp_path):
+    script = f"""
+        CREATE TABLE target.t AS SELECT id, days FROM {S} WHERE id IN ('1', '2', '3') WITH DATA;
+        MERGE INTO target.t USING (SELECT * FROM {S} WHERE days <> '1') n USING (id)
+            WHEN MATCHED AND n.days = t.days THEN DO NOTHING WHEN MATCHED THEN UPDATE SET days = n.days
+            WHEN NOT MATCHED AND ward IS NOT NULL THEN INSERT VALUES (n.id, n.days);
+        MERGE INTO target.t USING {S} ON t.id = s.id WHEN MATCHED THEN UPDATE SET days = s.ward;
+        DELETE FROM target.t USING {W} WHERE w.ward = t.days AND w.ward = 'B';
+        TRUNCATE target.t;"""
+    flows = followed(tmp_path, script).lost_rows.flows
+    assert [(flow.table, flow.written, changes(flow)) for flow in flows] == [
+        ("target.t", 3, [("filter", 3, 0, False)]),
+        ("target.t", 2, [("filter", 2, 0, True), ("choice", 2, 0, False)]),
+        ("target.t", 0, [("delete", 1, 0, False)]),
+        ("target.t", 0, [("delete", 4, 0, False)]),
+    ]
+    for flow, ids in ((flows[1], ["1", "5"]), (flows[2], ["3"])):
+        assert [row[0] for row in suture.lost_rows(flow.stages[-1].id, tmp_path).rows] == ids
+
+
+def test_a_run_is_never_replayed_with_other_parameters_unasked(tmp_path):
+    script = f"CREATE TABLE target.t AS {CASES['parameter'][0]}"
+    make_pipeline(tmp_path, FILES, scripts={"one": script}, parameters={"ward": "B", "unused": 1})
+    run(tmp_path, parameters={"ward": "A"})
+    for replay in (lambda: suture.reconcile(tmp_path), lambda: suture.lost_rows("one.sql:1", tmp_path)):
+        with pytest.raises(suture.SutureError, match=r"another value of .?ward.*--param ward=VALUE\.$"):
+            replay()
+    assert suture.reconcile(tmp_path, suture.ReconcileOptions(only=["statistics"])).changed_steps == ["one"]
+    same, other = (suture.reconcile(tmp_path, suture.ReconcileOptions(parameters={"ward": own})) for own in "AB")
+    assert (same.lost_rows.flows[0].written, same.notes) == (3, [])
+    assert (other.lost_rows.flows[0].written, "parameters" in other.notes[0]) == (1, True)
+
+
+def test_the_generated_script_is_known_by_its_seal_and_not_by_its_name(tmp_path):
+    script = f"CREATE TABLE target.t AS {CASES['inner'][0]}"
+    sealed = f"-- sha256: {sha256(script.encode()).hexdigest()}\n{script}"
+    assert followed(tmp_path, sealed).lost_rows.flows == []
+    assert len(followed(tmp_path, f"{sealed} WHERE true").lost_rows.flows) == 1
 
 
 def test_a_probe_that_the_engine_refuses_spoils_no_other(tmp_path):

@@ -17,9 +17,9 @@ from suture.errors import PipelineError, Problem, SutureError, did_you_mean
 from suture.files.publish import replacing
 from suture.files.text import read_text
 from suture.limits import SCRIPT_BYTES
-from suture.pipeline.bindings import Binding
 from suture.pipeline.engines import Resources
 from suture.pipeline.folder import PRIVATE
+from suture.pipeline.options import SiteOptions
 from suture.pipeline.viewing import Bound, Folder, View, viewing
 from suture.plan import Note, Row
 from suture.quality.catalogue import Check, dqd_checks
@@ -29,7 +29,7 @@ from suture.quality.dqd import dqd_json
 from suture.quality.own import OwnCheck
 from suture.quality.results import FORMAT, CheckReport, CheckResult
 from suture.quality.tables import REFERENCE_TABLES, CdmTable
-from suture.schema import ROLES, ReadOptions, TableName, fold
+from suture.schema import ReadOptions, TableName, fold
 from suture.stores.base import TargetStore
 
 if TYPE_CHECKING:
@@ -40,12 +40,9 @@ _CACHE = Path(PRIVATE, "checks.json")
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckOptions:
+class CheckOptions(SiteOptions):
     """In a pipeline, these apply on top of the settings of its last `check:` step."""
 
-    source: Binding = None
-    target: Binding = None
-    vocab: Binding = None
     cdm: str | None = None
     only: Collection[str] = ()
     skip: Collection[str] = ()
@@ -57,8 +54,6 @@ class CheckOptions:
     """Check the target's vocabulary tables too."""
     reading: ReadOptions = field(default_factory=ReadOptions)
     """For a target of text files."""
-    memory_limit: str | None = None
-    threads: int | None = None
 
     @property
     def is_plain(self) -> bool:
@@ -234,7 +229,8 @@ def _settings(pipeline: "Pipeline") -> "CheckSettings":
 
 @contextmanager
 def _job(folder: Folder, options: CheckOptions) -> Iterator[_Job]:
-    with Bound.at(folder, {role: getattr(options, role) for role in ROLES}) as bound:
+    with Bound.at(folder, options.bindings, options.parameters) as bound:
+        bound.spark = options.spark or bound.spark
         yield _Job(bound, options)
 
 

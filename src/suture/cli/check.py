@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import suture
-from suture.cli.pipeline import binding_options, resource_options
+from suture.cli.pipeline import binding_options, parameter_option, resource_options
 from suture.cli.printing import echo_json, echo_table, json_option, printable
 from suture.cli.reading import reading_options
 
@@ -34,6 +34,7 @@ def _thresholds(_ctx: click.Context, _param: click.Parameter, values: tuple[str,
     "--pipeline", "folder", metavar="DIR", type=_PATH, help="The pipeline's folder.  [default: this one, if it is one]"
 )
 @binding_options
+@parameter_option
 @click.option(
     "--cdm", metavar="VERSION", help="5.3 or 5.4.  [default: the pipeline's, or what the target's fields show]"
 )

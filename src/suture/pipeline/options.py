@@ -13,19 +13,13 @@ _FILE = "options.json"
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions:
+class SiteOptions:
+    """Where a pipeline's data is, and what it is worked on with."""
+
     source: Binding = None
     target: Binding = None
     vocab: Binding = None
     parameters: Mapping[str, object] = field(default_factory=dict)
-    steps: Collection[str] = ()
-    """Run only these."""
-    from_step: str | None = None
-    scenarios: Sequence[str] = ()
-    studies: Sequence[str] = ()
-    """Run these scenarios, and those of these studies, in place of the default one."""
-    take_over: Collection[str] = ()
-    """Tables in the target that the pipeline may empty or replace though it did not make them."""
     spark: str | None = None
     """Spark's master URL, or a Spark Connect server's."""
     memory_limit: str | None = None
@@ -34,6 +28,18 @@ class RunOptions:
     @property
     def bindings(self) -> dict[Role, Binding]:
         return {role: getattr(self, role) for role in ROLES}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(SiteOptions):
+    steps: Collection[str] = ()
+    """Run only these."""
+    from_step: str | None = None
+    scenarios: Sequence[str] = ()
+    studies: Sequence[str] = ()
+    """Run these scenarios, and those of these studies, in place of the default one."""
+    take_over: Collection[str] = ()
+    """Tables in the target that the pipeline may empty or replace though it did not make them."""
 
     @property
     def tables_taken_over(self) -> set[str]:

@@ -10,8 +10,16 @@ _EXPECTED = re.compile(r"(--|/\*).*\breconcile: *expected\b", re.IGNORECASE)
 _AT = "suture_place"
 
 
-Count = tuple[str, ...]
-"""Queries that give one number each, to be summed."""
+class Counting(NamedTuple):
+    """A query that gives one number."""
+
+    opening: str
+    """A WITH clause for it. Queries that share one are sent together, so that the engine works each CTE out once."""
+    query: str
+
+
+Count = tuple[Counting, ...]
+"""To be summed."""
 
 
 class CannotFollowError(Exception):
@@ -32,7 +40,7 @@ class Probe(NamedTuple):
     what: str
     place: Place
     counts: Mapping[str, Count]
-    """`before` and `after`; for a join, also as an `inner` and as an `outer` one; for a filter, its `nulls`."""
+    """`before`, and `after` or `dropped`; a join's also as an `inner` and an `outer` one; a filter's `nulls`."""
     rows: Sequence[str] = ()
     """The rows that it drops, and then those that it multiplies."""
     is_deliberate: bool = False

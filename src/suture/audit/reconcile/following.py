@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from sqlglot import exp
 
-from suture.audit.reconcile.clauses import CannotFollowError, Count, Probe, Scope, describe, place_of
+from suture.audit.reconcile.clauses import CannotFollowError, Count, Counting, Probe, Scope, describe, place_of
 from suture.audit.reconcile.selects import SelectFollower
 
+_TEXTS = "suture_texts"
 _AROUND = ("with_", "order", "limit", "offset")
 
 
@@ -20,12 +21,20 @@ class Follower:
     def closed(self, scope: Scope, query: str) -> str:
         """The query with the WITH clauses that it may need."""
         for clause, visible in reversed(scope.clauses):
-            if named := ", ".join(map(self.sql, clause.expressions[:visible])):
-                query = f"WITH {'RECURSIVE ' * bool(clause.args.get('recursive'))}{named} SELECT * FROM ({query}) q"
+            if visible:
+                query = f"{self._opening(clause, visible)}SELECT * FROM ({query}) q"
         return query
 
+    def _opening(self, clause: exp.With, visible: int) -> str:
+        if _TEXTS not in clause.meta:
+            clause.meta[_TEXTS] = list(map(self.sql, clause.expressions))
+        return f"WITH {'RECURSIVE ' * bool(clause.args.get('recursive'))}{', '.join(clause.meta[_TEXTS][:visible])} "
+
     def count(self, scope: Scope, query: str) -> Count:
-        return (self.closed(scope, f"SELECT count(*) AS n FROM ({query}) q"),)
+        opening = ""
+        if scope.clauses and not _hides_a_table(outermost := scope.clauses[0][0]):
+            opening, scope = self._opening(outermost, len(outermost.expressions)), Scope(scope.clauses[1:])
+        return (Counting(opening, self.closed(scope, f"SELECT count(*) AS n FROM ({query}) q")),)
 
     def follow(self, query: exp.Expr, scope: Scope) -> list[Probe]:
         """The last probe's `after` counts the query's rows."""
@@ -92,6 +101,16 @@ class Follower:
             kind, word = ("merge", "PIVOT") if table.args.get("pivots") else ("limit", "SAMPLE")
             probes.append(self.then(probes, kind, word, table, counts["after"]))
         return probes
+
+
+def _hides_a_table(clause: exp.With) -> bool:
+    """Whether a CTE has a name by which it, or an earlier one, means something else."""
+    used: set[str] = set()
+    for cte in clause.expressions:
+        used.update(table.name.lower() for table in cte.this.find_all(exp.Table) if not table.db)
+        if cte.alias.lower() in used:
+            return True
+    return False
 
 
 def _is_recursive(cte: exp.CTE) -> bool:

@@ -19,10 +19,11 @@ from suture.audit.reconcile.results import FORMAT, PARTS, Account, LostRows, Pro
 from suture.cdm import load_cdm
 from suture.errors import PipelineError, Problem, SutureError, did_you_mean, listed
 from suture.files.publish import replacing
-from suture.pipeline.bindings import Binding, Bindings
+from suture.pipeline.bindings import Bindings
 from suture.pipeline.changes import mark_of
 from suture.pipeline.engines import Resources
 from suture.pipeline.folder import LEDGER_FOLDER, PRIVATE
+from suture.pipeline.options import SiteOptions
 from suture.pipeline.record import Runs
 from suture.pipeline.schema_mapping import PRESETS, ReconcileSettings, SchemaMapping
 from suture.pipeline.state import TargetState
@@ -36,22 +37,15 @@ _CODES = Path(LEDGER_FOLDER, "_reconciliation", "concepts.json")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReconcileOptions:
-    source: Binding = None
-    target: Binding = None
-    vocab: Binding = None
-    parameters: Mapping[str, object] = field(default_factory=dict)
-    """Those that the run was given."""
+class ReconcileOptions(SiteOptions):
+    """`parameters` are those that the run was given."""
+
     only: Collection[str] = ()
     """Of statistics, concepts and lost-rows. By default, all three."""
     source_schema: str | None = None
     """A preset, in place of the pipeline's schema mapping."""
     reading: ReadOptions = field(default_factory=ReadOptions)
     """For a target of text files."""
-    spark: str | None = None
-    """Spark's master URL, for a pipeline on that engine."""
-    memory_limit: str | None = None
-    threads: int | None = None
 
 
 def reconcile(
@@ -89,12 +83,13 @@ def lost_rows(
 
     with _job("." if folder is None else folder, options or ReconcileOptions()) as job:
         assert job.pipeline
+        job.settle_parameters()
         return list_stage(job.pipeline, job.run_bindings(), job.resources, stage, limit, offset)
 
 
 @contextmanager
 def _job(folder: Folder, options: ReconcileOptions) -> Iterator["_Job"]:
-    with Bound.at(folder, {role: getattr(options, role) for role in ROLES}, options.parameters) as bound:
+    with Bound.at(folder, options.bindings, options.parameters) as bound:
         bound.spark = options.spark or bound.spark
         yield _Job(bound, options)
 
@@ -125,11 +120,27 @@ class _Job:
 
     def run_bindings(self) -> Bindings:
         assert self.pipeline
-        return Bindings(self.pipeline.folder, {role: getattr(self._options, role) for role in ROLES}, self._bound.spark)
+        return Bindings(self.pipeline.folder, self._options.bindings, self._bound.spark)
+
+    def settle_parameters(self) -> None:
+        """No record keeps a parameter's value, which may be a patient's. A step's digest shows that it may differ."""
+        if not ((pipeline := self.pipeline) and pipeline.project.parameters):
+            return
+        from suture.audit.reconcile.replay import steps_to_replay
+
+        done = self._state().done
+        for planned in (planned for planned in steps_to_replay(pipeline) if planned.name in done):
+            unsaid = sorted(planned.footprint.parameters - self._options.parameters.keys())
+            if unsaid and done[planned.name].definition != pipeline.definition(planned):
+                what = f"step '{planned.name}' has changed since it ran, or ran with another value of {listed(unsaid)}"
+                advice = f"Say which to use, with {' '.join(f'--param {name}=VALUE' for name in unsaid)}."
+                raise PipelineError(Problem(what, advice=advice))
 
     def measure(self, progress: Progress) -> dict[str, Any]:
         bound, pipeline, asked = self._bound, self.pipeline, self._options.only or PARTS
         parts: dict[str, Any] = {}
+        if {"concepts", "lost-rows"}.intersection(asked):
+            self.settle_parameters()
         if {"statistics", "concepts"}.intersection(asked):
             if not self._target.tables():
                 advice = "Run the pipeline first, or give --only lost-rows." if pipeline else "Bind it with --target."
@@ -168,7 +179,8 @@ class _Job:
         elif pipeline:
             notes.append("This pipeline did not build the target, so there is no ledger.")
         if changed:
-            notes.append(f"These steps, or their inputs, have changed since the target was built: {listed(changed)}.")
+            since = "have changed since the target was built"
+            notes.append(f"These steps, their parameters or their inputs {since}: {listed(changed)}.")
         result = replace(result, ledger=self._ledger(state), changed_steps=changed, notes=notes)
         return replace(result, findings=findings_of(result, pipeline, self._settings.expected))
 

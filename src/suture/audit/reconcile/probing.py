@@ -1,6 +1,6 @@
 """Counts a statement's rows at each stage, against the tables as they stand at its turn."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,16 +8,18 @@ from typing import NamedTuple
 import sqlglot
 from sqlglot import exp
 
-from suture.audit.reconcile.clauses import CannotFollowError, Probe, Scope, describe, mark_places
+from suture.audit.reconcile.changes import follow_deletion, follow_merge
+from suture.audit.reconcile.clauses import CannotFollowError, Counting, Probe, Scope, describe, mark_places
 from suture.audit.reconcile.following import Follower
 from suture.audit.reconcile.results import Flow, Stage
 from suture.engines.warehouse import Warehouse
 from suture.plan import Statement
+from suture.sql import union_all
 from suture.sql.script import parameters_in
 
 _FEW = 10
 """Among fewer rows than this, it is no surprise if none matches."""
-_FILLING_WORDS = ("insert", "merge", "delete", "with")
+_FILLING_WORDS = ("insert", "merge", "delete", "truncate", "with")
 
 
 class Subject(NamedTuple):
@@ -54,6 +56,7 @@ class Prober:
     def _subject(self, tree: exp.Expr, table: str) -> Subject | None:
         query: exp.Expr | None = tree if table else tree.args.get("expression")
         named = tree.args.get("into") or (tree.this if isinstance(tree, exp.DML | exp.Create | exp.Drop) else None)
+        named = tree if isinstance(tree, exp.TruncateTable) else named
         written = named.find(exp.Table) if isinstance(named, exp.Expr) else None
         if isinstance(tree, exp.Create | exp.Drop):
             for each in filter(None, (written, *(tree.args.get("tables") or ()))):
@@ -65,33 +68,23 @@ class Prober:
         if isinstance(tree, exp.Select) and tree.args.get("into"):
             query = tree
         try:
-            if isinstance(tree, exp.Merge):
-                raise CannotFollowError("it is a MERGE")
             if any(isinstance(cte.this, exp.DML) for cte in tree.find_all(exp.CTE)):
                 raise CannotFollowError("its WITH clause changes a table")
-            if isinstance(tree, exp.Delete):
-                return Subject(table, self._deletion(tree))
+            if isinstance(tree, exp.Delete | exp.TruncateTable):
+                return Subject(table, follow_deletion(self._follower, tree))
+            if isinstance(tree, exp.Merge):
+                return Subject(table, probes) if (probes := follow_merge(self._follower, tree)) else None
+            if isinstance(tree, exp.Insert) and query is None:
+                raise CannotFollowError("it has no SELECT or VALUES")
             is_filling = isinstance(tree, exp.Insert) or (isinstance(tree, exp.Create) and tree.kind == "TABLE")
-            if query is None or not (is_filling or query is tree) or tree.find(exp.WithDataProperty):
+            is_empty = any(own.args.get("no") for own in tree.find_all(exp.WithDataProperty))
+            if query is None or is_empty or not (is_filling or query is tree):
                 return None
             probes = self._follower.follow(query, Scope() if query is tree else Scope().within(tree))
         except CannotFollowError as error:
             return Subject(table, not_followed=str(error))
         skips = any(tree.args.get(name) for name in ("conflict", "alternative", "ignore", "exists"))
         return Subject(table, probes, skips_conflicts=skips)
-
-    def _deletion(self, tree: exp.Delete) -> list[Probe]:
-        follower, scope, table = self._follower, Scope().within(tree), tree.this
-        condition = follower.sql(tree.args["where"].this) if tree.args.get("where") else "TRUE"
-        if using := tree.args.get("using"):
-            others = ", ".join(map(follower.sql, using if isinstance(using, list) else [using]))
-            condition = f"EXISTS (SELECT 1 FROM {others} WHERE {condition})"
-        probes, rows = follower.origin(table, scope), f"SELECT * FROM {follower.sql(table)} WHERE"
-        left = follower.count(scope, f"{rows} ({condition}) IS NOT TRUE")
-        return [
-            *probes,
-            follower.then(probes, "delete", "DELETE", table, left, follower.closed(scope, f"{rows} {condition}")),
-        ]
 
     def keep(self, query: str, statement: Statement) -> str:
         """Makes a table of a query. As a statement, it sees what the user's does, under the same guards."""
@@ -103,15 +96,19 @@ class Prober:
         self._warehouse.execute(statement._replace(text=text, parameters=values))
         return name if is_passing else self._warehouse.table("target", name)
 
+    def _counted(self, subject: Subject, statement: Statement) -> dict[Counting, int]:
+        together: dict[str, list[Counting]] = defaultdict(list)
+        for own in dict.fromkeys(own for probe in subject.probes for count in probe.counts.values() for own in count):
+            together[own.opening].append(own)
+        counted = {}
+        for opening, queries in together.items():
+            every = union_all([f"SELECT {n} AS place, n FROM ({own.query}) q" for n, own in enumerate(queries)])
+            rows = self._warehouse.fetch(f"SELECT * FROM {self.keep(f'{opening}SELECT * FROM ({every}) q', statement)}")
+            counted |= {queries[place]: int(count) for place, count in rows}
+        return counted
+
     def stages(self, subject: Subject, statement: Statement) -> list[Stage]:
-        queries = list(
-            dict.fromkeys(query for probe in subject.probes for count in probe.counts.values() for query in count)
-        )
-        if not queries:
-            return []
-        every = ", ".join(f"({query}) AS n{n}" for n, query in enumerate(queries))
-        (row,) = self._warehouse.fetch(f"SELECT * FROM {self.keep(f'SELECT {every}', statement)}")
-        counted = dict(zip(queries, map(int, row), strict=True))
+        counted = self._counted(subject, statement)
         figures = [
             {name: sum(counted[q] for q in count) for name, count in probe.counts.items()} for probe in subject.probes
         ]
@@ -163,8 +160,9 @@ def listing(probe: Probe, stage: Stage) -> str:
 
 
 def _stage(probe: Probe, counts: Mapping[str, int]) -> Stage:
-    before, after, unmatched = counts["before"], counts["after"], 0
-    dropped = max(before - after, 0)
+    before, unmatched = counts["before"], 0
+    after = counts["after"] if "after" in counts else before - counts["dropped"]
+    dropped = counts.get("dropped", max(before - after, 0))
     if "inner" in counts:
         missed = counts["outer"] - counts["inner"]
         dropped, unmatched = (0, missed) if probe.kind == "outer join" else (missed, 0)

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeGuard
 
 from suture.audit.checks import OffendingRows, page_of
 from suture.audit.reconcile.findings import line_of
 from suture.audit.reconcile.probing import Prober, Subject, flow_of, listing, named
 from suture.audit.reconcile.results import Flow, LostRows, Progress, Stage
-from suture.concepts.generating import SCRIPT_FILE
+from suture.concepts.generating import is_generated
 from suture.engines.warehouse import Warehouse
 from suture.errors import Problem, SutureError, did_you_mean
 from suture.pipeline.bindings import Bindings
@@ -22,8 +21,8 @@ from suture.pipeline.roles import BoundRoles
 from suture.pipeline.scope import tables_used
 from suture.pipeline.state import TargetState
 from suture.pipeline.stepping import Stepping
-from suture.plan import Names, Statement, Write
-from suture.steps.base import Context, Step
+from suture.plan import Names, Statement
+from suture.steps.base import Context, Project, Step
 from suture.steps.sql import SqlStep
 from suture.steps.standard.origin import query_file, query_of_events
 from suture.steps.standard.step import StandardiseStep
@@ -59,20 +58,19 @@ def list_stage(
     raise SutureError(Problem(f"no rows that can be listed are dropped or multiplied at '{stage}'", advice=advice))
 
 
-def _is_users_script(step: Step) -> TypeGuard[SqlStep]:
-    """The generated script of mappings carries no source rows, and its joins are lookups that mostly find nothing."""
-    return isinstance(step, SqlStep) and step.sql != SCRIPT_FILE
+def _users_script(step: Step, project: Project) -> list[str]:
+    """Its lines. The generated script of mappings has no source rows, and its lookups mostly find nothing."""
+    text = project.text(step.sql) if isinstance(step, SqlStep) else ""
+    return text.split("\n") if text and not is_generated(text) else []
 
 
-def _has_sql(step: Step) -> bool:
-    return _is_users_script(step) or (isinstance(step, StandardiseStep) and bool(step.standardise.query))
-
-
-def steps_to_replay(steps: Sequence[PlannedStep]) -> list[PlannedStep]:
+def steps_to_replay(pipeline: Pipeline) -> list[PlannedStep]:
     """Those with SQL of the user's, and those that write a table which a later one of these uses."""
     chosen: list[PlannedStep] = []
-    for planned in reversed(steps):
-        if _has_sql(planned.step) or tables_used(chosen) & planned.footprint.writes.keys():
+    for planned in reversed(pipeline.steps):
+        step = planned.step
+        has_sql = step.standardise.query if isinstance(step, StandardiseStep) else _users_script(step, pipeline.project)
+        if has_sql or tables_used(chosen) & planned.footprint.writes.keys():
             chosen.insert(0, planned)
     return chosen
 
@@ -96,7 +94,7 @@ class _Replay:
         """A stage whose rows are to be listed, with the page's limit and offset."""
 
     def run(self, progress: Progress) -> LostRows:
-        steps, flows = steps_to_replay(self._pipeline.steps), list[Flow]()
+        steps, flows = steps_to_replay(self._pipeline), list[Flow]()
         if not steps:
             return LostRows([])
         progress("Reading the sources", 0)
@@ -137,13 +135,14 @@ class _Replay:
 
     def _step(self, planned: PlannedStep, memory: object) -> list[Flow]:
         stepping, context = self._stepping(), Context(self._pipeline.project, self._roles, self._names, memory)
+        lines = _users_script(planned.step, self._pipeline.project)
         with stepping.prepared(planned.step.plan(context)):
             while True:
                 ids = self._ids.copy()
                 try:
                     with self._warehouse.transaction():
                         flows = [self._events_query(planned.step)]
-                        flows += [self._apply(planned.step, stepping, n, c) for n, c in enumerate(stepping.changes)]
+                        flows += self._apply(planned.step, stepping, lines)
                     return [flow for flow in flows if flow]
                 except _ProbeFailedError:
                     self._ids = ids
@@ -164,15 +163,16 @@ class _Replay:
         below = self._pipeline.project.text(PIPELINE_FILE).split("\n")[first : first + 1]
         return first + (below != [] and below[0].strip() == opening.strip())
 
-    def _apply(self, step: Step, stepping: Stepping, number: int, change: Write | Statement) -> Flow | None:
-        subject = None
-        if _is_users_script(step) and isinstance(change, Statement):
-            subject = self._prober.subject(change, self._pipeline.project.text(step.sql).split("\n")[change.line - 1 :])
-        if not (subject and isinstance(change, Statement)):
-            stepping.apply(change)
-            return None
-        subject, stages = self._probe(step, number, change, subject)
-        return flow_of(step.name, change, subject, stages, stepping.apply(change))
+    def _apply(self, step: Step, stepping: Stepping, lines: Sequence[str]) -> Iterator[Flow]:
+        for number, change in enumerate(stepping.changes):
+            if lines and isinstance(change, Statement) and (subject := self._subject(change, lines)):
+                subject, stages = self._probe(step, number, change, subject)
+                yield flow_of(step.name, change, subject, stages, stepping.apply(change))
+            else:
+                stepping.apply(change)
+
+    def _subject(self, statement: Statement, lines: Sequence[str]) -> Subject | None:
+        return self._prober.subject(statement, lines[statement.line - 1 : statement.line + statement.text.count("\n")])
 
     def _probe(self, step: Step, number: int, statement: Statement, subject: Subject) -> tuple[Subject, list[Stage]]:
         if (step.name, number) in self._failed:

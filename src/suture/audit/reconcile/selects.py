@@ -197,9 +197,9 @@ class SelectFollower:
         ]
         last, earlier = ("with_", "into", "order", "limit", "offset", "sample"), None
         for n, (clause, kind, what, node) in enumerate(stages):
-            later = [name for name, *_ in stages[max(n + 1, 2) :]]
-            text = follower.without(query, *last, *later)
             if node:
+                later = [name for name, *_ in stages[max(n + 1, 2) :]]
+                text = follower.without(query, *last, *later)
                 earlier = follower.without(query, *last, *later, clause) if n > 1 else None
                 gone = f"SELECT * FROM ({earlier}) l EXCEPT ALL SELECT * FROM ({text}) r"
                 rows = [follower.closed(self._scope, gone)] if earlier else []
