@@ -31,12 +31,15 @@ from suture.quality.results import FORMAT, CheckReport, CheckResult
 from suture.quality.tables import REFERENCE_TABLES, CdmTable
 from suture.schema import ReadOptions, TableName, fold
 from suture.stores.base import TargetStore
+from suture.stores.duckdb_file import DuckDBFile
 
 if TYPE_CHECKING:
     from suture.pipeline.pipeline import Pipeline
     from suture.steps.check import CheckSettings
 
 _CACHE = Path(PRIVATE, "checks.json")
+_TELLING = ("visit_occurrence", "procedure_occurrence", "measurement", "cdm_source")
+"""The tables whose fields differ from version to version."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,6 +137,7 @@ class _Job:
     def __init__(self, bound: Bound, options: CheckOptions) -> None:
         self._bound, self._options, pipeline = bound, options, bound.pipeline
         self._target = bound.store("target")
+        self.cdm: Cdm | None = None
         version = options.cdm or (_settings(pipeline).version(pipeline.project) if pipeline else None)
         if not version and not (pipeline and _settings(pipeline).queries):
             version = self._version(is_needed=not options.queries)
@@ -163,20 +167,24 @@ class _Job:
     def _version(self, *, is_needed: bool) -> str | None:
         """The version whose own fields the target has, if it has none of the other's."""
         models, seen = {version: load_cdm(version).tables for version in VERSIONS}, set[str]()
-        for name in set(self._target.tables()) & {
-            "visit_occurrence",
-            "procedure_occurrence",
-            "measurement",
-            "cdm_source",
-        }:
-            source = self._target.open(name, self._options.reading, {*models[VERSIONS[-1]][name].columns})
-            for column in map(fold, source.columns if source else ()):
+        for name, columns in self._telling_columns().items():
+            for column in map(fold, columns):
                 having = [version for version, tables in models.items() if column in tables[name].columns]
                 seen.update(having if len(having) == 1 else ())
         if len(seen) != 1 and is_needed:
             what, advice = "its fields do not settle its CDM version", f"Give --cdm {' or --cdm '.join(VERSIONS)}."
             raise PipelineError(Problem(what, self._target.label, advice=advice))
         return seen.pop() if len(seen) == 1 else None
+
+    def _telling_columns(self) -> dict[str, Sequence[str]]:
+        """No row is loaded for them. A database file is opened once, where its store would do so for each table."""
+        target, model = self._target, load_cdm(VERSIONS[-1]).tables
+        if isinstance(target, DuckDBFile):
+            with self.view([TableName("target", name) for name in _TELLING]) as view:
+                return {n: [own.name for own in view.roles.columns("target", n) or ()] for n in _TELLING}
+        present = set(target.tables()).intersection(_TELLING)
+        sources = {name: target.open(name, self._options.reading, {*model[name].columns}) for name in present}
+        return {name: source.columns for name, source in sources.items() if source}
 
     @contextmanager
     def checking(self, checks: Sequence[Check], cdm: Cdm, *others: str) -> Iterator[tuple[View, Checking]]:

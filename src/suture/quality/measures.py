@@ -22,6 +22,10 @@ class Measure(NamedTuple):
     """Picks the frame's offending rows."""
 
 
+def _filled(table: CdmTable, *fields: str) -> str:
+    return " AND ".join(f"{table.value(field)} IS NOT NULL" for field in fields if not table.is_full(field)) or "TRUE"
+
+
 class Measures:
     """Call it with a check whose table and field are there. It raises LackingError for anything else it needs."""
 
@@ -209,13 +213,15 @@ class Measures:
 
     def _before_other(self, check: Check, table: CdmTable, field: str) -> Measure:
         if check.other[0] == "person":
-            return self._offending(self._with_person(table), f"{table.value(field)} < p.roughly_born", table.rows)
+            # The two are one where all have a time of birth, and so are the counts.
+            born = "born" if self._data.table("person").is_full("birth_datetime") else "roughly_born"
+            return self._offending(self._with_person(table), f"{table.value(field)} < p.{born}", table.rows)
         return self._offending(Frame(table), f"{table.value(field)} < {table.value(check.other[1])}", table.rows)
 
     def _after_end(self, check: Check, table: CdmTable, field: str) -> Measure:
         frame, start, end = Frame(table), table.value(field), table.value(check.other[1])
         return self._offending(
-            frame, f"{end} < {start}", self._counter.rows_where(frame, f"{start} IS NOT NULL AND {end} IS NOT NULL")
+            frame, f"{end} < {start}", self._counter.rows_where(frame, _filled(table, field, check.other[1]))
         )
 
     def _after_death(self, check: Check, table: CdmTable, field: str) -> Measure:
@@ -225,7 +231,7 @@ class Measures:
             FROM {self._data.lookup("death", "person_id", "death_date")} q"""
         dead = self._counter.shared(deaths)
         frame, day = Frame(table, f"JOIN {dead} d ON d.person_id = {table.value('person_id')}"), table.value(field)
-        among = "d.nth = 1" if check.type == "plausibleDuringLife" else f"{day} IS NOT NULL"
+        among = "d.nth = 1" if check.type == "plausibleDuringLife" else _filled(table, field)
         return self._offending(frame, f"{day} > d.latest", self._counter.rows_where(frame, among))
 
     @cached_property

@@ -48,6 +48,10 @@ class CdmTable:
         """Whether the field is an integer, and is stored as one."""
         return self.stored[field].type == "integer" == self.model.columns[field].type
 
+    def is_full(self, field: str) -> bool:
+        """Whether the field is known to have a value of its type in every row."""
+        return self.filled.get(field) == self.rows > 0 and self.is_native(field)
+
     def cell(self, field: str, alias: str = "t") -> str:
         """As it is stored, or as text if that is in a type unlike the CDM's."""
         cell = f"{alias}.{self._sql.quote(self.stored[field].name)}"

@@ -100,7 +100,7 @@ class Prober:
         together: dict[str, list[Counting]] = defaultdict(list)
         for own in dict.fromkeys(own for probe in subject.probes for count in probe.counts.values() for own in count):
             together[own.opening].append(own)
-        counted = {}
+        counted: dict[Counting, int] = {}
         for opening, queries in together.items():
             every = union_all([f"SELECT {n} AS place, n FROM ({own.query}) q" for n, own in enumerate(queries)])
             rows = self._warehouse.fetch(f"SELECT * FROM {self.keep(f'{opening}SELECT * FROM ({every}) q', statement)}")
