@@ -52,7 +52,7 @@ def impact(**given: Any) -> None:
     """List everything downstream of a column or a table.
 
     \b
-    suture lineage impact source.patients.birth_date
+    suture lineage impact source.patients.born
     """
     _show(suture.lineage_impact, **given)
 

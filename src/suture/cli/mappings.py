@@ -93,7 +93,7 @@ def add(
 
     \b
     suture concepts add
-    suture concepts add --column labs.test --label test_name
+    suture concepts add --column labs.test --label name
     suture concepts add codes.csv --source-vocabulary Lab
     """
     if (place or steps) if column else (label or source):

@@ -74,7 +74,7 @@ def reconcile(
     \b
     suture reconcile
     suture reconcile --only concepts --verdict missing --output missing.csv
-    suture reconcile --rows scripts/visits.sql:6
+    suture reconcile --rows scripts/visits.sql:15
     suture reconcile --source synthea/csv --source-schema synthea --target omop.duckdb
     """
     chosen = suture.ReconcileOptions(**given)
