@@ -139,6 +139,8 @@ def test_evaluating_counts_any_approved_target(clinic, tmp_path):
     assert result["by_domain"]["Condition"] == {"codes": 2, "top_1": 0.5, "top_5": 1.0, "top_10": 1.0}
     assert "33.3%" in command("concepts", "evaluate", file, "--vocab", clinic).stdout
     assert evaluate_suggestions([("b", "Atrial flutter", None, [1])], clinic).ranks == [2]
+    spellings = [("a", "AFib", domain, [1]) for domain in ("condition", "\uff23ondition ")]
+    assert evaluate_suggestions(spellings, clinic).by_domain.keys() == {"Condition"}
     with pytest.raises(SutureError, match="no approved mapping"):
         evaluate_suggestions([], clinic)
     file.write_text("source_code,source_name,target_concept_id\na,b,4.5E+07\n")

@@ -9,6 +9,7 @@ from suture.files.spreadsheet import check_header, write_table
 from suture.vocabulary.codes import LocalCode, MappedCode
 from suture.vocabulary.model import Match, Progress
 from suture.vocabulary.search import open_vocabulary
+from suture.vocabulary.words import tidy
 
 COLUMNS = (
     "source_code",
@@ -109,7 +110,7 @@ def evaluate_suggestions(
     ]
     by_domain: dict[str, list[int | None]] = {}
     for each, rank in zip(known, ranks, strict=True):
-        by_domain.setdefault((each.domain or "").title(), []).append(rank)
+        by_domain.setdefault(tidy(each.domain or "").title(), []).append(rank)
     concept = open_vocabulary(vocab).concept
     lost = sum(not any(c and c.is_target for c in map(concept, each.targets)) for each in known)
     return Evaluation(_accuracy(ranks), {d: _accuracy(by_domain[d]) for d in sorted(by_domain)}, ranks, lost)
