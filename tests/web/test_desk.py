@@ -6,7 +6,8 @@ import pytest
 
 import suture
 from suture.desk import editing, files, looking
-from suture.desk.runs import published_ledgers, start_run
+from suture.desk.flow import published_flow
+from suture.desk.runs import start_run
 from suture.desk.yaml_text import with_item_added, with_value
 
 STEPS = """# The ward.
@@ -71,7 +72,7 @@ def test_edits_change_only_their_own_lines_and_keep_windows_line_ends(ward):
     editing.enable_step(ward, "copy", False)
     editing.map_field(ward, "copy", "kind", "bed")
     editing.map_field(ward, "copy", "note", "no")
-    editing.add_step(ward, "new", "sql", "scripts/new.sql")
+    editing.add_step(ward, {"name": "new", "sql": "scripts/new.sql"})
     wanted = STEPS.replace("false  # for now", "true  # for now\n  - {name: new, sql: scripts/new.sql}")
     wanted = wanted.replace("from: note", "from: bed").replace("# kept", "# kept\n        note: no\n    enabled: false")
     assert (ward / "pipeline.yaml").read_bytes() == wanted.replace("\n", "\r\n").encode()
@@ -82,9 +83,9 @@ def test_edits_change_only_their_own_lines_and_keep_windows_line_ends(ward):
     ("edit", "words"),
     [
         (lambda ward: editing.map_field(ward, "copy", "kind", None), "more than a plain copy"),
-        (lambda ward: editing.add_step(ward, "Beds", "sql", "new.sql"), "already"),
-        (lambda ward: editing.add_step(ward, "", "sql", "new.sql"), "name"),
-        (lambda ward: editing.add_step(ward, "new", "sql", "../new.sql"), "outside"),
+        (lambda ward: editing.add_step(ward, {"name": "Beds", "sql": "new.sql"}), "already"),
+        (lambda ward: editing.add_step(ward, {"name": "", "sql": "new.sql"}), "name"),
+        (lambda ward: editing.add_step(ward, {"name": "new", "sql": "../new.sql"}), "outside"),
     ],
 )
 def test_a_refused_edit_changes_nothing(ward, edit, words):
@@ -185,9 +186,50 @@ def test_what_is_kept_in_memory_follows_the_data(ward):
         assert looking.table_profile(ward, "source", "beds").rows == rows
         assert len(looking.sample_rows(ward, "target", "beds").rows) == rows
     suture.run_pipeline(ward, suture.RunOptions(steps=["beds"]))
-    assert published_ledgers(ward)[-1].sources["beds"]["read"] == 3
+    flow = published_flow(ward)
+    assert flow.accounts[-1].counts["read"] == flow.links[("step", "copy"), ("target", "copied")] == 3
 
 
 def test_a_run_that_is_refused_says_why(ward):
     with pytest.raises(suture.SutureError, match="no unfinished run"):
         start_run(ward, resume=True)
+
+
+def test_the_flow_leads_through_scripts_and_their_staging_tables(ward):
+    scripts = {
+        "stage": "CREATE TABLE target.staged AS SELECT bed FROM source.beds",
+        "first": "CREATE TABLE target.places AS SELECT bed FROM target.staged",
+        "more": "INSERT INTO target.places SELECT bed FROM target.places JOIN target.staged USING (bed) WHERE bed = 1",
+    }
+    for name, script in scripts.items():
+        (ward / f"{name}.sql").write_text(script)
+    listed = ", ".join(f"{{name: {name}, sql: {name}.sql}}" for name in scripts)
+    typed = "sources: {beds: {columns: {bed: integer}}}"
+    (ward / "pipeline.yaml").write_text(f"format: 1\nname: ward\n{typed}\nsteps: [{listed}]\n")
+    (ward / "extract/beds.csv").write_text("bed,note\n1,a\n2,b\nthree,c\n4\n")
+    suture.run_pipeline(ward)
+    flow = published_flow(ward)
+    assert {(start.name, end.name): rows for (start, end), rows in flow.links.items()} == {
+        ("beds", "rejected"): 2,
+        ("beds", "stage"): 2,
+        ("stage", "staged"): 2,
+        ("staged", "first"): 2,
+        ("first", "places"): 2,
+        ("staged", "more"): 2,
+        ("more", "places"): 1,
+    }
+    (account,) = flow.accounts
+    assert (account.steps, looking.ledger_lists(ward)) == (["stage"], [f"{account.folder}/rejects.tsv"])
+    for tally in account.counts["rejections"]:
+        cells = {"source": account.source, "reason": tally["reason"], "column": tally["column"]}
+        rows = looking.ledger_rows(ward, "_sources/rejects.tsv", **cells).rows
+        assert [row[1] for row in rows] == [str(tally["first_line"])]
+
+
+def test_a_databases_columns_are_completed_and_a_preview_names_those_that_it_would_fill(ward):
+    suture.run_pipeline(ward)
+    assert looking.completions(ward).items() >= {"source.beds": ["bed", "note"], "target.beds": ["bed", "note"]}.items()
+    assert looking.preview_query(ward, "INSERT INTO target.beds (note, bed) SELECT 1 + 1, 'b'").columns == [
+        "note",
+        "bed",
+    ]

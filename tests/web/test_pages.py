@@ -1,12 +1,15 @@
 """The workbench in a real browser. The `page` fixture also checks that no request leaves it."""
 
 import re
+import shutil
 
 import pytest
 from playwright.sync_api import expect
 
 import suture
 from benchmarks.browser import visit
+from suture.pipeline.model import STEP_KINDS
+from suture.web.new_step import KINDS
 
 pytestmark = pytest.mark.xdist_group("workbench")
 
@@ -125,7 +128,7 @@ def test_steps_are_added_moved_disabled_and_mapped(page, write, folder):
     page.get_by_label("Name").fill("copy")
     page.get_by_label("Kind").click()
     page.get_by_role("option", name="Load a table").click()
-    page.get_by_label("From the source's table").fill("beds")
+    page.get_by_label("From the source's table", exact=True).fill("beds")
     page.get_by_label("Into the target's table").fill("copied")
     press(page, "Add")
     press(page, "Move copy up")
@@ -142,6 +145,49 @@ def test_steps_are_added_moved_disabled_and_mapped(page, write, folder):
         "  # Beds come first.",
         "  - {name: beds, sql: beds.sql, enabled: false}",
     ]
+
+
+def test_a_step_of_every_kind_can_be_added_and_then_runs(page, folder):
+    suture.run_demo(folder)
+    table, into = "From the source's table", "Into the target's table"
+    coded = {"Code": "test", "Vocabulary": "Lab", "Person's id": "patient_id", "Date": "taken"}
+    forms = {
+        "sql": ("SQL script", {}),
+        "rules": ("Carrot rules", {}),
+        "load": ("Load a table", {table: "labs", into: "copied"}),
+        "python": ("Python model", {table: "labs", into: "modelled"}),
+        "standardise": ("Standard concepts", {table: "labs"} | coded),
+        "derive": ("Derived tables", {}),
+        "check": ("Quality checks", {}),
+    }
+    assert forms.keys() == {kind.kind for kind in STEP_KINDS}
+    visit(page, "/pipeline")
+    for kind, (title, fields) in forms.items():
+        press(page, "Add a step")
+        window = page.get_by_role("dialog")
+        window.get_by_label("Name", exact=True).fill(f"new_{kind}")
+        window.get_by_label("Kind").click()
+        page.get_by_role("option", name=title).click()
+        expect(window).to_contain_text(KINDS[kind].about)
+        if kind == "standardise":
+            press(page, "Add")
+            expect(window.get_by_role("alert")).to_contain_text("not filled in")
+        for label, value in fields.items():
+            window.get_by_label(label, exact=True).fill(value)
+        if kind == "standardise":
+            press(page, "Choose: Value, if any")
+            page.locator(".q-menu").get_by_text("result").click()
+            expect(window.get_by_label("Value, if any", exact=True)).to_have_value("result")
+        press(page, "Add")
+        expect(page.locator(f"[data-step=new_{kind}] .tag").first).to_have_text(kind)
+        expect(window).to_have_count(0)
+    assert (
+        "  - name: new_standardise\n    standardise:\n      from: source.labs\n"
+        in (folder / "pipeline.yaml").read_text()
+    )
+    shutil.copy(folder / "rules/people.json", folder / "rules/new_rules.json")
+    rows = {step.name: step.rows for step in suture.run_pipeline(folder).steps}
+    assert rows["new_load"] == rows["new_python"] == rows["new_standardise"] == rows["labs"] == 3532
 
 
 def test_markup_is_shown_as_text_and_a_password_not_at_all(page, write, folder):
@@ -166,10 +212,16 @@ def test_markup_is_shown_as_text_and_a_password_not_at_all(page, write, folder):
 def test_a_code_is_mapped_through_to_an_ok_verdict_then_traced_and_checked(page, folder):
     suture.run_demo(folder)
     glucose = page.locator("tr", has_text="GLU")
+    visit(page, "/quality")
+    page.locator("tr", has_text="unknown person").click()
+    expect(page.get_by_role("dialog").locator("tbody tr")).to_contain_text(["1768"])
     visit(page, "/quality?tab=Concepts")
     press(page, "Compare source and target")
     expect(glucose).to_contain_text("Unmapped")
 
+    visit(page, "/")
+    press(page, "Map them")
+    page.wait_for_url("**/concepts")
     visit(page, "/concepts")
     press(page, "Add unmapped codes")
     expect(page.locator(".code.here")).to_contain_text("GLU")
@@ -181,6 +233,12 @@ def test_a_code_is_mapped_through_to_an_ok_verdict_then_traced_and_checked(page,
     expect(page.locator(".code", has_text="GLU")).to_contain_text("approved")
     expect(page.locator(".code.here")).to_contain_text("U07.1")
     press(page, "Generate script")
+    expect(page.get_by_text("up to date")).to_be_visible()
+    (script := folder / "scripts/concept_mappings.sql").write_text(script.read_text() + "-- Mine.")
+    press(page, "Generate script")
+    expect(page.get_by_text("edited by hand", exact=True)).to_be_visible()
+    assert "Mine" in script.read_text()
+    press(page, "Overwrite it")
     expect(page.get_by_text("up to date")).to_be_visible()
 
     visit(page, "/pipeline")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -22,7 +22,11 @@ from suture.steps.base import Step
 from suture.steps.loading.step import LoadStep
 
 _DATABASES = (".duckdb", ".ddb", ".db", ".sqlite", ".sqlite3", ".zip", ".xlsx")
-_FIRST_TEXT = {"sql": "-- Read from source. and vocab., and write to target.\n"}
+_FIRST_TEXT = {
+    "sql": "-- Read from source. and vocab., and write to target.\n",
+    "rules": "",
+    "python": "import pyarrow as pa\n\n\ndef model(rows: pa.Table) -> pa.Table:\n    return rows\n",
+}
 
 
 class StepOutline(NamedTuple):
@@ -90,20 +94,20 @@ def map_field(folder: Path, name: str, target: str, source: str | None) -> None:
     _edit(folder, name, mapped)
 
 
-def add_step(folder: Path, name: str, kind: str, settings: object) -> None:
-    """Adds a last step. A SQL step's script is begun if it is not there."""
+def add_step(folder: Path, step: dict[str, Any]) -> None:
+    """Adds a last step. Its script, rules or model is begun if it is not there."""
     opened, pipeline = open_file(folder, PIPELINE_FILE), Pipeline(folder)
-    if fold(name) in {fold(step.name) for step in pipeline.file.steps}:
+    if fold(name := step["name"]) in {fold(each.name) for each in pipeline.file.steps}:
         raise PipelineError(Problem(f"there is a step '{name}' already", advice="Choose another name."))
-    step = {"name": name, kind: settings}
     try:
         TypeAdapter(AnyStep).validate_python(step)
     except ValidationError as error:
         found = error.errors(include_input=False)
         raise PipelineError(*(Problem(each["msg"], place=str(each["loc"][-1])) for each in found)) from None
     text = with_item_added(opened.text, "steps", step)
-    if isinstance(settings, str) and not own_path(folder, settings).exists():
-        save_file(folder, Document(settings, "", None), _FIRST_TEXT.get(kind, ""))
+    for kind in _FIRST_TEXT.keys() & step.keys():
+        if not own_path(folder, step[kind]).exists():
+            save_file(folder, Document(step[kind], "", None), _FIRST_TEXT[kind])
     save_file(folder, opened, text)
 
 

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -10,9 +10,11 @@ from threading import Event, Thread
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlglot
 from sqlglot import TokenType, exp
 
+from suture.address import is_url
 from suture.audit.scan import ScanOptions, scan_source
 from suture.engines.warehouse import Warehouse
 from suture.errors import InputError, Problem, ScriptError, SutureError
@@ -31,8 +33,6 @@ from suture.stores.binding import open_store
 
 MOST_ROWS, MOST_SECONDS = 1000, 30
 _LONGEST_CELL = 500
-_headers: dict[tuple[str, str], tuple[str, list[str]]] = {}
-"""The stamp and the columns of each store's table, since opening a table is slow."""
 _WHOLE_SECOND = re.compile(r"^(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\.0{6}$")
 
 
@@ -58,10 +58,16 @@ def _first_rows(batches: Iterable[pa.RecordBatch], most: int) -> Preview:
     return Preview(names, rows[:most], len(rows) > most)
 
 
-def _sample(source: Source, most: int) -> Preview:
+def _sample(source: Source, most: int, /, **cells: str | None) -> Preview:
+    """The first rows that have these cells."""
+
+    def chosen(batch: pa.RecordBatch) -> pa.RecordBatch:
+        for name, cell in cells.items():
+            batch = batch.filter(pc.equal(batch[f"c{source.columns.index(name)}"].fill_null(""), cell or ""))
+        return batch.select([f"c{n}" for n in positions])
+
     positions = range(len(source.columns))
-    found = _first_rows((batch.select([f"c{n}" for n in positions]) for batch in source.read(positions)), most)
-    return found._replace(columns=list(source.columns))
+    return _first_rows(map(chosen, source.read(positions)), most)._replace(columns=list(source.columns))
 
 
 def _open(bound: Bound, role: Role, table: str) -> Source:
@@ -111,17 +117,22 @@ def _stamp(folder: Path, role: Role, table: str) -> tuple[str, str, str]:
 
 
 def ledger_lists(folder: Path) -> list[str]:
-    """The last runs' lists of rejected rows, lost cells and unmapped values, as STEP/FILE."""
+    """The last runs' lists of rejected rows, lost cells and unmapped values, as STEP/FILE. None is empty."""
     root = folder.resolve() / LEDGER_FOLDER
     files = (file for file in root.glob("*/*.tsv") if file.resolve().is_relative_to(root))
-    return sorted(file.relative_to(root).as_posix() for file in files)
+    return sorted(file.relative_to(root).as_posix() for file in files if _has_rows(file))
 
 
-def ledger_rows(folder: Path, name: str) -> Preview:
+def _has_rows(file: Path) -> bool:
+    with file.open("rb") as lines:
+        return bool(lines.readline() and lines.readline())
+
+
+def ledger_rows(folder: Path, name: str, **cells: str | None) -> Preview:
     store = open_store("source", str(folder / LEDGER_FOLDER / name)) if name in ledger_lists(folder) else None
     if not (source := store and store.open(store.tables()[0], ReadOptions())):
         raise InputError(Problem(f"the ledger has no list '{name}'", advice="Reload the page."))
-    return _sample(source, MOST_ROWS)
+    return _sample(source, MOST_ROWS, **cells)
 
 
 def table_profile(folder: Path, role: Role, table: str) -> TableProfile:
@@ -168,14 +179,43 @@ def completions(folder: Path) -> dict[str, list[str]]:
             roles = ("target", "vocab") if name in REFERENCE_TABLES else ("target",)
             found |= {f"{role}.{name}": list(table.columns) for role in roles}
         for role in ("source", "target"):
-            for name in (name for name in role_tables(folder, role) if f"{role}.{name}" not in found):
-                with suppress(SutureError):
-                    store = bound.store(role)
-                    key, stamp = (store.label, name), store.stamp(name)
-                    if key not in _headers or _headers[key][0] != stamp:
-                        source = store.open(name, ReadOptions())
-                        _headers[key] = stamp, list(source.columns) if source else []
-                    found[f"{role}.{name}"] = _headers[key][1]
+            names = [name for name in role_tables(folder, role) if f"{role}.{name}" not in found]
+            found |= {f"{role}.{name}": columns for name, columns in _columns(folder, role, names).items()}
+    return found
+
+
+def source_columns(folder: Path) -> dict[str, list[str]]:
+    """The columns of each of the source's tables. What cannot be read is left out."""
+    with suppress(SutureError):
+        return _columns(folder, "source", role_tables(folder, "source"))
+    return {}
+
+
+def _columns(folder: Path, role: Role, names: Sequence[str]) -> dict[str, list[str]]:
+    """Kept in memory until a file changes. A server's last a minute, since its stamps may read every row."""
+    if not names:
+        return {}
+    with Bound.at(folder, {}) as bound:
+        place = bound.locations[role]
+        stamp = time.monotonic() // 60 if is_url(place) else tuple(map(bound.store(role).stamp, names))
+    return _kept_columns(folder, role, place, tuple(names), stamp)
+
+
+@lru_cache(maxsize=8)
+def _kept_columns(folder: Path, role: Role, place: str, names: Sequence[str], _: object) -> dict[str, list[str]]:
+    found, in_place = {}, list[bool]()
+
+    def attach(engine: Warehouse) -> None:
+        in_place.append(engine.read_in_place(role, place))
+
+    # Opening a database once for each of its tables would take seconds.
+    with Bound.at(folder, {}) as bound, viewing(bound, (), opened=attach) as view:
+        for name in names:
+            with suppress(SutureError):
+                if any(in_place):
+                    found[name] = [column.name for column in view.warehouse.columns(role, name) or ()]
+                elif source := bound.store(role).open(name, ReadOptions()):
+                    found[name] = list(source.columns)
     return found
 
 
@@ -192,7 +232,7 @@ def preview_query(
     with _bound(folder) as bound:
         assert bound.pipeline
         project = bound.pipeline.project
-        query = _only_query("\n" * (line - 1) + text, file, project.sql.name)
+        query, names = _only_query("\n" * (line - 1) + text, file, project.sql.name)
         for name in (name for name in query.parameters if name not in project.parameters):
             raise ScriptError(Problem(f"there is no parameter ${name}", file, query.line))
         with (
@@ -204,10 +244,12 @@ def preview_query(
                 raise ScriptError(Problem(f"there is no table {table}", file, query.line, advice=advice))
             bound_query = view.query(Statement(query.text, file, query.line, project.parameters))
             batches = view.warehouse.batches(f"SELECT * FROM ({bound_query}) q LIMIT {MOST_ROWS + 1}")
-            return _first_rows(list(batches), MOST_ROWS)
+            found = _first_rows(list(batches), MOST_ROWS)
+    return found._replace(columns=names) if len(names) == len(found.columns) else found
 
 
-def _only_query(text: str, file: str, dialect: str) -> ScriptStatement:
+def _only_query(text: str, file: str, dialect: str) -> tuple[ScriptStatement, list[str]]:
+    """With the columns that its rows would go to, if it names them."""
     script = Script(text, file, dialect)
     if problems := [*script.problems, *script.unknown_calls.values()]:
         raise ScriptError(*problems)
@@ -217,13 +259,15 @@ def _only_query(text: str, file: str, dialect: str) -> ScriptStatement:
     if statement.syntax_error:
         raise ScriptError(statement.syntax_error)
     if isinstance(statement.tree, exp.Query) and not statement.writes:
-        return statement
+        return statement, []
     is_filling, depth = isinstance(statement.tree, exp.Insert | exp.Create), 0
     for token in sqlglot.tokenize(statement.text, dialect)[1:] if is_filling else ():
         depth += (token.token_type == TokenType.L_PAREN) - (token.token_type == TokenType.R_PAREN)
         if not depth and token.token_type in (TokenType.SELECT, TokenType.WITH):
             above = statement.line - 1 + statement.text.count("\n", 0, token.start)
-            return _only_query("\n" * above + statement.text[token.start :], file, dialect)
+            into = statement.tree.this if statement.tree else None
+            names = [column.name for column in into.expressions] if isinstance(into, exp.Schema) else []
+            return _only_query("\n" * above + statement.text[token.start :], file, dialect)[0], names
     advice = "Select a query to see its rows. Only a run writes."
     raise ScriptError(Problem("this statement gives no rows to preview", file, statement.line, advice=advice))
 

@@ -5,12 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from suture.concepts.generating import SCRIPT_FILE
 from suture.desk.files import open_file
 from suture.errors import Problem, SutureError
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.model import PipelineFile
 from suture.pipeline.pipeline import Pipeline
 from suture.pipeline.record import RunRecord, Runs
+from suture.reasons import Reason
 
 
 class NextThing(NamedTuple):
@@ -57,4 +59,8 @@ def _next(pipeline: Pipeline, run: RunRecord | None, problems: list[Problem]) ->
     if run.status != "done":
         words = {"running": "A run is under way.", "failed": "The last run failed: mend it, then resume."}
         return NextThing(words.get(run.status, f"The last run was {run.status}."), "See the run", "pipeline")
+    losses = (t for step in run.steps if step.ledger for own in step.ledger["sources"].values() for t in own["losses"])
+    # Once mapping has begun, what is left may be left on purpose.
+    if any(t["reason"] == Reason.NO_CONCEPT.words for t in losses) and not (pipeline.folder / SCRIPT_FILE).exists():
+        return NextThing("The target is published, but some codes have no standard concept.", "Map them", "concepts")
     return NextThing("The target is published. Compare it with the source, and check it.", "See its quality", "quality")

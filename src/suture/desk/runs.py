@@ -8,15 +8,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryFile
 from threading import Thread
-from typing import Any, NamedTuple
 
 from suture.errors import PipelineError
-from suture.pipeline.control import pipeline_status
 from suture.pipeline.pipeline import Pipeline
 from suture.pipeline.record import RunRecord, Runs, StepRecord
-
-SCRIPTS = "(scripts)"
-_RUNS_SEARCHED = 50
 
 
 def start_run(folder: Path, *, steps: Sequence[str] = (), scenarios: Sequence[str] = (), resume: bool = False) -> None:
@@ -55,19 +50,3 @@ def elapsed(record: RunRecord | StepRecord) -> float | None:
     if isinstance(record, RunRecord):
         return record.seconds + max(time.time() - float(record.process.get("since", time.time())), 0)
     return (datetime.now(UTC) - datetime.fromisoformat(record.started)).total_seconds()
-
-
-class StepLedger(NamedTuple):
-    step: str
-    sources: dict[str, dict[str, Any]]
-    targets: dict[str, int]
-
-
-def published_ledgers(folder: Path) -> list[StepLedger]:
-    """Each step's account from the last complete run in which it ran, since a run may be of one step."""
-    done = [run for run in pipeline_status(folder, _RUNS_SEARCHED) if run.status == "done"]
-    enabled = [step.name for step in Pipeline(folder).file.steps if step.enabled]
-    latest = {step.name: step.ledger for run in reversed(done) for step in run.steps if step.status == "done"}
-    ledgers = [StepLedger(name, own["sources"], own["targets"]) for name in enabled if (own := latest.get(name))]
-    read = next((run.sources for run in done if run.sources), None)
-    return [*([StepLedger(SCRIPTS, read, {})] if read else []), *ledgers]

@@ -15,6 +15,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from suture.errors import PipelineError, Problem
 
 Place = Sequence[str | int]
+_WIDTH = 90
 
 
 def _yaml() -> YAML:
@@ -50,6 +51,13 @@ def _flow(value: object) -> str:
     if isinstance(value, str) and re.fullmatch(r"[\w/][\w./-]*", value) and _yaml().load(value) == value:
         return value
     return json.dumps(value, ensure_ascii=False)
+
+
+def _laid_out(value: object, margin: str) -> str:
+    """What is too long for one line has a line for each key."""
+    if len(line := _flow(value)) <= _WIDTH or not isinstance(value, dict):
+        return f" {line}"
+    return "".join(f"\n{margin}{_flow(key)}:{_laid_out(each, f'{margin}  ')}" for key, each in value.items())
 
 
 def _child(node: Node | None, part: str | int) -> Node | None:
@@ -131,5 +139,6 @@ def with_item_added(text: str, key: str, item: object) -> str:
     if items.flow_style:
         at, new = _end(items.value[-1]), f", {_flow(item)}"
     else:
-        at, new = _next_line(text, items), f"{' ' * items.start_mark.column}- {_flow(item)}\n"
+        margin = " " * items.start_mark.column
+        at, new = _next_line(text, items), f"{margin}- {_laid_out(item, f'{margin}  ').lstrip()}\n"
     return _checked(text[:at] + new + text[at:], meant)

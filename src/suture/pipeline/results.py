@@ -1,15 +1,16 @@
 """What a step has left in the published target, by scenario."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from os import PathLike
 from typing import NamedTuple
 
+from suture.engines.warehouse import Warehouse
 from suture.errors import PipelineError, Problem, did_you_mean
-from suture.pipeline.bindings import Binding, Bindings
+from suture.pipeline.bindings import Binding
 from suture.pipeline.pipeline import Pipeline
 from suture.pipeline.scenarios import runs_per
-from suture.schema import ReadOptions, Source
+from suture.pipeline.viewing import Bound, viewing
+from suture.schema import TableName
 from suture.steps.modelling.step import PythonStep
 from suture.steps.scenarios import LABELS, RUNS_TABLE, SCENARIO, STUDY
 
@@ -33,27 +34,24 @@ def step_results(step: str, folder: str | PathLike[str] = ".", *, target: Bindin
     outputs = {table: table for table in footprint.writes}
     if isinstance(own, PythonStep):
         outputs = {name: into.table for name, into in own.outputs.items()}
-    store, labels = Bindings(pipeline.folder, {"target": target}).target, LABELS[runs_per(own, pipeline.project)]
-    runs = store.open(RUNS_TABLE, ReadOptions()) if labels else None
-    ran = [row[1:] for row, _ in _groups(runs, ["step", *labels]) if row[0] == step] if runs else []
+    labels = LABELS[runs_per(own, pipeline.project)]
+    with Bound.at(folder, {"target": target}) as bound:
+        tables = {*outputs.values(), *[RUNS_TABLE] * bool(labels)}.intersection(bound.target.tables())
+        with viewing(bound, (TableName("target", table) for table in tables)) as view:
+            groups = {t: _groups(view.warehouse, t, ["step", *labels] if t == RUNS_TABLE else labels) for t in tables}
+    ran = [row[1:] for row in groups.get(RUNS_TABLE, ()) if row[0] == step]
     results = []
     for output, table in outputs.items():
-        if source := store.open(table, ReadOptions()):
-            counts = Counter(dict.fromkeys(ran if labels else [()], 0))
-            for row, rows in _groups(source, labels):
-                counts[row] += rows
-            for row in sorted(counts, key=str):
-                named = dict(zip(labels, row, strict=False))
-                results.append(StepResult(output, table, named.get(STUDY), named.get(SCENARIO), counts[row]))
+        counts = dict.fromkeys(ran, 0) | groups[table] if table in groups else {}
+        for row in sorted(counts, key=str):
+            named = dict(zip(labels, row, strict=False))
+            results.append(StepResult(output, table, named.get(STUDY), named.get(SCENARIO), counts[row]))
     return results
 
 
-def _groups(source: Source, names: Sequence[str]) -> Iterator[tuple[tuple[str, ...], int]]:
-    """The rows for each value of these columns, batch by batch."""
-    import pyarrow as pa
-
-    positions = [source.columns.index(name) for name in names if name in source.columns]
-    for batch in source.read(positions or [0]):
-        keys = [f"c{n}" for n in positions]
-        for group in pa.table(batch).group_by(keys).aggregate([("line", "count")]).to_pylist():
-            yield tuple(group[key] for key in keys), group["line_count"]
+def _groups(warehouse: Warehouse, table: str, names: Sequence[str]) -> dict[tuple[str, ...], int]:
+    """The rows for each value of these columns."""
+    own = {column.name for column in warehouse.columns("target", table) or ()}
+    keys = [name for name in names if name in own]
+    query = f"SELECT {', '.join([*keys, 'count(*)'])} FROM {warehouse.table('target', table)}"
+    return {row[:-1]: row[-1] for row in warehouse.fetch(f"{query} GROUP BY {', '.join(keys)}" if keys else query)}

@@ -8,14 +8,27 @@ from pathlib import Path
 from nicegui import ui
 from nicegui.events import KeyEventArguments
 
-from suture.concepts.gathering import add_column, add_unmapped
+from suture.concepts.gathering import Added, add_column, add_unmapped
 from suture.concepts.generating import SCRIPT_FILE, GeneratedScript, generate_script, script_state
 from suture.concepts.model import OPEN, STANDINGS, Code, Standing, Status
 from suture.concepts.project import CodePage, Coverage, MappingProject
 from suture.concepts.suggesting import searchable_vocabulary, suggest_mappings
+from suture.desk.looking import source_columns
 from suture.vocabulary.model import Match
 from suture.vocabulary.search import search_vocabulary
-from suture.web.parts import Panel, badge, box, counted, dialog, empty, icon_button, place_link, plain_button, text
+from suture.web.parts import (
+    Panel,
+    SourcePicker,
+    badge,
+    box,
+    counted,
+    dialog,
+    empty,
+    icon_button,
+    place_link,
+    plain_button,
+    text,
+)
 
 _PAGE, _CANDIDATES = 12, 6
 _FILTERS: dict[str, Sequence[Standing]] = {"all": (), "open": OPEN} | {status: (status,) for status in STANDINGS}
@@ -25,7 +38,8 @@ _DECISIONS: dict[str, tuple[str, Status]] = {
     "r": ("Reject", "rejected"),
     "i": ("Ignore", "ignored"),
 }
-_KEYS = "j and k move · 1 to 6 choose · a approves · f flags · r rejects · i ignores · c comments · s searches"
+_KEYS = {"j k": "move", "1-6": "choose", "a": "approve", "f": "flag", "r": "reject", "i": "ignore", "c": "comment",
+         "s": "search"}  # fmt: skip
 # One for all pages, so that a long list is read once.
 _project = lru_cache(MappingProject)
 
@@ -43,12 +57,12 @@ class _Page:
         self._in_turn = asyncio.Lock()
         self._soon: asyncio.TimerHandle | None = None
         with box("line"):
-            plain_button("Add unmapped codes", lambda: self._do(partial(add_unmapped, project), "Reading the ledger"))
+            plain_button("Add unmapped codes", lambda: self._add(partial(add_unmapped, project), "Reading the ledger"))
             plain_button("Add a column's codes", self._add_column)
             plain_button("Suggest", lambda: self._do(partial(suggest_mappings, project), "Finding concepts"))
             box("grow")
             self._script = Panel()
-            ui.button("Generate script", on_click=self._generate)
+            ui.button("Generate script", on_click=lambda: self._generate())
         self._said, self._coverage = Panel(), Panel("tight")
         with box("split"):
             with box("stack"):
@@ -94,7 +108,7 @@ class _Page:
             await self._go(self._at)
             self._show_totals()
 
-    async def _generate(self) -> None:
+    async def _generate(self, *, overwrite: bool = False) -> None:
         def draw(made: GeneratedScript) -> None:
             text(
                 " ".join([f"{made.file} loads {counted(made.mappings, 'mapping')} at the next run.", *made.notes]),
@@ -103,20 +117,45 @@ class _Page:
             if made.outdated:
                 text(f"{len(made.outdated):,} approved mappings are outdated, and will not be loaded.", "note warn")
 
-        await self._said.fill(partial(generate_script, self._project), draw, "Writing the script")
+        def write() -> GeneratedScript | None:
+            is_edited = not overwrite and script_state(self._project) == "edited by hand"
+            return None if is_edited else generate_script(self._project, overwrite=overwrite)
+
+        await self._said.fill(
+            write, lambda made: draw(made) if made else self._ask_to_overwrite(), "Writing the script"
+        )
         self._show_totals()
 
+    def _ask_to_overwrite(self) -> None:
+        with box("note warn line"):
+            text("The script was edited by hand. Move those changes to a script of your own first.", "grow")
+            plain_button("Overwrite it", lambda: self._generate(overwrite=True))
+
     def _add_column(self) -> None:
-        async def add() -> None:
-            window.close()
-            names = {"label": label.value or None, "vocabulary": vocabulary.value or None}
-            await self._do(lambda: add_column(self._project, column.value or "", **names), "Counting the codes")
+        def draw(tables: dict[str, list[str]]) -> None:
+            async def add() -> None:
+                window.close()
+                place, names = f"{table.value}.{code.value}", {"label": label.value, "vocabulary": vocabulary.value}
+                given = {name: value or None for name, value in names.items()}
+                await self._add(lambda: add_column(self._project, place, **given), "Counting the codes")
+
+            with box("split close"):
+                table, code = (source := SourcePicker(tables)).table(), source.column("Code")
+                label, vocabulary = source.column("Label, if any"), ui.input("Vocabulary, if no step names one")
+            ui.button("Add", on_click=add)
 
         window, card = dialog("Add a column's codes")
         with card:
-            column, label = ui.input("The source's TABLE.COLUMN"), ui.input("The column that names each code, if any")
-            vocabulary = ui.input("A name for these codes' vocabulary")
-            ui.button("Add", on_click=add)
+            Panel().show(partial(source_columns, self._project.folder), draw)
+
+    async def _add(self, work: Callable[[], Added], doing: str) -> None:
+        def draw(added: Added) -> None:
+            advice = " Press Suggest to find their concepts." * bool(added.new)
+            text(f"Found {counted(added.codes, 'code')}, {added.new:,} of them new.{advice}", "note fine")
+
+        await self._said.fill(work, draw, doing)
+        await self._go(self._at)
+        self._show_totals()
 
     def _draw_list(self, read: tuple[int, CodePage]) -> None:
         # Set with the drawing, so that a key always decides on the code that is shown.
@@ -161,7 +200,11 @@ class _Page:
             for label, status in _DECISIONS.values():
                 (ui.button if status == "approved" else plain_button)(label, on_click=partial(self._decide, status))
         self._comment = ui.input("Comment").on("keydown.enter", self._remark)
-        text(_KEYS, "quiet small")
+        with box("line wrap quiet small"):
+            for keys, effect in _KEYS.items():
+                with box():
+                    text(keys, tag="kbd")
+                    text(effect, tag="span")
 
     def _draw_candidates(self, matches: Sequence[Match], chosen: int | None = 0) -> None:
         self._candidates, self._chosen = matches[:_CANDIDATES], chosen if matches else None

@@ -1,16 +1,17 @@
 """The graph of tables and their columns. Choosing a column lights up its origin and its impact."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from nicegui import ui
 
+from suture.desk.flow import published_rows
 from suture.lineage.asking import pipeline_lineage
 from suture.lineage.graph import ColumnName, Edge
 from suture.lineage.reach import Explorer, Reach
-from suture.web.parts import COLOURS, Panel, box, empty, place_link, plain_button, text
+from suture.web.parts import COLOURS, Panel, box, counted, empty, place_link, plain_button, text
 
 _MOST_EDGES = 40
 _SERIES = {"type": "graph", "coordinateSystem": "cartesian2d", "silent": True, "symbolSize": 9,
@@ -19,7 +20,10 @@ _SERIES = {"type": "graph", "coordinateSystem": "cartesian2d", "silent": True, "
 
 
 def page(folder: Path, _: Mapping[str, str]) -> None:
-    Panel().show(lambda: Explorer(pipeline_lineage(folder)), _Page, "Following every column")
+    def follow() -> tuple[Explorer, dict[str, int]]:
+        return Explorer(pipeline_lineage(folder)), {f"target.{t}": rows for t, rows in published_rows(folder).items()}
+
+    Panel().show(follow, lambda found: _Page(*found), "Following every column")
 
 
 def _joins(edges: Collection[Edge]) -> set[tuple[str, str]]:
@@ -45,8 +49,8 @@ def _graph(joins: Collection[tuple[str, str]]) -> dict[str, Any]:
 
 
 class _Page:
-    def __init__(self, explorer: Explorer) -> None:
-        self._explorer, self._chips = explorer, dict[ColumnName, ui.element]()
+    def __init__(self, explorer: Explorer, rows: Mapping[str, int]) -> None:
+        self._explorer, self._rows, self._chips = explorer, rows, dict[ColumnName, ui.element]()
         edges = explorer.graph.edges
         self._cards: dict[str, ui.element] = {}
         values = _joins([edge for edge in edges if edge.kind in ("value", "unknown")])
@@ -54,7 +58,7 @@ class _Page:
         used = {end for edge in edges for end in (edge.source, edge.target) if end}
         self._tables = {
             table: shown
-            for table, columns in sorted(explorer.graph.tables.items())
+            for table, columns in sorted(explorer.graph.tables.items(), key=lambda each: self._rank(each[0]))
             if (shown := [c for c in columns if table.startswith("source.") or ColumnName(table, c) in used])
         }
         for note in explorer.graph.notes:
@@ -69,15 +73,23 @@ class _Page:
                 for table, columns in self._tables.items():
                     self._card(table, columns)
             with box("stack sticky"):
-                self._chart = ui.echart(_graph(self._whole)).classes("card").style("height: 320px; flex: none")
+                self._chart = ui.echart(_graph(self._whole)).classes("card")
+                self._chart.style(f"height: {max(320, 18 * len({b for _, b in self._whole}) + 40)}px; flex: none")
                 self._detail = Panel()
                 with self._detail:
                     text("Click a column to light up where it comes from and what it changes.", "quiet")
 
+    def _rank(self, table: str) -> tuple[str, int, str]:
+        """The fullest first, since the graph leads a code to every table that it could go to."""
+        return table.partition(".")[0], -self._rows.get(table, 0), table
+
     def _card(self, table: str, columns: list[str]) -> None:
         role = table.partition(".")[0]
         with box(f"card step stack tight of-{role}") as self._cards[table]:
-            text(table, f"strong {'target' if role == 'target' else 'source'}")
+            with box("line"):
+                text(table, f"strong grow {'target' if role == 'target' else 'source'}")
+                if table in self._rows:
+                    text(counted(self._rows[table], "row"), "quiet small")
             with box("line wrap"):
                 for column in (ColumnName(table, name) for name in columns):
                     self._chips[column] = chip = text(column.column, "chip", "button")
@@ -97,14 +109,18 @@ class _Page:
             self._chart.options.update(_graph(_joins([*origin.edges, *impact.edges])))
             text(column, tag="h2")
             text("A dashed column only chooses or orders rows.", "quiet small")
-            _edges("Origin", "source", origin)
-            _edges("Impact", "target", impact)
+            _edges("Origin", "source", origin, self._rank)
+            _edges("Impact", "target", impact, self._rank)
 
 
-def _edges(title: str, colour: str, reach: Reach) -> None:
+def _edges(title: str, colour: str, reach: Reach, rank: Callable[[str], Any]) -> None:
     edges = sorted(
         dict.fromkeys(reach.edges),
-        key=lambda edge: (reach.subject not in (str(edge.source), str(edge.target)), edge.kind != "value"),
+        key=lambda edge: (
+            reach.subject not in (str(edge.source), str(edge.target)),
+            edge.kind != "value",
+            rank(edge.target.table),
+        ),
     )
     text(title, colour, "h3")
     for edge in edges[:_MOST_EDGES]:

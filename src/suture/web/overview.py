@@ -7,8 +7,9 @@ from markdown_it import MarkdownIt
 from nicegui import ui
 
 from suture.desk.overview import Overview, pipeline_overview
-from suture.package import template_names
+from suture.package import TEMPLATE_FOLDER, template_names
 from suture.pipeline.folder import PIPELINE_FILE
+from suture.pipeline.pipeline import Pipeline
 from suture.pipeline.starting import init_pipeline
 from suture.web.parts import Panel, badge, box, empty, plain_button, problems, text, when
 
@@ -95,6 +96,7 @@ def _offer_a_start(folder: Path) -> None:
         with box("card of-target stack"):
             text("From a template", tag="h2")
             text("A pipeline to read, run and change. You can bind it to your own data later.", "quiet")
-            with box("line wrap"):
-                for name in template_names():
-                    plain_button(name, lambda name=name: start(name, None))
+            for name in template_names():
+                with box("line"):
+                    plain_button(name, lambda name=name: start(name, None)).style("width: 96px")
+                    text(Pipeline(TEMPLATE_FOLDER / name).file.description or "", "grow small")

@@ -1,9 +1,10 @@
 """What pages are made of. Every value goes in as an element's text, never as markup or a property string."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from functools import partial
 from pathlib import PurePath
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -156,6 +157,7 @@ def grid(
     rows = list(rows)
     columns = [
         {"name": f"c{n}", "field": f"c{n}", "label": name, "align": "left"}
+        | ({"headerClasses": role} if (role := name.partition(" ")[0]) in ("source", "target") else {})
         | ({"align": "right"} if any(isinstance(row[n], int | float) for row in rows) else {})
         for n, name in enumerate(header)
     ]
@@ -171,6 +173,44 @@ def preview(found: Preview, page: int = 15) -> None:
     grid(found.columns, found.rows, page=page)
     if found.has_more:
         text(f"These are the first {len(found.rows):,} rows; there are more.", "quiet small")
+
+
+class SourcePicker:
+    """Fields that choose one of the source's tables, and its columns. Any other name can be typed."""
+
+    def __init__(self, tables: Mapping[str, list[str]]) -> None:
+        self._tables, self._columns = tables, list[ui.input]()
+
+    def table(self) -> ui.input:
+        def follow() -> None:
+            for column in self._columns:
+                _offer(column, self._tables.get(field.value or "", []))
+
+        field = picker("From the source's table", list(self._tables))
+        field.on_value_change(follow)
+        return field
+
+    def column(self, label: str) -> ui.input:
+        self._columns.append(picker(label, []))
+        return self._columns[-1]
+
+
+def picker(label: str, choices: list[str], value: str = "", chosen: Callable[[str], Any] | None = None) -> ui.input:
+    """A text field with a menu of likely values."""
+    _offer(field := ui.input(label, value=value), choices, chosen)
+    return field
+
+
+def _offer(field: ui.input, choices: list[str], chosen: Callable[[str], Any] | None = None) -> None:
+    field.set_autocomplete(choices)
+    for old in field.slots["append"].children if "append" in field.slots else ():
+        old.delete()
+    with field.add_slot("append"):
+        if choices:
+            with icon_button("expand_more", f"Choose: {field.label}"), ui.menu():
+                for choice in choices:
+                    ui.menu_item(choice, partial(chosen or field.set_value, choice)).props("dense")
+    field.update()
 
 
 def dialog(title: str, classes: str = "") -> tuple[ui.dialog, ui.element]:

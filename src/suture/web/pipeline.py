@@ -15,15 +15,16 @@ from suture.pipeline.control import pause_pipeline, stop_pipeline
 from suture.pipeline.pipeline import Pipeline
 from suture.pipeline.record import RESUMABLE, RunRecord, Runs, StepRecord
 from suture.schema import ROLES, Role
+from suture.web.new_step import ask_for_step
 from suture.web.parts import (
     Panel,
     badge,
     box,
     counted,
-    dialog,
     empty,
     icon_button,
     is_editable,
+    picker,
     place_link,
     plain_button,
     problems,
@@ -32,10 +33,7 @@ from suture.web.parts import (
     when,
 )
 
-_KINDS = {"sql": "SQL script", "load": "Load a table", "rules": "Carrot rules", "python": "Python model",
-          "derive": "Derived tables", "check": "Quality checks"}  # fmt: skip
-_FILES = {"sql": "scripts/{}.sql", "rules": "rules/{}.json", "python": "models/{}.py"}
-_DERIVED = ["observation_period", "condition_era", "drug_era", "cdm_source"]
+_ROLES = {"source": "Source", "target": "Target", "vocab": "Vocabulary"}
 
 
 def page(folder: Path, _: Mapping[str, str]) -> None:
@@ -56,7 +54,7 @@ class _Page:
             self._resume = plain_button("Resume", lambda: self._start(resume=True), "redo")
             self._stop = plain_button("Stop", lambda: self._ask(stop_pipeline, "Stopping"), "stop")
             self._status = box("line grow run-status")
-            plain_button("Add a step", self._add, "add")
+            plain_button("Add a step", partial(ask_for_step, folder, self._redraw), "add")
         self._said, self._failure, self._steps = Panel(), Panel(), Panel("tight")
         self._show_bindings()
         self._steps.show(partial(editing.outline_steps, folder), self._draw_steps)
@@ -68,11 +66,8 @@ class _Page:
             choices = editing.binding_choices(self._folder)
             with box("line"):
                 for role in ROLES:
-                    field = ui.input(role.capitalize(), value=shown.get(role, ""), autocomplete=choices)
+                    field = picker(_ROLES[role], choices, shown.get(role, ""), partial(bind, role))
                     field.classes("grow").on("change", partial(bind, role, field))
-                    with field.add_slot("append"), icon_button("expand_more", f"Choose the {role}"), ui.menu():
-                        for choice in choices:
-                            ui.menu_item(choice, partial(bind, role, choice))
 
         async def bind(role: Role, given: ui.input | str) -> None:
             place = given if isinstance(given, str) else given.value
@@ -103,6 +98,9 @@ class _Page:
 
     async def _change(self, change: Callable[[], object]) -> None:
         await self._said.attempt(change)
+        await self._redraw()
+
+    async def _redraw(self) -> None:
         await self._steps.fill(partial(editing.outline_steps, self._folder), self._draw_steps, None)
 
     def _draw_steps(self, found: tuple[list[StepOutline], list[Problem]]) -> None:
@@ -173,29 +171,6 @@ class _Page:
             with place.clear():
                 if name in latest:
                     _draw_progress(latest[name])
-
-    def _add(self) -> None:
-        async def add() -> None:
-            own = (name.value or "").strip()
-            settings = {
-                "load": {"from": f"source.{source.value}", "into": f"target.{target.value}"},
-                "derive": _DERIVED,
-                "check": {},
-            }.get(kind.value) if kind.value not in _FILES else _FILES[kind.value].format(own)  # fmt: skip
-            if await said.attempt(partial(editing.add_step, self._folder, own, kind.value, settings)):
-                window.close()
-                await self._change(lambda: None)
-
-        window, card = dialog("Add a step")
-        with card:
-            name, kind = ui.input("Name").props("autofocus"), ui.select(_KINDS, label="Kind", value="sql")
-            with box("split").bind_visibility_from(kind, "value", value="load"):
-                source, target = ui.input("From the source's table"), ui.input("Into the target's table")
-            text(
-                "It goes last. Its other settings, and standardise steps, are written in pipeline.yaml.", "quiet small"
-            )
-            said = Panel()
-            ui.button("Add", on_click=add)
 
 
 def _draw_status(run: RunRecord | None) -> None:

@@ -1,6 +1,5 @@
 """Where the rows went, source beside target, and the checks."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -12,13 +11,11 @@ from suture.audit.checks import OffendingRows, check_target, last_checks, offend
 from suture.audit.reconcile.concepts import write_concept_lines
 from suture.audit.reconcile.job import last_reconciliation, lost_rows, reconcile
 from suture.audit.reconcile.results import ConceptLine, Figure, Finding, Reconciliation
-from suture.desk.looking import MOST_ROWS, cell_text, ledger_lists, ledger_rows, role_tables
-from suture.desk.runs import StepLedger, published_ledgers
-from suture.lineage.asking import lineage_origin
-from suture.lineage.reach import Reach
+from suture.desk.looking import MOST_ROWS, cell_text, role_tables
+from suture.lineage.summaries import Behind, check_origins
 from suture.quality.results import CheckReport, CheckResult
+from suture.web import ledger
 from suture.web.parts import (
-    COLOURS,
     Panel,
     box,
     dialog,
@@ -26,17 +23,13 @@ from suture.web.parts import (
     grid,
     place_link,
     plain_button,
-    preview,
     tabs,
     text,
     tone,
     when,
 )
 
-_COUNTS = ("read", "loaded", "unmapped", "rejected")
 _MOST_LINES, _MOST_FINDINGS = 2000, 30
-_SANKEY = {"type": "sankey", "left": 4, "right": 170, "top": 8, "bottom": 12, "nodeGap": 14, "nodeWidth": 10,
-           "silent": True, "lineStyle": {"color": "gradient", "opacity": 0.2}}  # fmt: skip
 
 
 def page(folder: Path, asked: Mapping[str, str]) -> None:
@@ -46,7 +39,7 @@ def page(folder: Path, asked: Mapping[str, str]) -> None:
             return
         compared = partial(_kept, folder, last_reconciliation, reconcile, "Compare source and target")
         parts: dict[str, Callable[[], object]] = {
-            "Ledger": lambda: Panel().show(partial(published_ledgers, folder), partial(_ledger, folder)),
+            "Ledger": partial(ledger.tab, folder),
             "Statistics": partial(compared, partial(_statistics, folder)),
             "Concepts": partial(compared, _verdicts),
             "Checks": partial(_kept, folder, last_checks, check_target, "Run the checks", partial(_checks, folder)),
@@ -79,48 +72,6 @@ def _kept(
     panel.show(partial(last, folder), show)
 
 
-def _ledger(folder: Path, ledgers: list[StepLedger]) -> None:
-    accounts = [(each.step, table, own) for each in ledgers for table, own in each.sources.items()]
-    if not accounts:
-        empty("No complete run here has read rows from a file, so there is no ledger.", "Run the pipeline", "/pipeline")
-        return
-    with box("line"):
-        for name in _COUNTS:
-            with box("card grow"):
-                text(f"{sum(own[name] for _, _, own in accounts):,}", "figure")
-                text(f"rows {name}", "quiet")
-    _flow(ledgers)
-    with box("split"):
-        grid(["step", "source", *_COUNTS], ((step, table, *(own[n] for n in _COUNTS)) for step, table, own in accounts))
-        tallies = (
-            (t["reason"], table, t["column"], t["rows"]) for _, table, own in accounts for t in own["rejections"]
-        )
-        grid(["rejected because", "source", "column", "rows"], tallies)
-    if lists := ledger_lists(folder):
-        with box("split"):
-            choice = ui.select(lists, label="Open a list of rejected rows or unmapped values")
-        rows = Panel()
-        choice.on_value_change(lambda event: rows.show(partial(ledger_rows, folder, event.value), preview))
-
-
-def _flow(ledgers: list[StepLedger]) -> None:
-    links = Counter[tuple[tuple[str, str], tuple[str, str]]]()
-    for step, sources, targets in ledgers:
-        for table, own in sources.items():
-            ends = {"loaded": ("quiet", step), "unmapped": ("warn", "unmapped"), "rejected": ("bad", "rejected")}
-            links.update({(("source", table), end): own[count] for count, end in ends.items()})
-        links.update({(("quiet", step), ("target", table)): rows for table, rows in targets.items()})
-    nodes = {node: n for n, node in enumerate(dict.fromkeys(node for link in +links for node in link))}
-    series = _SANKEY | {
-        "data": [
-            {"name": str(n), "label": {"formatter": name}, "itemStyle": {"color": COLOURS[kind]}}
-            for (kind, name), n in nodes.items()
-        ],
-        "links": [{"source": str(nodes[a]), "target": str(nodes[b]), "value": n} for (a, b), n in (+links).items()],
-    }
-    ui.echart({"animation": False, "series": [series]}).style(f"height: {max(280, 14 * len(nodes))}px")
-
-
 def _statistics(folder: Path, found: Reconciliation) -> None:
     def figures(title: str, each: list[Figure]) -> None:
         grid([title, "source", "target", "gap"], ((f.label, f.source, f.target, f.gap) for f in each), page=30)
@@ -131,8 +82,7 @@ def _statistics(folder: Path, found: Reconciliation) -> None:
         text(f"And {len(found.findings) - _MOST_FINDINGS:,} more: see `suture reconcile --json`.", "quiet")
     if not (statistics := found.statistics):
         return
-    for note in (*found.notes, *statistics.notes):
-        text(note, "quiet")
+    text("\n".join([*found.notes, *statistics.notes]), "quiet small lines")
     with box("split"):
         figures("figure", statistics.figures)
         with box("stack"):
@@ -166,7 +116,7 @@ def _filters(counts: Mapping[str, int], chosen: str | None, draw: Callable[[str 
                     button = ui.element("button").classes("card count" + " here" * (each == name))
                     with button.on("click", partial(choose, None if each == name else each)):
                         text(f"{count:,}", "figure")
-                        text(each.replace("_", " "), f"tag {tone(each)}", "span")
+                        text(each.replace("_", " "), f"tag {tone(each) if count else ''}", "span")
             draw(name)
 
     panel = Panel()
@@ -176,24 +126,8 @@ def _filters(counts: Mapping[str, int], chosen: str | None, draw: Callable[[str 
 def _verdicts(found: Reconciliation) -> None:
     def draw(verdict: str | None) -> None:
         lines = concepts.having(*filter(None, [verdict]))
-        grid(
-            ["verdict", "table", "code", "label", "concept", "source rows", "expected", "target rows", "gap"],
-            (
-                (
-                    n.verdict,
-                    n.table,
-                    n.code,
-                    n.label,
-                    n.concept_name,
-                    n.source_rows,
-                    n.expected_rows,
-                    n.target_rows,
-                    n.gap,
-                )
-                for n in lines[:_MOST_LINES]
-            ),
-            wrap=True,
-        )
+        header = ["verdict", "table", "code", "label", "concept", "source rows", "target rows", "gap"]
+        grid(header, map(_concept_row, lines[:_MOST_LINES]), wrap=True)
         with box("line"):
             plain_button("Export CSV", partial(_export, lines), "download")
             if len(lines) > _MOST_LINES:
@@ -204,6 +138,12 @@ def _verdicts(found: Reconciliation) -> None:
         return
     concepts = found.concepts
     _filters({str(verdict): count for verdict, count in concepts.counts.items()}, None, draw)
+
+
+def _concept_row(line: ConceptLine) -> tuple[object, ...]:
+    """The target's rows are the code's own, or all of its concept's where they do not name their codes."""
+    arrived = line.target_rows if line.arrived_rows is None else line.arrived_rows
+    return line.verdict, line.table, line.code, line.label, line.concept_name, line.source_rows, arrived, line.gap
 
 
 def _export(lines: list[ConceptLine]) -> None:
@@ -226,16 +166,15 @@ def _checks(folder: Path, report: CheckReport) -> None:
 
 
 def _open_check(folder: Path, check: CheckResult) -> None:
-    def origin(reach: Reach) -> None:
-        sources = [str(c) for c, bearing in reach.columns.items() if c.role == "source" and bearing != "indirect"]
-        text(f"Steps: {', '.join(reach.steps) or 'none writes it'}")
-        text(f"Source columns: {', '.join(sources) or 'none gives its value'}", "source")
+    def origin(found: dict[str, Behind]) -> None:
+        if behind := found.get(check.id):
+            text(f"Steps: {', '.join(behind.steps)}")
+            text(f"Source columns: {', '.join(map(str, behind.sources)) or 'none gives its value'}", "source")
 
     with dialog(check.summary, "wide")[1]:
         text(" · ".join(filter(None, [check.id, check.reason])), "quiet small")
         if check.table and check.violated:
-            subject = ".".join(filter(None, ["target", check.table, check.field]))
-            Panel("tight").show(partial(lineage_origin, subject, folder), origin, "Tracing its origin")
+            Panel("tight").show(partial(check_origins, [check], folder), origin, "Tracing its origin")
         if check.violated:
             Panel().show(partial(offending_rows, check.id, folder, limit=MOST_ROWS), _rows)
 

@@ -39,7 +39,7 @@ def _tables(folder: Path, results: list[StepResult]) -> None:
     if not results:
         empty("The target holds no table of this step yet.", "Run the pipeline", "/pipeline")
         return
-    choices = []
+    choices, results = [], sorted(results, key=lambda result: not (result.rows or result.study))
     with box("split aside"):
         with box("stack list"):
             for position, result in enumerate(results):
@@ -48,5 +48,6 @@ def _tables(folder: Path, results: list[StepResult]) -> None:
                     labels = dict.fromkeys(filter(None, (result.study, result.scenario)))
                     text(" · ".join([*labels, counted(result.rows, "row")]), "quiet small")
                 choices.append(choice)
+            text("A table has the rows of every step that writes it.", "quiet small").style("padding: 8px 10px")
         rows = Panel("card of-target")
     show(0)

@@ -12,7 +12,7 @@ from suture.pipeline.validation import Validation, validate_pipeline
 from suture.quality.profile import ColumnProfile, TableProfile
 from suture.schema import Role
 from suture.steps.loading.mapping import FieldMapping, TableMapping
-from suture.web.parts import Panel, box, empty, grid, preview, problems, tabs, text
+from suture.web.parts import Panel, box, empty, preview, problems, tabs, text
 
 _NONE = {"source": ("No source is bound, or it has no tables.", "Bind it"),
          "target": ("The target has no tables until a run has published them.", "Run the pipeline")}  # fmt: skip
@@ -50,16 +50,21 @@ def _side(folder: Path, role: Role, tables: list[str]) -> None:
 
 
 def _profile(table: TableProfile) -> None:
-    def values(column: ColumnProfile) -> str:
-        return (
-            f"(withheld: {column.withheld})"
-            if column.withheld
-            else ", ".join(f"{value} ({rows:,})" for value, rows in column.values)
-        )
-
     text(f"{table.rows:,} rows" + f", and {table.unreadable:,} that do not fit the header" * bool(table.unreadable))
-    rows = ((c.name, c.type, c.empty, c.distinct, values(c)) for c in table.columns)
-    grid(["column", "type", "empty", "distinct", "commonest"], rows, page=20)
+    with box("stack list"):
+        for column in table.columns:
+            with box("column-profile"):
+                with box("line"):
+                    text(column.name, "grow clip" + " quiet" * (column.empty == table.rows))
+                    text(_counts(column, table.rows), "quiet small")
+                if column.values:
+                    text(", ".join(f"{value} ({rows:,})" for value, rows in column.values), "quiet small clip")
+
+
+def _counts(column: ColumnProfile, rows: int) -> str:
+    if column.empty == rows:
+        return "always empty"
+    return f"{column.type} · {column.distinct:,} distinct" + f" · {column.empty:,} empty" * bool(column.empty)
 
 
 class _Loaders:

@@ -70,6 +70,7 @@ class _Editor:
             opened.text,
             language=_LANGUAGES.get(suffix, "YAML"),
             theme="githubLight",
+            line_wrapping=suffix != ".json",
             on_change=self._mark,
             on_selection_change=self._select,
             keymap={"Mod-s": lambda: self._save()},

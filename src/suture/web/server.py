@@ -7,6 +7,7 @@ from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
+import pyarrow as pa
 import uvicorn
 from fastapi import FastAPI, Request
 from nicegui import app, ui
@@ -92,5 +93,7 @@ def serve_workbench(folder: str | PathLike[str] = ".", port: int = 0, announce: 
         config = uvicorn.Config(
             guarded, log_level="error", access_log=False, proxy_headers=False, timeout_graceful_shutdown=2
         )
+        # Arrow imports pandas, if it is installed, when it first makes an array. No page should wait for that.
+        pa.array([])
         announce(f"http://127.0.0.1:{port}/?token={token}")
         uvicorn.Server(config).run([listener])
