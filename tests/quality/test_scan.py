@@ -93,7 +93,7 @@ def test_exact_times_are_not_listed_however_many_rows_share_them(tmp_path):
         "sent": "20200304074159",
         "logged": "Wed Mar 4 07:41:59 2020",
         "created_at": "1583307719",
-        "start_time": "43894.320822",
+        "taken": "43894.320822",
     }
     columns = {name: [cell] * 10 for name, cell in spellings.items()}
     columns |= {"drawn": [spellings["drawn"]] * 5 + [f"2021-05-06 07:41:0{n}" for n in range(5)]}

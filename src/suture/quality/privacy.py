@@ -19,8 +19,9 @@ ID_SHAPE = (
 MOMENT_SHAPE = (
     ".*([0-9]{4}|[-/.][0-9]{2})[ t,:_]+(at )?[0-9]{1,2}[:.h][0-9]{2}.*|.*[0-9]:[0-9]{2}.* (19|20)[0-9]{2}"
     "|(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9][ t_]?[0-2][0-9][0-5][0-9]([0-5][0-9])?([-+.z].*)?"
+    "|[2-5][0-9]{4}[.,][0-9]{5,}"
 )
-"""A date with a time of day, in lower case."""
+"""A date with a time of day, in lower case, or a spreadsheet's number for one."""
 
 _PERSON = "patient|pat|pt|person|subject|participant|member|mother|father|doctor|provider|physician|clinician|user"
 _CODE = re.compile(r"\b(\w*codes?|cd|concept|icd\w*|opcs\w*|cpt|drg|ndc|loinc|snomed|rxnorm|atc|item ?id)\b")
@@ -77,7 +78,7 @@ def why_withheld(column: Column, facts: Facts) -> str | None:
         return None
     if why := _why_text_is_withheld(words, facts) if column.type == "text" else None:
         return why
-    # Seconds since 1970 have ten digits, and a spreadsheet's days with their fraction as many characters.
+    # Seconds since 1970 have ten digits, as many a code has, so only a name tells them.
     is_counted = column.type in ("integer", "float", "decimal") and facts.longest >= 10 and _NAMED_MOMENT.search(words)
     return MOMENTS if column.type == "datetime" or facts.moments or is_counted else None
 
