@@ -37,7 +37,7 @@ def test_the_pipeline_gives_the_same_target_and_knows_its_deliveries(site):
 
 
 def test_its_run_records_are_read(site):
-    status = json.loads(invoke("pipeline", "status", "--pipeline", "clinic", "--json").output)["run"]
+    status = json.loads(invoke("pipeline", "status", "--pipeline", "clinic", "--json").output)["runs"][0]
     stored = json.loads(max((site / "clinic/.suture/runs").glob("*.json")).read_text())
     assert {key: status[key] for key in stored} == stored
     assert "measurement" in invoke("pipeline", "diff", "--pipeline", "clinic").output
