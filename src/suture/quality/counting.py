@@ -7,7 +7,6 @@ from typing import NamedTuple
 from suture.plan import Fetch, Names, Operation, Plan, Results, Row, Stage
 from suture.quality.tables import CdmTable, Dataset
 from suture.sql import case, union_all
-from suture.sql.tallies import count_where
 
 _CONCEPT_FIELDS = ("concept_id", "domain_id", "concept_class_id", "standard_concept", "invalid_reason")
 POOLED = "t.suture_value"
@@ -68,7 +67,7 @@ class Counter:
     def rows_where(self, frame: Frame, condition: str = "TRUE") -> Count:
         if frame.summarised:
             return Count(frame, f"sum({case((condition, 't.suture_rows'))})")
-        return Count(frame, "count(*)" if condition == "TRUE" else count_where(self._data.sql, condition))
+        return Count(frame, "count(*)" if condition == "TRUE" else self._data.sql.count_where(condition))
 
     def coded(self, table: CdmTable, field: str) -> str:
         """The field's value, which the table's summary will have too."""

@@ -7,7 +7,6 @@ from suture.cdm import Cdm, Table
 from suture.plan import Decide, Fetch, Names, Operation, Plan, Results
 from suture.schema import Column, Role, Type, fold
 from suture.sql import Dialect, case, dates, numbers, union_all
-from suture.sql.tallies import counts_text_apart, repeats_if_ordered
 
 REFERENCE_TABLES = ("concept", "concept_ancestor", "domain")
 """What the checks of a site's own tables look up, in the vocabulary or else in the target."""
@@ -124,17 +123,16 @@ class Dataset:
             self._asked.append((name := self._names("census"), table, fields))
             return Fetch(name, query)
 
-        apart = [f for f in table.fields if counts_text_apart(self.sql) and table.stored[f].type == "text"]
+        apart = [f for f in table.fields if self.sql.skips_empty_blocks and table.stored[f].type == "text"]
         apart = [field for field in apart if table.is_native(field)]
         together = [field for field in table.fields if field not in apart]
         counts = ["count(*)", *(f"count({table.cell(field)})" for field in together)]
         yield fetch([_ROWS, *together], f"SELECT {', '.join(counts)} FROM {table.relation} t")
         for field in apart:
             yield fetch([field], f"SELECT count(*) FROM {table.relation} t WHERE {table.cell(field)} IS NOT NULL")
-        is_serial = key in table.stored and table.is_whole(key)
-        if is_serial and (query := repeats_if_ordered(self.sql, table.relation, table.cell(key))):
+        if self.sql.keeps_row_order and key in table.stored and table.is_whole(key):
             self._keys.append((name := self._names("repeats"), table, key))
-            yield Fetch(name, query)
+            yield Fetch(name, _repeats_if_ordered(table.relation, table.cell(key)))
 
     def _record(self, results: Results) -> Plan:
         for name, table, fields in self._asked:
@@ -165,3 +163,13 @@ class Dataset:
         same = f"{first.value(fields[0], 'v')} = {others[0].value(fields[0])}"
         is_new = f"NOT EXISTS (SELECT 1 FROM {first.relation} v WHERE {same})"
         return f"({select(first)} UNION ALL {select(others[0])} WHERE {is_new})"
+
+
+def _repeats_if_ordered(relation: str, key: str) -> str:
+    """A query for how many rows of the relation, as `t`, share their key. It gives null unless they are in order.
+
+    Ids are mostly stored as they were given out, and comparing neighbours takes a tenth of the time of grouping.
+    """
+    pairs = f"SELECT {key} AS own, lag({key}) OVER () AS previous FROM {relation} t WHERE {key} IS NOT NULL"
+    rows = f"count(*) + count(DISTINCT {case(('own = previous', 'own'))})"
+    return f"SELECT {case(('coalesce(bool_and(own = previous), TRUE)', rows))} FROM ({pairs}) q WHERE own <= previous"

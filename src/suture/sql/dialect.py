@@ -30,8 +30,10 @@ class Dialect:
     """Counting a column where it lies is several times faster than spreading the rows, but each takes time to plan."""
     takes_plain_cells: ClassVar[bool] = True
     """Whether the engine heeds `Scan.plain`."""
-    sorts_to_find_repeats: ClassVar[bool] = True
-    """Sorting takes a third of the time of grouping where nearly every row is a group of its own."""
+    keeps_row_order: ClassVar[bool] = True
+    """Whether a window with no order of its own takes a table's or a sorted subquery's rows as they stand."""
+    skips_empty_blocks: ClassVar[bool] = True
+    """Whether a filter for a column's values reads nothing where the column has none."""
 
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
@@ -99,6 +101,10 @@ class Dialect:
         """Text that sorts by its bytes, whatever the database's locale."""
         return text
 
+    def count_where(self, condition: str) -> str:
+        """An aggregate, which may be null where it is 0."""
+        return f"count_if({condition})"
+
     def first(self, value: str, order: str, where: str) -> str:
         """An aggregate: the value, null or not, of the first row that meets the condition."""
         return f"arg_min_null({value}, {order}) FILTER (WHERE {where})"
@@ -119,9 +125,10 @@ class Dialect:
     def repeated(self, rows: str, keys: Sequence[str]) -> str:
         """A query for each key without a null that several of the rows have."""
         names = ", ".join(keys)
-        if not self.sorts_to_find_repeats:
+        if not self.keeps_row_order:
             filled = " AND ".join(f"{key} IS NOT NULL" for key in keys)
             return f"SELECT {names} FROM {rows} r WHERE {filled} GROUP BY {names} HAVING count(*) > 1"
+        # Sorting takes a third of the time of grouping where nearly every row is a group of its own.
         same = " AND ".join(f"{key} = lag({key}) OVER ()" for key in keys)
         return f"SELECT DISTINCT {names} FROM (SELECT {names} FROM {rows} r ORDER BY {names}) r QUALIFY {same}"
 

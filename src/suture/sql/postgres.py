@@ -12,7 +12,7 @@ class PostgresDialect(Dialect):
     # There is no function that fails, but it quotes a text that it cannot read as a number.
     failure = "CAST({} AS INTEGER)"
     types: ClassVar[Mapping[Type, str]] = {**Dialect.types, "text": "TEXT", "float": "DOUBLE PRECISION"}
-    takes_plain_cells = sorts_to_find_repeats = False
+    takes_plain_cells = keeps_row_order = skips_empty_blocks = False
 
     def quote(self, name: str) -> str:
         """Names ignore letter case on every engine. Here that takes keeping them all in lower case."""
@@ -38,6 +38,9 @@ class PostgresDialect(Dialect):
 
     def years_before(self, day: str, years: str) -> str:
         return f"({day} - make_interval(years => CAST({years} AS INTEGER)))"
+
+    def count_where(self, condition: str) -> str:
+        return f"count({case((condition, 1))})"
 
     def first(self, value: str, order: str, where: str) -> str:
         return f"(array_agg({value} ORDER BY {order}) FILTER (WHERE {where}))[1]"

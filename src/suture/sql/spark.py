@@ -21,7 +21,7 @@ class SparkDialect(Dialect):
     failure = "raise_error({})"
     types: ClassVar[Mapping[Type, str]] = {**Dialect.types, "text": "STRING", "datetime": "TIMESTAMP_NTZ"}
     most_counted_apart = 1
-    takes_plain_cells = sorts_to_find_repeats = False
+    takes_plain_cells = keeps_row_order = skips_empty_blocks = False
 
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
