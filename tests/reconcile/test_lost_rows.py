@@ -185,6 +185,13 @@ def test_a_run_is_never_replayed_with_other_parameters_unasked(tmp_path):
     assert (other.lost_rows.flows[0].written, "parameters" in other.notes[0]) == (1, True)
 
 
+def test_a_script_that_ran_with_its_defaults_can_be_mended_and_replayed(tmp_path):
+    script = f"CREATE TABLE target.t AS {CASES['parameter'][0]}"
+    run(make_pipeline(tmp_path, FILES, scripts={"one": script}, parameters={"ward": "B"}))
+    (tmp_path / "one.sql").write_text(f"{script} LIMIT 0")
+    assert suture.reconcile(tmp_path).lost_rows.flows[0].written == 0
+
+
 def test_the_generated_script_is_known_by_its_seal_and_not_by_its_name(tmp_path):
     script = f"CREATE TABLE target.t AS {CASES['inner'][0]}"
     sealed = f"-- sha256: {sha256(script.encode()).hexdigest()}\n{script}"

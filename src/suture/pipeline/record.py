@@ -55,6 +55,8 @@ class RunRecord:
     """Spent running, so not the time that it was paused."""
     doing: str | None = None
     bindings: dict[str, str] = field(default_factory=dict)
+    parameters: list[str] | None = None
+    """The names of those that it was given, if the record says. Their values may be a patient's."""
     process: dict[str, Any] = field(default_factory=dict)
     sources: dict[str, Any] | None = None
     """The ledger of the source tables that were read for scripts."""

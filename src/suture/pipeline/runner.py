@@ -112,6 +112,7 @@ class _Runner:
         run, start = self._run, perf_counter()
         run.status, run.problems, run.notes = "running", [], []
         run.process, run.bindings = this_process(), self._bindings.labels
+        run.parameters = sorted(options.parameters)
         try:
             (self._work / "out").mkdir(parents=True, exist_ok=True)
             self._work.chmod(0o700)

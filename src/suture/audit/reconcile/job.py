@@ -24,7 +24,7 @@ from suture.pipeline.changes import mark_of
 from suture.pipeline.engines import Resources
 from suture.pipeline.folder import LEDGER_FOLDER, PRIVATE
 from suture.pipeline.options import SiteOptions
-from suture.pipeline.record import Runs
+from suture.pipeline.record import RunRecord, Runs, StepRecord
 from suture.pipeline.schema_mapping import PRESETS, ReconcileSettings, SchemaMapping
 from suture.pipeline.state import TargetState
 from suture.pipeline.viewing import Bound, Folder, viewing
@@ -128,11 +128,13 @@ class _Job:
             return
         from suture.audit.reconcile.replay import steps_to_replay
 
-        done = self._state().done
-        for planned in (planned for planned in steps_to_replay(pipeline) if planned.name in done):
-            unsaid = sorted(planned.footprint.parameters - self._options.parameters.keys())
-            if unsaid and done[planned.name].definition != pipeline.definition(planned):
-                what = f"step '{planned.name}' has changed since it ran, or ran with another value of {listed(unsaid)}"
+        state = self._state()
+        given = {step.name: run.parameters for run, steps in self._builders(state) for step in steps}
+        for planned in (planned for planned in steps_to_replay(pipeline) if planned.name in state.done):
+            taken, names = planned.footprint.parameters, given.get(planned.name)
+            unsaid = sorted((taken if names is None else taken.intersection(names)) - self._options.parameters.keys())
+            if unsaid and state.done[planned.name].definition != pipeline.definition(planned):
+                what = f"step '{planned.name}' may have run with another value of {listed(unsaid)}"
                 advice = f"Say which to use, with {' '.join(f'--param {name}=VALUE' for name in unsaid)}."
                 raise PipelineError(Problem(what, advice=advice))
 
@@ -189,22 +191,24 @@ class _Job:
             return TargetState()
         return TargetState.read(self._target.published().state, self.pipeline.file.name)
 
-    def _ledger(self, state: TargetState) -> list[Account]:
-        """Each step's account is that of the newest run which published it to this target."""
+    def _builders(self, state: TargetState) -> Iterator[tuple[RunRecord, list[StepRecord]]]:
+        """Runs into this target, newest first, each with the steps that no later run has done again."""
         if not (self.pipeline and state.run):
-            return []
-        runs, waiting = Runs(self.pipeline.folder), set(state.done)
-        ledgers: dict[str | None, dict[str, Any]] = {None: {}}
+            return
+        runs, waiting, target = Runs(self.pipeline.folder), set(state.done), self._bound.labels["target"]
         for run in map(runs.load, (name for name in runs.ids() if name <= state.run)):
-            if run.id == state.run or (
-                run.status == "done" and run.bindings.get("target") == self._bound.labels["target"]
-            ):
-                ledgers[None] = (run.sources or {}) | ledgers[None]
-                for step in (step for step in run.steps if step.status == "done" and step.name in waiting):
-                    waiting.remove(step.name)
-                    ledgers[step.name] = step.ledger["sources"] if step.ledger else {}
+            if run.id == state.run or (run.status == "done" and run.bindings.get("target") == target):
+                steps = [step for step in run.steps if step.status == "done" and step.name in waiting]
+                waiting -= {step.name for step in steps}
+                yield run, steps
             if not waiting:
                 break
+
+    def _ledger(self, state: TargetState) -> list[Account]:
+        ledgers: dict[str | None, dict[str, Any]] = {None: {}}
+        for run, steps in self._builders(state):
+            ledgers[None] = (run.sources or {}) | ledgers[None]
+            ledgers |= {step.name: step.ledger["sources"] if step.ledger else {} for step in steps}
         return [_account(step, *each) for step in (None, *state.done) for each in ledgers.get(step, {}).items()]
 
     def stamp(self) -> str | None:
