@@ -143,8 +143,8 @@ def test_validate_refuses_what_only_the_driver_can_reach(spark, tmp_path, databa
     site = Site(tmp_path / "site", "spark", tmp_path / "omop.sqlite", spark=spark.connect_url).script(COPY)
     (problem,) = site.validate(source=database.url(password=None)).problems
     assert "executors cannot use it" in problem.what and "in the URL or a variable" in problem.advice
-    with pytest.raises(suture.SutureError, match="executors cannot use it"):
-        site.run(source=database.url(), target=database.url("cdm", password=None))
+    (problem,) = site.validate(source=database.url(), target=database.url("cdm", password=None)).problems
+    assert "executors cannot use it" in problem.what
     site.run(source=database.url())
     assert site.tables() == {"t": [{"id": 1}]}
 

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -39,7 +40,11 @@ def assert_same(tmp_path, master, rules, inputs, **options):
 
 
 def test_through_spark_connect(spark, tmp_path):
-    assert_same(tmp_path, f"{spark.connect_url}/;user_agent=planted", *SAMPLE, separator=" ", merge_output=True)
+    from suture.engines.spark.session import Session
+
+    # As a catalog among the inputs has.
+    with closing(Session(spark.connect_url)):
+        assert_same(tmp_path, f"{spark.connect_url}/;user_agent=planted", *SAMPLE, separator=" ", merge_output=True)
     assert not any("planted" in log.read_text() for log in (tmp_path / "spark" / "logs").iterdir())
 
 

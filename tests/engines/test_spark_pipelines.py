@@ -235,6 +235,8 @@ def test_what_spark_writes_is_one_table_on_both_engines(spark, spark_site, duckd
     (usual := spark.session.newSession()).conf.set("spark.sql.session.timeZone", "UTC")
     usual.conf.set("spark.sql.parquet.outputTimestampType", "INT96")
     usual.sql(rows).write.partitionBy("odd").parquet(str(tmp_path / "source" / "visits"))
+    usual.sql(rows).select("id").write.parquet(str(tmp_path / "source" / "ids"))
+    script = "CREATE TABLE target.t AS SELECT * FROM source.ids JOIN source.visits USING (id)"
     for site in (spark_site, duckdb_site):
-        site.script("CREATE TABLE target.t AS SELECT * FROM source.visits").run(source=tmp_path / "source")
+        site.script(script).run(source=tmp_path / "source")
         assert site.tables() == {"t": [{"id": n, "until": datetime(9999, 12, 31), "odd": str(n % 2)} for n in range(4)]}

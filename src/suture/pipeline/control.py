@@ -133,12 +133,13 @@ def stop_pipeline(folder: str | PathLike[str] = ".") -> RunRecord:
 
 
 def _discard_draft(runs: Runs, run: RunRecord) -> None:
-    if not is_url(run.bindings.get("target", "")):
+    # A bucket holds no draft, and its keys are not on record.
+    if not is_url(label := run.bindings.get("target", "")) or label.lower().startswith(("s3", "minio")):
         return
     from suture.pipeline.bindings import Bindings
 
     try:
-        target = Bindings(runs.private.parent, {"target": run.bindings["target"]}).target
+        target = Bindings(runs.private.parent, {"target": label}).target
         with target.lock():
             target.discard_draft()
     except SutureError as error:

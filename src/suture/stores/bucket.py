@@ -141,7 +141,13 @@ class Bucket(TargetStore):
         seen: dict[str, fs.FileInfo] = {}
 
         def listing(folder: str) -> dict[str, bool]:
-            entries = {own: info for own, info in self._entries(f"{name}/{folder}").items() if own}
+            try:
+                entries = {own: info for own, info in self._entries(f"{name}/{folder}").items() if own}
+            except InputError as error:
+                # A folder that these keys may not list is no table of theirs, but a partition cannot be left out.
+                if folder or "ACCESS_DENIED" not in str(error):
+                    raise
+                return {}
             seen.update({folder + own: info for own, info in entries.items()})
             return {own: not info.is_file for own, info in entries.items()}
 

@@ -44,9 +44,13 @@ class Spark(Engine):
         self._session = Session(master)
         self._spark, self._serial = self._session.spark, count(1)
         self._folders: dict[str, Path] = {}
-        with translating():
-            self._session.expect(None, 0)
-        self.workers = Executors(self._session, self._scratch)
+        try:
+            with translating():
+                self._session.expect(None, 0)
+            self.workers = Executors(self._session, self._scratch)
+        except BaseException:
+            Spark.close(self)
+            raise
 
     def _new_folder(self) -> Path:
         return self._scratch / str(next(self._serial))
@@ -99,11 +103,12 @@ class Spark(Engine):
         """The rows, computed once and for all."""
         if self._rehearsal:
             return self._spark.createDataFrame(arrow_schema(rows.schema).empty_table(), rows.schema)
-        if self._session.is_small:
+        # Spark Connect's client looks for a checkpoint in the process's first session, which may be another.
+        if self._session.is_small and not self._session.is_remote:
             return rows.coalesce(1).localCheckpoint()
         folder = self._folders[table] = self._new_folder()
-        rows.write.parquet(spark_path(folder))
-        return self._spark.read.schema(rows.schema).parquet(spark_path(folder))
+        self._compact(rows).write.parquet(spark_path(folder))
+        return self._compact(self._spark.read.schema(rows.schema).parquet(spark_path(folder)))
 
     @contextmanager
     def _numbering(self, query: str) -> Iterator[str]:

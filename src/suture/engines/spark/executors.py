@@ -18,7 +18,7 @@ from suture.engines.spark.layout import spark_schema
 from suture.engines.spark.sealed import Sealed, logged_in, logins
 from suture.engines.spark.session import Session
 from suture.engines.workers import T, Workers
-from suture.errors import EngineError, Problem, SutureError
+from suture.errors import EngineError, OutputError, Problem, SutureError
 from suture.files.parts import ParquetParts, write_part
 from suture.files.pieces import Piece, cut, innermost, rewrapped
 from suture.files.publish import replacing
@@ -42,6 +42,8 @@ class Executors(Workers):
     def check_shared(self, folder: Path) -> None:
         if self.may_be_remote:
             nearest = next(place for place in (folder, *folder.parents) if place.is_dir())
+            if not os.access(nearest, os.W_OK):
+                raise OutputError(Problem("cannot be written", str(nearest), advice="Check your permissions."))
             with TemporaryDirectory(prefix=".suture-", dir=nearest) as mark:
                 self._check(Path(mark))
 
@@ -59,7 +61,7 @@ class Executors(Workers):
             answers = _tasks(self._session, _PROBES, asked, schema).collect() if self.may_be_remote else []
         if not all(usable for (usable,) in answers):
             what = f"an executor cannot write to this folder, or has another version of Suture than {VERSION}"
-            advice = "Keep the pipeline and the output on a file system that every executor has at the same path."
+            advice = "Keep this folder on a file system that every executor has at the same path."
             raise EngineError(Problem(what, str(folder.parent), advice=advice))
 
     def _over(self, items: Sequence[Any], work: _Work, schema: pa.Schema) -> DataFrame:

@@ -81,9 +81,9 @@ class Session:
 
     def __init__(self, master: str) -> None:
         self.is_local = bool(re.fullmatch(r"local(\[.*\])?", master))
-        self._is_remote = master.startswith("sc://")
+        self.is_remote = master.startswith("sc://")
         with _starting, translating():
-            self.spark = _connect(master) if self._is_remote else _context(master).newSession()
+            self.spark = _connect(master) if self.is_remote else _context(master).newSession()
             self._set(_MEANING)
             self._usual = {name: str(self.spark.conf.get(name)) for name in _FOR_SMALL_DATA}
             self.small_bytes = self._bytes("spark.suture.smallBytes", SMALL_BYTES)
@@ -135,7 +135,7 @@ class Session:
                 self.spark.interruptAll()
 
     def close(self) -> None:
-        if self._is_remote:
+        if self.is_remote:
             with suppress(*FAILURES):
                 self.spark.stop()
 

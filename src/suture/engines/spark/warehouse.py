@@ -21,7 +21,7 @@ from suture.engines.spark.tables import Tables
 from suture.engines.warehouse import Warehouse
 from suture.errors import EngineError, ScriptError
 from suture.files.parquet import ParquetFile
-from suture.files.parts import Part
+from suture.files.parts import ParquetParts, Part
 from suture.files.typed import TypedTable
 from suture.plan import Statement, Write
 from suture.schema import ROLES, Column, Role, Source
@@ -116,11 +116,14 @@ class SparkWarehouse(Spark, Warehouse):
             self._session.expect(table.name, UNKNOWN_BYTES)
             return self._paths(f"SELECT * FROM {table.name}")
         (folder := self._new_folder()).mkdir()
-        if isinstance(table, ParquetFile) and has_schema(table.path, arrow_schema(schema)):
+        files = [table.path] if isinstance(table, ParquetFile) else []
+        files += [part.path for part in table.parts] if isinstance(table, ParquetParts) else []
+        if files and all(has_schema(file, arrow_schema(schema)) for file in files):
             with suppress(OSError):
-                link = folder / "link"
-                link.symlink_to(table.path.resolve()) if may_link else link.hardlink_to(table.path.resolve())
-                return [link]
+                links = [folder / f"link-{number}" for number in range(len(files))]
+                for link, file in zip(links, files, strict=True):
+                    link.symlink_to(file.resolve()) if may_link else link.hardlink_to(file.resolve())
+                return links
         return self.workers.copy_table(table, arrow_schema(schema), folder)
 
     def create(self, role: Role, tables: Mapping[str, Sequence[Column]]) -> None:
