@@ -4,6 +4,7 @@ import random
 
 import pytest
 import sqlglot
+from pipeline.helpers import make_pipeline, query, run
 from sqlglot.errors import TokenError
 
 from suture.sql.script import Script
@@ -30,6 +31,7 @@ def test_only_constants_are_left_out_and_the_rest_keep_their_places(dialect):
         assert (whole is None) == (kept is None), text
         if whole:
             assert set(kept) <= set(whole) and {token[3] for token in set(whole) - set(kept)} <= constants, text
+            assert (kept[0], kept[-1]) == (whole[0], whole[-1]), text
             shortened += len(kept) < len(whole)
     assert shortened > 10
 
@@ -39,3 +41,11 @@ def test_what_follows_a_long_list_is_checked_on_its_own_line():
     script = Script(text, "long.sql", "duckdb")
     assert [problem.line for problem in script.problems] == [61, 62]
     assert script.statements[0].text == text.partition(";\nDROP")[0]
+
+
+@pytest.mark.parametrize("ending", ["", ";", " -- all\n;", "\nRETURNING n"])
+@pytest.mark.parametrize("rows", [53, 54, 55, 200])
+def test_every_row_of_a_long_list_is_stored(tmp_path, rows, ending):
+    script = f"CREATE TABLE target.t (n INT); INSERT INTO target.t VALUES {', '.join(f'({n})' for n in range(rows))}"
+    run(make_pipeline(tmp_path, {}, scripts={"one": script + ending}))
+    assert query(tmp_path, "SELECT n FROM t") == [(n,) for n in range(rows)]

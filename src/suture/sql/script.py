@@ -58,7 +58,7 @@ class ScriptStatement:
     text: str
     line: int
     tree: exp.Expr | None = None
-    """None where the parser does not know the syntax; the engine then has the last word. It has only the first
+    """None where the parser does not know the syntax; the engine then has the last word. It lacks the inner
     rows of a long list of constants."""
     reads: set[TableName] = field(default_factory=set)
     writes: dict[str, Effect] = field(default_factory=dict)

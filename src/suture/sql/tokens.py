@@ -14,7 +14,9 @@ from sqlglot.tokenizer_core import Token, TokenType
 _CONSTANT = r"(?:'(?:[^'\\\r]++|''|\\[^'\r])*+'|-?[0-9]++(?:\.[0-9]++)?|NULL|TRUE|FALSE)"
 _ROW = rf"\( *+{_CONSTANT} *+(?:, *+{_CONSTANT} *+)*+\)"
 _NEXT_ROW = rf"(?:,[ \t\n]*+{_ROW})"
-_LONG_LIST = re.compile(rf"\bVALUES[ \t\n]*+{_ROW}{_NEXT_ROW}{{2}}({_NEXT_ROW}{{50,}}+)", re.IGNORECASE)
+# The last row stays, since a statement ends where its last token does.
+_INNER_ROW = rf"(?:{_NEXT_ROW}(?={_NEXT_ROW}))"
+_LONG_LIST = re.compile(rf"\bVALUES[ \t\n]*+{_ROW}{_NEXT_ROW}{{2}}({_INNER_ROW}{{50,}}+)", re.IGNORECASE)
 
 
 def tokens_of(text: str, tokenizer: Tokenizer) -> list[Token]:
