@@ -66,10 +66,19 @@ class DuckDB(Engine):
             config |= {"memory_limit": f"{memory}B", "threads": self.parallelism}
         self._database = duckdb.connect(config=config)
         self._arrow_threads = pa.cpu_count()
-        pa.set_cpu_count(min(self._arrow_threads, self.parallelism, cores))
+        self._reading_threads = min(self._arrow_threads, cores)
+        self._spare_memory(bool(memory_limit))
         self._busy: set[Connection] = set()
         self._attaching = Lock()
         self._views: set[str] = set()
+
+    def _spare_memory(self, is_sparing: bool) -> None:
+        """Reading ahead and gathering rows take memory that DuckDB does not count."""
+        self._is_sparing = is_sparing
+        pa.set_cpu_count(1 if is_sparing else self._reading_threads)
+
+    def _gathered(self, batches: Iterable[pa.RecordBatch]) -> Iterable[pa.RecordBatch]:
+        return batches if self._is_sparing else regrouped(batches, _ROW_GROUP)
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
@@ -95,7 +104,7 @@ class DuckDB(Engine):
                 if scan.plain:
                     batches = in_parallel(lambda batch: with_plain(batch, scan.plain), batches)
                 schema = plain_schema(source_schema(scan.columns), scan.plain)
-                stack.enter_context(streaming(connection, scan.name, schema, batches))
+                stack.enter_context(streaming(connection, scan.name, schema, self._gathered(batches)))
             connection.execute(f"CREATE TABLE {table} AS {query}")
 
     def adopt(self, table: str, file: Path) -> None:
@@ -174,7 +183,7 @@ def streaming(
 
     def guarded() -> Iterator[pa.RecordBatch]:
         try:
-            yield from regrouped(batches, _ROW_GROUP)
+            yield from batches
         except Exception as error:
             failures.append(error)
 

@@ -64,7 +64,7 @@ def source_columns(roles: BoundRoles, names: Collection[str]) -> dict[str, dict[
         with suppress(SutureError):
             if name in roles.opened:
                 found[name] = roles.opened[name]
-            elif source := roles.stored_source(name):
+            elif source := roles.delivered(name):
                 found[name] = own_columns(source)
     return found
 

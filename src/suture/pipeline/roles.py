@@ -38,6 +38,7 @@ class BoundRoles:
         self._workers = warehouse.workers if warehouse else HERE
         self.opened: dict[str, dict[str, str]] = {}
         """The columns and own types of each source table that has been opened."""
+        self._in_place: set[Role] = set()
 
     def _settings(self, table: str) -> "SourceSettings":
         from suture.steps.declared import SourceSettings
@@ -91,6 +92,12 @@ class BoundRoles:
         stored, options = settings.stored_as(name, store), settings.read_options(name)
         return store.open_for(self._workers, stored, options, {*wanted, *settings.columns})
 
+    def delivered(self, name: str) -> Source | None:
+        """As `stored_source`, but for its columns only. A database that the engine has open is not opened again."""
+        if "source" in self._in_place and self.columns("source", name):
+            return self._warehouse.source("source", name)
+        return self.stored_source(name)
+
     def require(self, footprint: "Footprint") -> None:
         """Refuses a step that needs a role which is not bound."""
         for role in {name.role for name in (footprint.reads | footprint.scans) - footprint.optional} - {"target"}:
@@ -104,6 +111,7 @@ class BoundRoles:
         settings = {name: self._settings(name) for name in names if role == "source"}
         retyped = {name for name, own in settings.items() if own.columns or own.unknown_values or own.file}
         if not (retyped or carried) and self._warehouse.read_in_place(role, self._bindings.store(role).location):
+            self._in_place.add(role)
             return []
         self._warehouse.create(role, {})
         imports = []
