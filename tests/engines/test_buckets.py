@@ -154,6 +154,9 @@ def test_a_pipeline_leaves_a_buckets_other_tables_alone(bucket, tmp_path):
     with pytest.raises(SutureError):
         site.run()
     assert site.tables() == {"a": [{"n": 7}]}
+    bucket.put("out/b", "n\n7\n")
+    with pytest.raises(SutureError, match=r"b\.parquet beside b,"):
+        site.script("CREATE TABLE target.b AS SELECT 1 AS n").run(take_over=["b"])
 
 
 def test_a_wrong_secret_is_refused_and_not_shown(bucket, local):

@@ -31,7 +31,11 @@ def rows(source):
 @pytest.mark.parametrize("name", ["Visits", "visits.parquet"])
 def test_parts_come_in_the_order_of_their_names(tmp_path, name, monkeypatch):
     parts = {f"part-{n}-5e1f-c000.snappy.parquet": {"id": [f"{n}a", f"{n}b"]} for n in (10, 9)}
-    write(tmp_path / name, parts | {"_SUCCESS": "", ".part-9-5e1f-c000.snappy.parquet.crc": "x"})
+    write(
+        tmp_path / name,
+        parts
+        | {"_SUCCESS": "", "part-9.parquet.md5": "x", "notes/a.txt": "x", ".part-9-5e1f-c000.snappy.parquet.crc": "x"},
+    )
     monkeypatch.chdir(tmp_path / name)
     for given in (tmp_path, tmp_path / name, type(tmp_path)()):
         inputs = Inputs([given], ReadOptions())
@@ -62,6 +66,10 @@ def test_partitions_and_later_columns_are_columns(tmp_path):
         ({"t/_temporary/0/x": ""}, "has not finished"),
         ({"t/more.parquet": {"id": [2]}}, "more.parquet may or may not be a part"),
         ({"t/part-1.parquet": {"id": ["2"]}}, "t/part-1.parquet, column id: it is string here, and int64 in earlier"),
+        ({"t/part-1.parquet.gzip": {"id": [2]}}, "part-1.parquet.gzip may or may not"),
+        ({"t/part-1": {"id": [2]}}, "part-1 may or may not"),
+        ({"t/later/part-1.parquet": {"id": [2]}}, "later/part-1.parquet may or may not"),
+        ({"t/part-1.parquet": {"ID": [2]}}, "column ID: it is spelt 'id' in earlier"),
         ({"t/part-1.parquet": "cut sh"}, "not a readable Parquet file"),
         ({"t.csv": "id\n1\n"}, "may be any of"),
     ],
@@ -84,6 +92,14 @@ def test_a_changed_part_changes_the_table_and_no_run_writes_it(tmp_path):
     write(tmp_path, {"t/a=1/part-0.parquet": {"id": [1, 2]}})
     assert store.stamp("t") != before
     with pytest.raises(suture.SutureError, match="can read but not write"):
+        store.check_names(["t"])
+
+
+@pytest.mark.parametrize("name", ["T.parquet", "t.pq", "t.csv"])
+def test_no_run_puts_a_table_beside_another_form_of_it(tmp_path, name):
+    store = Files(write(tmp_path, {name: ""}))
+    store.check_names(["other"])
+    with pytest.raises(suture.SutureError, match=f"t.parquet beside {name}"):
         store.check_names(["t"])
 
 

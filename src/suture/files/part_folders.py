@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -14,6 +15,9 @@ Listing = Callable[[str], Mapping[str, bool]]
 
 _PARQUET = re.compile(r".*\.(parquet|pq)", re.IGNORECASE)
 _PART = re.compile(rf"part[-.][0-9]{_PARQUET.pattern}", re.IGNORECASE)
+_LIKE_A_PART = re.compile(
+    rf"{_PARQUET.pattern}|(.*/)?part[-.][0-9][^/]*(?<!\.crc)(?<!\.md5)(?<!\.sha256)", re.IGNORECASE
+)
 _PARTITION = re.compile(r"([^=]+)=(.*)")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 _LOGGED = "its log says which of its parts count", "Read it through Spark's catalog, or save it as plain Parquet."
@@ -26,7 +30,8 @@ _SIGNS = {
 class PartFolder:
     def __init__(self, name: str, listing: Listing) -> None:
         self._name, self._listing, self._signs = name, listing, list[str]()
-        files = list(self._files(""))
+        self._other_folders: list[str] = []
+        self._all = files = list(self._files(""))
         self.parts = sorted((file for file in files if _PART.fullmatch(file.rpartition("/")[2])), key=_in_order)
         """Relative paths, in the order of the table's rows. None means that this is no such folder."""
         self.others = sorted({file for file in files if TABLE_EXTENSION.search(file)}.difference(self.parts))
@@ -45,7 +50,11 @@ class PartFolder:
                 self._signs.append(name)
             elif is_folder and name[0] != "." and _PARTITION.fullmatch(name):
                 yield from self._files(f"{folder}{name}/")
-            elif not is_folder and name[0] not in "._":
+            elif name[0] in "._":
+                continue
+            elif is_folder:
+                self._other_folders.append(f"{folder}{name}/")
+            else:
                 yield folder + name
 
     def check(self) -> None:
@@ -53,7 +62,11 @@ class PartFolder:
         if self._signs:
             what, advice = _SIGNS[sign := min(self._signs)]
             raise InputError(Problem(f"it has {sign}, so {what}", self._name, advice=advice))
-        if stray := next(filter(_PARQUET.fullmatch, self.others), None):
+        rest = sorted(set(self._all).difference(self.parts))
+        for folder in self._other_folders:
+            with suppress(OSError):
+                rest += sorted(folder + name for name in self._listing(folder))
+        if stray := next(filter(_LIKE_A_PART.fullmatch, rest), None):
             advice = "Name it as the other parts are, or move it away."
             raise InputError(Problem(f"{stray} may or may not be a part of this table", self._name, advice=advice))
 

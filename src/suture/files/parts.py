@@ -12,7 +12,7 @@ from suture.errors import InputError, Problem
 from suture.files.parquet import PAGE_BY_PAGE, parquet_file
 from suture.files.part_folders import PartFolder, partition_of
 from suture.files.typed import BATCH_ROWS, TypedTable
-from suture.schema import ReadOptions
+from suture.schema import ReadOptions, fold
 
 _GROUP_ROWS = 2**20
 
@@ -54,13 +54,21 @@ def open_parts(path: Path, options: ReadOptions) -> ParquetParts:
     for name, part in zip(folder.parts, parts, strict=True):
         with parquet_file(part.path) as file:
             own = dict(zip(file.schema_arrow.names, file.schema_arrow.types, strict=True))
-        for column, kind in (own | {key: pa.string() for key in part.constants if key not in own}).items():
+        own |= {key: pa.string() for key in part.constants if key not in own}
+        lacking = {fold(column): column for column in types if column not in own}
+        for column, kind in own.items():
+            if column not in types and fold(column) in lacking:
+                raise _unlike(f"{path.name}/{name}", column, f"it is spelt '{lacking[fold(column)]}' in earlier parts")
             if types.get(column, pa.null()) == pa.null():
                 types[column] = kind
             elif kind not in (types[column], pa.null()):
-                what, advice = f"it is {kind} here, and {types[column]} in earlier parts", "Write the table again."
-                raise InputError(Problem(what, f"{path.name}/{name}", place=f"column {column}", advice=advice))
+                what = f"it is {kind} here, and {types[column]} in earlier parts"
+                raise _unlike(f"{path.name}/{name}", column, what)
     return ParquetParts(parts, pa.schema(types), path.name, options)
+
+
+def _unlike(part: str, column: str, what: str) -> InputError:
+    return InputError(Problem(what, part, place=f"column {column}", advice="Write the table again."))
 
 
 def row_count(path: Path) -> int:

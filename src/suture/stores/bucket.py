@@ -27,7 +27,7 @@ from suture.files.part_folders import PartFolder
 from suture.files.publish import replacing
 from suture.schema import TABLE_EXTENSION, ReadOptions, Source, table_name
 from suture.stores.base import Publication, Published, TargetStore, lock_on_this_machine
-from suture.stores.folder import STATE_FILE, as_written, exported, file_name, open_file_for, refuse_parts
+from suture.stores.folder import STATE_FILE, as_written, exported, file_name, open_file_for, refuse_twins
 
 _STAGED, _JOURNAL, JOURNAL_FORMAT = ".suture/pipeline", "journal.json", 1
 LARGEST_COPY = 5 * 10**9
@@ -219,7 +219,7 @@ class Bucket(TargetStore):
         return sha256(repr((self.published().state, sorted(stamps))).encode()).hexdigest()[:16]
 
     def check_names(self, tables: Collection[str]) -> None:
-        refuse_parts([name for name, table in self._tables.items() if table.folder], tables, self.label)
+        refuse_twins({name: bool(table.folder) for name, table in self._tables.items()}, tables, self.label)
 
     def publish(self, warehouse: Warehouse, work: Path, publication: Publication) -> None:
         for file in exported(warehouse, work, publication.tables):

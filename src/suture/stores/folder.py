@@ -1,7 +1,7 @@
 """A file or a folder of files, one table each. As a target, a folder holds Parquet files."""
 
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -60,7 +60,8 @@ class Files(TargetStore):
         workers.check_shared(self._path)
 
     def check_names(self, tables: Collection[str]) -> None:
-        refuse_parts([folder.name for folder in self._inputs.folders], tables, self.label)
+        inputs = self._inputs
+        refuse_twins({path.name: path.is_dir() for path in (*inputs.files, *inputs.folders)}, tables, self.label)
 
     def published(self) -> Published:
         state = self._path / STATE_FILE
@@ -96,10 +97,16 @@ def as_written(tables: Sequence[str], files: Collection[str]) -> list[str]:
     return [own.get(name, name) for name in tables]
 
 
-def refuse_parts(folders: Collection[str], written: Collection[str], target: str) -> None:
-    if clashes := [folder for folder in folders if table_name(folder) in map(table_name, written)]:
-        what = f"its table {clashes[0]} is a folder of parts, which a run can read but not write"
-        raise OutputError(Problem(what, target, advice="Move that folder to the source, or write another table."))
+def refuse_twins(present: Mapping[str, bool], written: Collection[str], target: str) -> None:
+    """Refuses to put a table's file beside another form of it. `present` says whether each is a folder of parts."""
+    files = {table_name(file): file for file in map(file_name, written)}
+    for name, is_folder in present.items():
+        if (file := files.get(table_name(name))) and is_folder:
+            what = f"its table {name} is a folder of parts, which a run can read but not write"
+            raise OutputError(Problem(what, target, advice="Move that folder to the source, or write another table."))
+        if file and file not in present:
+            what = f"the run would write {file} beside {name}, which is the same table"
+            raise OutputError(Problem(what, target, advice=f"Save that as {file}, or move it away."))
 
 
 def _files_of(path: Path) -> list[Path]:
