@@ -54,7 +54,10 @@ def test_a_value_is_never_taken_for_another_type_or_cut(session, declared, value
         session.copy_in("t", [pa.record_batch({"c": [value]})])
 
 
-def test_infinite_dates_stay_infinite(duckdb_into_postgres_site, database):
-    ends = "unnest(['-infinity', 'infinity']) u (v)"
-    duckdb_into_postgres_site.script(f"CREATE TABLE target.t AS SELECT v::date d, v::timestamp m FROM {ends}").run()
-    assert database.run("SELECT d::text, m::text FROM cdm.t ORDER BY t.d") == [("-infinity",) * 2, ("infinity",) * 2]
+@pytest.mark.parametrize("other", ["1", "1.5"], ids=["binary", "text"])
+def test_infinite_dates_stay_infinite(duckdb_into_postgres_site, database, other):
+    moments = ["-infinity", "1500-02-28 01:02:03.000004", "infinity"]
+    rows = f"SELECT v::date d, v::timestamp m, {other} n FROM unnest({moments} || [NULL]) u (v)"
+    duckdb_into_postgres_site.script(f"CREATE TABLE target.t AS {rows}").run()
+    found = database.run("SELECT d::text, m::text FROM cdm.t ORDER BY t.d")
+    assert found == [*((moment[:10], moment) for moment in moments), (None, None)]

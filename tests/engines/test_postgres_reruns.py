@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from engines.sites import Site
 from engines.test_postgres_target import refusal, waiting_backend
-from servers import Postgres
+from servers import PASSWORD, Postgres
+
+from suture import SutureError
 
 ROWS = 200
 CDM = {"cdm": "5.4"}
@@ -179,10 +181,82 @@ def test_rows_added_to_a_sites_table_get_its_defaults_in_every_run(site, databas
         id INTEGER GENERATED ALWAYS AS IDENTITY PRIMARY KEY, word TEXT, "Origin" TEXT DEFAULT 'it''s $etl',
         loaded TIMESTAMPTZ NOT NULL DEFAULT now(), twice INTEGER NOT NULL GENERATED ALWAYS AS (id * 2) STORED);
         INSERT INTO cdm.log (word, "Origin", loaded) VALUES ('a', NULL, '2020-01-01')""")
-    steps = [{"name": "log", "load": {"from": "source.t", "into": "target.log", "style": "append"}}]
     for word in "bc":
-        site.write({"steps": steps}, {"source/t.csv": f"word\n{word}\n"}).run()
+        load(site, f"word\n{word}\n")
     rows = database.run(
         """SELECT twice, word, "Origin", now() - loaded BETWEEN '0' AND '1 hour' FROM cdm.log ORDER BY id"""
     )
     assert rows == [(2, "a", None, False), (4, "b", "it's $etl", True), (6, "c", "it's $etl", True)]
+
+
+def load(site, text, **how):
+    steps = [{"name": "log", "load": {"from": "source.t", "into": "target.log", "style": "append", **how}}]
+    site.write({"steps": steps}, {"source/t.csv": text}).run()
+
+
+def test_added_rows_get_a_uuid_and_a_domains_default_whatever_else_they_lack(site, database):
+    database.run("""CREATE SCHEMA cdm; CREATE DOMAIN origin AS TEXT DEFAULT 'etl';
+        CREATE TABLE cdm.log (id SERIAL PRIMARY KEY, tag UUID DEFAULT gen_random_uuid(), word TEXT, origin origin);
+        INSERT INTO cdm.log (word) VALUES ('a')""")
+    first = database.run("TABLE cdm.log")
+    load(site, "word\nb\n")
+    load(site, "word\nc\n")
+    load(site, "id,word\n9,d\n", changed_columns="accept")
+    rows = database.run("SELECT * FROM cdm.log ORDER BY id")
+    assert rows[:1] == first and len({tag for _, tag, *_ in rows} - {None}) == 4
+    assert [(n, *rest) for n, _, *rest in rows] == [(n, w, "etl") for n, w in zip((1, 2, 3, 9), "abcd", strict=True)]
+
+
+def test_a_kept_tables_own_nulls_never_get_a_default(site, database):
+    database.run("""CREATE SCHEMA cdm;
+        CREATE TABLE cdm.log (word TEXT PRIMARY KEY, state TEXT DEFAULT 'new', tag UUID DEFAULT gen_random_uuid());
+        INSERT INTO cdm.log VALUES ('a', NULL, NULL)""")
+    load(site, "word\na\n", style="upsert", key=["word"])
+    assert database.run("TABLE cdm.log") == [("a", None, None)]
+
+
+@pytest.mark.parametrize("price", [1, 2])
+def test_two_keys_that_the_server_takes_for_one_fail_a_rerun_as_they_would_a_first_load(site, database, price):
+    database.run("""CREATE SCHEMA cdm;
+        CREATE TABLE cdm.prices (ward CHAR(3), n INTEGER, price FLOAT8, PRIMARY KEY (ward, n))""")
+    fill_prices(site, rows := {("a", n): 1 for n in range(20)})
+    with pytest.raises(SutureError, match="prices_pkey"):
+        fill_prices(site, rows | {("a ", 0): price})
+
+
+def test_row_security_stays_and_a_login_that_it_binds_is_refused(tmp_path, database):
+    login = f"etl_{database.name}"
+    password = PASSWORD.replace("'", "''")
+    database.run(f"CREATE USER {login} PASSWORD '{password}'; GRANT CREATE ON DATABASE {database.name} TO {login}")
+    site = Site(tmp_path, "duckdb", database.url("cdm", user=login))
+    delivery(site, 1).run()
+    database.run(
+        "ALTER TABLE cdm.note ENABLE ROW LEVEL SECURITY; CREATE POLICY seen ON cdm.note FOR SELECT USING (true)"
+    )
+    delivery(site, 2).run()
+    database.run("ALTER TABLE cdm.note FORCE ROW LEVEL SECURITY")
+    assert "target.note: row security applies to this login" in refusal(delivery(site, 1))
+    assert database.run(TOTALS) == SECOND
+
+
+def test_a_foreign_key_keeps_its_comment_beside_a_deferred_one(one_site, database):
+    delivery(one_site, 1).run()
+    database.run("""CREATE TABLE people (id BIGINT PRIMARY KEY); INSERT INTO people VALUES (1), (2);
+        ALTER TABLE cdm.note ADD CONSTRAINT place FOREIGN KEY (note_id) REFERENCES cdm.location,
+            ADD FOREIGN KEY (person_id) REFERENCES people DEFERRABLE INITIALLY DEFERRED;
+        COMMENT ON CONSTRAINT place ON cdm.note IS 'it''s ours'""")
+    delivery(one_site, 2).run()
+    assert database.run(TOTALS) == SECOND
+    assert database.run("SELECT obj_description(oid) FROM pg_constraint WHERE conname = 'place'") == [("it's ours",)]
+
+
+def test_text_is_never_parsed_into_a_kept_column_whose_type_a_view_holds(one_site, database):
+    database.run("""CREATE SCHEMA cdm; CREATE TABLE cdm.log (code INTEGER); INSERT INTO cdm.log VALUES (1);
+        CREATE VIEW codes AS TABLE cdm.log""")
+    load(one_site, "code\n2\n")
+    steps = [
+        {"name": "log", "load": {"from": "source.t", "into": "target.log", "style": "append"}},
+        {"name": "pad", "sql": "pad.sql"},
+    ]
+    one_site.write({"steps": steps}, {"pad.sql": "ALTER TABLE target.log ALTER code TYPE TEXT USING '00' || code"})
+    assert "cannot become text while it is used by the view" in refusal(one_site).lower()

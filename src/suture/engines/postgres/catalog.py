@@ -24,12 +24,13 @@ _TYPES: dict[str, Type] = {
 }
 _COLUMNS = """
     SELECT attname, b.typname, CASE t.typtype WHEN 'd' THEN t.typtypmod ELSE atttypmod END, attnotnull,
-        format_type(atttypid, atttypmod), atthasdef OR attidentity <> '', attgenerated <> '', attcollation <> 0,
+        format_type(atttypid, atttypmod), given IS NOT NULL OR attidentity <> '', attgenerated <> '', attcollation <> 0,
         CASE WHEN attgenerated = '' AND NOT EXISTS (
-            SELECT FROM regexp_matches(adbin::text, 'funcid ([0-9]+)', 'g') called
-            JOIN pg_proc p ON p.oid = called[1]::oid WHERE provolatile = 'v') THEN pg_get_expr(adbin, adrelid) END
+            SELECT FROM regexp_matches(given::text, 'funcid ([0-9]+)', 'g') called
+            JOIN pg_proc p ON p.oid = called[1]::oid WHERE provolatile = 'v') THEN pg_get_expr(given, attrelid) END
     FROM pg_attribute JOIN pg_type t ON t.oid = atttypid LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
-    JOIN pg_type b ON b.oid = CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.oid END
+    JOIN pg_type b ON b.oid = CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.oid END,
+    coalesce(adbin, t.typdefaultbin) given
     WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
 _UNIQUE_KEYS = """
     SELECT ARRAY(

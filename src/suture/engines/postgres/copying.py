@@ -41,7 +41,8 @@ def binary_types(sent: pa.Schema, stored: Sequence[str]) -> list[pa.DataType] | 
 def as_csv(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Buffer]:
     for piece in _pieces(batches):
         text = pa.BufferOutputStream()
-        csv.write_csv(piece, text, csv.WriteOptions(include_header=False, batch_size=_PIECE_ROWS))
+        spelt = pa.record_batch(list(map(_with_infinities_spelt, piece.columns)), piece.schema.names)
+        csv.write_csv(spelt, text, csv.WriteOptions(include_header=False, batch_size=_PIECE_ROWS))
         yield text.getvalue()
 
 
@@ -72,13 +73,23 @@ def _numbers(cells: pa.Array) -> pa.Array:
     if cells.type not in _EPOCHS:
         return cells.cast(pa.int8()) if cells.type == pa.bool_() else cells
     kind, epoch = _EPOCHS[cells.type]
-    values, most = cells.view(kind), 2 ** (kind.bit_width - 1) - 1
-    moved = pc.subtract(values, pa.scalar(epoch, kind))
-    if pc.max(pc.abs(values)).as_py() != most:
-        return moved
-    # DuckDB's infinite dates are the largest number and its negative. The server's are the largest and the least.
-    ends = pc.if_else(pc.less(values, 0), pa.scalar(-most - 1, kind), values)
-    return pc.if_else(pc.equal(pc.abs(values), most), ends, moved)
+    moved, limit = pc.subtract(cells.view(kind), pa.scalar(epoch, kind)), 2 ** (kind.bit_width - 1)
+    ends = _infinities(cells, pa.scalar(-limit, kind), pa.scalar(limit - 1, kind))
+    return moved if ends is None else pc.coalesce(ends, moved)
+
+
+def _with_infinities_spelt(cells: pa.Array) -> pa.Array:
+    ends = _infinities(cells, "-infinity", "infinity") if cells.type in _EPOCHS else None
+    return cells if ends is None else pc.coalesce(ends, cells.cast(pa.string()))
+
+
+def _infinities(dates: pa.Array, first: object, last: object) -> pa.Array | None:
+    """These for DuckDB's infinite dates, which are the largest number and its negative, and nulls for the others."""
+    values = dates.view(_EPOCHS[dates.type][0])
+    sizes, most = pc.abs(values), 2 ** (values.type.bit_width - 1) - 1
+    if pc.max(sizes).as_py() != most:
+        return None
+    return pc.if_else(pc.equal(sizes, most), pc.if_else(pc.less(values, 0), first, last), None)
 
 
 def _big_endian(numbers: pa.Array) -> pa.Array:

@@ -23,6 +23,7 @@ _USERS = """
     FROM pg_depend JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid
     WHERE refclassid = 'pg_class'::regclass AND refobjid = to_regclass($1) AND deptype = 'n'
         AND classid <> 'pg_constraint'::regclass ORDER BY 1, 2"""
+_A_NULL = "SELECT 1 FROM {} WHERE {} IS NULL LIMIT 1"
 _IS_OWNER = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = to_regclass($1)"
 
 
@@ -56,12 +57,26 @@ class Definition:
         # The draft began with the nearest of Suture's types, which for a NUMERIC with no limit depends on its values.
         if self._hold != "kept" or _shape(old.column) == _shape(new.column) or old.is_unlimited:
             return False
-        return old.column.name.lower() not in self._users and bool(self._session.value(_IS_OWNER, self._table))
+        # Numbers and times are checked against a type that stays, but text would be parsed: 007 as 7.
+        is_free = old.column.name.lower() not in self._users and bool(self._session.value(_IS_OWNER, self._table))
+        return is_free or new.column.type == "text"
+
+    def without_nulls(self) -> dict[str, bool]:
+        """For each column of a kept table that has a default, whether all the rows that are there have a value."""
+        return {
+            name: old.column.required or not self._session.fetch(_A_NULL.format(self._table, old.name))
+            for name, old in self.before.items()
+            if self._hold == "kept" and old.has_default
+        }
 
     def problems(self, name: str) -> Iterator[Problem]:
         for long in (n for n in (name, *self.after) if len(n.encode()) > _LONGEST_NAME):
             what = f"the name '{long}' is longer than the {_LONGEST_NAME} bytes that PostgreSQL keeps"
             yield Problem(what, f"target.{name}", advice="Shorten it.")
+        if self.before and self._session.value("SELECT row_security_active($1)", self._table):
+            what = "row security applies to this login, so it may not see or replace every row"
+            advice = "Use the table's owner, with no FORCE ROW LEVEL SECURITY, or a login with BYPASSRLS."
+            yield Problem(what, f"target.{name}", advice=advice)
         for column, users in self._users.items():
             if column in self._retyped or column not in self.after:
                 change = f"become {self.after[column].declared}" if column in self.after else "be dropped"

@@ -1,9 +1,10 @@
 """Finds, before anything is published, the values of a draft's table that PostgreSQL would refuse or alter."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from suture.engines.postgres.catalog import Stored
+from suture.engines.postgres.definition import Definition
 from suture.engines.warehouse import Warehouse
 from suture.errors import Problem
 from suture.schema import Column
@@ -23,22 +24,23 @@ class _Test(NamedTuple):
 
 
 class Fitting:
-    def __init__(
-        self, warehouse: Warehouse, name: str, columns: Sequence[Column], stored: Mapping[str, Stored]
-    ) -> None:
-        """`stored` has, by lower-case name, what the server's table has or will have."""
+    def __init__(self, warehouse: Warehouse, name: str, columns: Sequence[Column], definition: Definition) -> None:
         self._warehouse, self._name, self._table = warehouse, name, warehouse.table("target", name)
-        self._sql, self._columns, self._stored = warehouse.dialect, columns, stored
+        self._sql, self._stored, self._is_full = warehouse.dialect, definition.after, definition.without_nulls()
         self.rows, *counts = self._figures(["count(*)", *(f"count({self._sql.quote(c.name)})" for c in columns)])
         self._filled = {column.name.lower(): count for column, count in zip(columns, counts, strict=True)}
-        self.sent = [c for c in columns if self._filled[c.name.lower()] and not stored[c.name.lower()].is_generated]
-        """A column with no values is left out, so that its default applies."""
-        self.numbered = [c for c in self.sent if self._filled[c.name.lower()] < self.rows and self._is_serial(c)]
+        self.sent = [column for column in columns if self._is_sent(column.name.lower())]
+        self.numbered = [column for column in self.sent if self._is_numbered(column.name.lower())]
         """Rows that the run added have no value in these, and must get theirs from the server."""
 
-    def _is_serial(self, column: Column) -> bool:
-        stored = self._stored[column.name.lower()]
-        return stored.column.required and stored.has_default and not stored.steady_default
+    def _is_sent(self, name: str) -> bool:
+        """A column with no values is left out, so that its default applies, unless the nulls are a kept table's own."""
+        return bool(self._filled[name] or not self._is_full.get(name, True)) and not self._stored[name].is_generated
+
+    def _is_numbered(self, name: str) -> bool:
+        stored = self._stored[name]
+        lacks_values = self._filled[name] < self.rows and self._is_full.get(name, stored.column.required)
+        return lacks_values and stored.has_default and not stored.steady_default
 
     def _figures(self, aggregates: Sequence[str]) -> list[int]:
         groups = (aggregates[n : n + _MOST_FIGURES] for n in range(0, len(aggregates), _MOST_FIGURES))

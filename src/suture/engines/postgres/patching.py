@@ -43,17 +43,18 @@ class Patch:
             sampled, same = self._session.fetch(f"SELECT count(*), count(o.ctid) FROM {pairs}")[0]
         return 1 - int(same) / max(int(sampled), 1)
 
-    def apply(self) -> int:
-        """Gives the rows deleted and inserted."""
+    def apply(self) -> int | None:
+        """Gives the rows deleted and inserted, or None if any is left out, as when two keys are one to the server."""
         session, table, names = self._session, self._table, ", ".join(self._names)
         with self._fresh("TRUE"):
             gone = session.run(
                 f"DELETE FROM {table} o WHERE NOT EXISTS (SELECT FROM {_FRESH} n WHERE {self._same_row})"
             )
-            if session.value(f"SELECT count(*) FROM {table}") == self._rows:
+            if not (lacking := self._rows - session.value(f"SELECT count(*) FROM {table}")):
                 return gone
             new = f"SELECT * FROM {_FRESH} n WHERE NOT EXISTS (SELECT FROM {table} o WHERE {self._same_key})"
-            return gone + session.run(f"INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE {new}")
+            added = session.run(f"INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE {new}")
+            return gone + added if added == lacking else None
 
     @contextmanager
     def _fresh(self, condition: str) -> Iterator[None]:

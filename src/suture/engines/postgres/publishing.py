@@ -6,7 +6,7 @@ lets one with an older snapshot see the older rows, where TRUNCATE or a new tabl
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import starmap
+from itertools import compress, starmap
 
 from suture.cdm.model import Table
 from suture.engines.postgres import catalog
@@ -26,8 +26,9 @@ FEW_ROWS = 10_000
 # The shares of changed rows past which a patch is slower than building indexes anew, and than keeping them up to date.
 _REBUILD_SHARE, _REWRITE_SHARE = 0.15, 0.65
 _FOREIGN_KEYS = """
-    SELECT conrelid::regclass::text, conname, pg_get_constraintdef(oid) FROM pg_constraint
-    WHERE contype = 'f' AND conparentid = 0 AND confrelid = ANY($1::text[]::regclass[])"""
+    SELECT conrelid::regclass::text, conname, pg_get_constraintdef(oid),
+        quote_nullable(obj_description(oid, 'pg_constraint'))
+    FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 AND confrelid = ANY($1::text[]::regclass[])"""
 # Autovacuum takes a full sample soon after the commit. Until then one row in 50 will do, and a target of 1 is 300 rows.
 _SAMPLE_SIZE = """
     SELECT set_config(name, least(reset_val::int, greatest(10, $1::bigint / 50 / 300))::text, true) FROM pg_settings
@@ -49,7 +50,7 @@ class Outgoing:
         own = {s.column.name: s for s in catalog.columns_of(session, self._draft)} if self._is_near else {}
         drafted = [to_store(c, own.get(c.name.lower()), required=c.name.lower() == self._key) for c in columns]
         self._definition = Definition(session, table, drafted, hold)
-        self._fitting = Fitting(warehouse, name, columns, self._definition.after)
+        self._fitting = Fitting(warehouse, name, columns, self._definition)
         self._rows, self._sent = self._fitting.rows, self._fitting.sent or columns[:1]
         self._stored = [self._definition.after[column.name.lower()] for column in self._sent]
 
@@ -85,8 +86,8 @@ class Outgoing:
             share = patch.share()
             if share > _REBUILD_SHARE and (own := self._own_indexes()) and idle.lock(self.table):
                 spared = own
-            elif share < _REWRITE_SHARE:
-                if patch.apply() > self._rows / 10:
+            elif share < _REWRITE_SHARE and (changed := patch.apply()) is not None:
+                if changed > self._rows / 10:
                     self._analyse()
                 return
         # A table in a publication needs its key while rows are deleted.
@@ -114,9 +115,11 @@ class Outgoing:
 
     def _fill(self, indexes: Sequence[Index] = (), *, freeze: bool = False) -> None:
         numbered, quote = self._fitting.numbered, self._warehouse.dialect.quote
-        if is_added := " AND ".join(f"{quote(column.name)} IS NULL" for column in numbered):
-            self._send(self.table, f"NOT ({is_added})", freeze=freeze)
-            self._send(self.table, is_added, numbered, freeze=freeze)
+        if tests := [f"({quote(column.name)} IS NULL)" for column in numbered]:
+            # Only a column that is left out gets its default, so rows go in groups by what they lack.
+            for lacks in sorted(self._warehouse.fetch(f"SELECT DISTINCT {', '.join(tests)} FROM {self._draft}")):
+                group = " AND ".join(f"{test} = {answer}" for test, answer in zip(tests, lacks, strict=True))
+                self._send(self.table, group, list(compress(numbered, lacks)), freeze=freeze)
         elif self._rows:
             self._send(self.table, "TRUE", freeze=freeze)
         for index in indexes:
@@ -158,8 +161,11 @@ def publish_tables(session: Session, tables: Sequence[Outgoing], idle: IdleTable
 def _without_foreign_keys(session: Session, tables: Sequence[str]) -> Iterator[None]:
     """Puts the keys back, checked, once every table is full. Meanwhile no deletion can cascade to another table."""
     keys = session.fetch(_FOREIGN_KEYS, [table for table in tables if session.value("SELECT to_regclass($1)", table)])
-    for table, name, _ in keys:
+    for table, name, *_ in keys:
         session.run(f"ALTER TABLE {table} DROP CONSTRAINT {exact(name)}")
     yield
-    for table, name, definition in keys:
+    # A table cannot be altered while checks of its other, deferred keys are due.
+    session.run("SET CONSTRAINTS ALL IMMEDIATE")
+    for table, name, definition, comment in keys:
         session.run(f"ALTER TABLE {table} ADD CONSTRAINT {exact(name)} {definition}")
+        session.run(f"COMMENT ON CONSTRAINT {exact(name)} ON {table} IS {comment}")
