@@ -81,6 +81,15 @@ def test_a_sites_table_keeps_its_definition_and_what_does_not_fit_is_counted(sit
     assert database.run('SELECT pg_typeof(name)::text FROM cdm."Wards"') == [("character varying",)]
 
 
+def test_a_long_id_is_never_rounded_on_its_way_to_a_numeric_with_no_limit(site, database):
+    database.run("CREATE SCHEMA cdm; CREATE TABLE cdm.codes (code NUMERIC)")
+    site.script("INSERT INTO target.codes VALUES (900000000000003001), (123456789012345)")
+    assert "column code: 1 row has a number of over 15 digits" in refusal(site)
+    database.run("ALTER TABLE cdm.codes ALTER code TYPE NUMERIC(20)")
+    site.run()
+    assert database.run("SELECT code FROM cdm.codes ORDER BY 1") == [(123456789012345,), (900000000000003001,)]
+
+
 def test_a_nul_character_is_reported_by_column(site, tmp_path):
     import pyarrow as pa
     from pyarrow import parquet

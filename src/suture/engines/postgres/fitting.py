@@ -1,6 +1,7 @@
 """Finds, before anything is published, the values of a draft's table that PostgreSQL would refuse or alter."""
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from suture.engines.postgres.catalog import Stored
@@ -50,8 +51,19 @@ class Fitting:
         rows = f"{count:,} row{'s have' if count > 1 else ' has'}"
         return Problem(f"{rows} {what}", f"target.{self._name}", place=f"column {columns}", advice=advice)
 
-    def problems(self, keys: Sequence[Sequence[str]]) -> Iterator[Problem]:
+    def _maybe_rounded(self, floats: Collection[str]) -> Iterator[_Test]:
+        """A NUMERIC with no limit is a float in the draft, which has rounded any long id that a script put in it."""
+        for column in self.sent:
+            if column.type == "float" and self._stored[name := column.name.lower()].is_unlimited and name not in floats:
+                size = f"abs({self._sql.quote(column.name)})"
+                what = "a number of over 15 digits, which may have been rounded on its way to a NUMERIC with no limit"
+                advice = "State the column's digits, as in NUMERIC(20), or make it DOUBLE PRECISION."
+                yield _Test(column.name, f"{size} >= {2**53} AND {size} <= {sys.float_info.max}", what, advice)
+
+    def problems(self, keys: Sequence[Sequence[str]], floats: Collection[str]) -> Iterator[Problem]:
+        """`floats` are the columns that the CDM defines as such."""
         tests = [test for c in self.sent for test in _tests(self._sql, c, self._stored[c.name.lower()])]
+        tests += self._maybe_rounded(floats)
         counts = self._figures([f"count({case((test.condition, 1))})" for test in tests])
         yield from (self._problem(t.column, n, t.what, t.advice) for t, n in zip(tests, counts, strict=True) if n)
         for name, stored in self._stored.items():

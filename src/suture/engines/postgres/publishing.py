@@ -57,7 +57,8 @@ class Outgoing:
     def problems(self) -> Iterator[Problem]:
         before, new_key = self._definition.before, [[self._key]] if self._key else []
         yield from self._definition.problems(self._name)
-        yield from self._fitting.problems(catalog.unique_keys(self._session, self.table) if before else new_key)
+        floats = [name for name, own in self._model.columns.items() if own.type == "float"] if self._model else []
+        yield from self._fitting.problems(catalog.unique_keys(self._session, self.table) if before else new_key, floats)
         for column in self._fitting.sent if before and self._hold == "filled" else ():
             if column.name.lower() not in before:
                 what = f"the site's table has no column '{column.name}'"
