@@ -50,6 +50,29 @@ def test_later_changes_are_followed_on_a_server(request, name):
     assert [(stage.before, stage.dropped) for stage in ends] == [(3, 2), (3, 1), (3, 2), (1, 1)]
 
 
+JOINS = {
+    "source.stays s JOIN source.wards w ON w.ward = s.ward AND w.n <= s.id": "13445",
+    "source.stays s LEFT JOIN source.wards USING (ward)": "223",
+    "source.stays s JOIN source.wards USING (ward) JOIN source.wards w ON w.n >= wards.n AND w.ward = s.ward": "223",
+    "source.stays s JOIN (SELECT 1 AS one) q ON true, source.wards w WHERE w.ward = s.ward": "223445",
+    "source.stays s CROSS JOIN generate_series(1, 1) LEFT JOIN source.wards w USING (ward)": "223",
+    "source.stays s CROSS JOIN LATERAL unnest(string_to_array(s.ward, '+')) AS u (part)": "445",
+}
+
+
+def test_a_server_lists_the_multiplied_rows_even_before_a_first_run(postgres_site):
+    files = {
+        "source/stays.csv": "id,ward\n1,A\n2,B\n2,B\n3,B\n4,\n4,\n5,A+B\n",
+        "source/wards.csv": "n,ward\n2,A\n2,B\n3,B\n",
+    }
+    script = "".join(f"CREATE TABLE target.t{n} AS SELECT s.id FROM {rows};\n" for n, rows in enumerate(JOINS))
+    site = postgres_site.script(script, files)
+    options = suture.ReconcileOptions(**site.options().bindings, only=["lost-rows"])
+    for flow, ids in zip(suture.reconcile(site.folder, options).lost_rows.flows, JOINS.values(), strict=True):
+        rows = suture.lost_rows(flow.stages[-1].id, site.folder, options).rows
+        assert "".join(row[0] for row in rows) == ids
+
+
 HARM = """
     INSERT INTO target.condition_occurrence (condition_occurrence_id, person_id, condition_concept_id,
         condition_start_date, condition_type_concept_id, condition_source_value)

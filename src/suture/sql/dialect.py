@@ -132,6 +132,11 @@ class Dialect:
         same = " AND ".join(f"{key} = lag({key}) OVER ()" for key in keys)
         return f"SELECT DISTINCT {names} FROM (SELECT {names} FROM {rows} r ORDER BY {names}) r QUALIFY {same}"
 
+    def whole_row(self, tables: Sequence[str]) -> str | None:
+        """One value for all the columns of these joined tables. None where the engine makes a join of a subquery
+        that counts each row's matches, and so needs no other way to find the rows with several."""
+        return None
+
     def checksum(self, values: Sequence[str]) -> str:
         """An aggregate of the rows' values that their order does not affect, and no version of the engine."""
         texts = (self.cast(value, "text") for value in values)

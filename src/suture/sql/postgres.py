@@ -51,6 +51,9 @@ class PostgresDialect(Dialect):
     def in_order(self, query: str, number: str = "n") -> str:
         return f"{query} ORDER BY {number}"
 
+    def whole_row(self, tables: Sequence[str]) -> str:
+        return f"CAST(ROW({', '.join(f'{table}.*' for table in tables)}) AS TEXT)"
+
     def checksum(self, values: Sequence[str]) -> str:
         return f"sum(CAST(CAST('x' || left(md5(CAST(ROW({', '.join(values)}) AS TEXT)), 16) AS BIT(64)) AS BIGINT))"
 

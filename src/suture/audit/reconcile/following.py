@@ -6,17 +6,18 @@ from sqlglot import exp
 
 from suture.audit.reconcile.clauses import CannotFollowError, Count, Counting, Probe, Scope, describe, place_of
 from suture.audit.reconcile.selects import SelectFollower
+from suture.sql import Dialect
 
 _TEXTS = "suture_texts"
 _AROUND = ("with_", "order", "limit", "offset")
 
 
 class Follower:
-    def __init__(self, dialect: str, views: Mapping[str, exp.Expr]) -> None:
-        self._dialect, self._views = dialect, views
+    def __init__(self, dialect: Dialect, views: Mapping[str, exp.Expr]) -> None:
+        self.dialect, self._views = dialect, views
 
     def sql(self, node: exp.Expr) -> str:
-        return node.sql(self._dialect, comments=False)
+        return node.sql(self.dialect.name, comments=False)
 
     def closed(self, scope: Scope, query: str) -> str:
         """The query with the WITH clauses that it may need."""

@@ -111,7 +111,9 @@ class _Job:
 
     def _open_target(self) -> Store:
         try:
-            return self._bound.store("target")
+            # A database is opened only when it is asked something.
+            (target := self._bound.store("target")).tables()
+            return target
         except SutureError:
             if not self.pipeline:
                 raise

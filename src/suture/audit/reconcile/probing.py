@@ -35,7 +35,7 @@ class Prober:
     def __init__(self, warehouse: Warehouse) -> None:
         self._warehouse, self._dialect = warehouse, warehouse.dialect.name
         self._views: dict[str, exp.Expr] = {}
-        self._follower, self._serial = Follower(self._dialect, self._views), 0
+        self._follower, self._serial = Follower(warehouse.dialect, self._views), 0
 
     def subject(self, statement: Statement, lines: Sequence[str], table: str = "") -> Subject | None:
         """`lines` are the statement's own as the file has them. `table` names what a bare query fills."""

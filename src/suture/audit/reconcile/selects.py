@@ -36,6 +36,7 @@ class SelectFollower:
         self._joins: list[exp.Join] = [join.copy() for join in query.args.get("joins") or ()]
         self._first = self._driving_table(query.args["from_"].this)
         self._from, self._where = self._sql(self._first), list[str]()
+        self._tables = [self._first]
         self._aliases, self._optional = {self._first.alias_or_name.lower()}, set[str]()
         self._waiting = list(conjuncts(query.args["where"].this)) if query.args.get("where") else []
         self._probes = follower.origin(self._first, scope)
@@ -146,6 +147,7 @@ class SelectFollower:
         fans_out = spreads or is_cross or _is_one_to_many(join, self._query)
         self._probes.append(Probe(kind, what, place_of(table), counts, rows, fans_out))
         self._from += text
+        self._tables.append(table)
         self._aliases.add(alias)
 
     def _tie(self, join: exp.Join, alias: str) -> bool:
@@ -175,7 +177,15 @@ class SelectFollower:
         else:
             matches = f"FROM {self._sql(join.this)} WHERE {self._sql(join.args['on'])}"
         lost = f"{'' if join.kind == 'ANTI' else 'NOT '}EXISTS (SELECT 1 {matches})"
-        return [self._listing(lost), self._listing(f"(SELECT count(*) {matches}) > 1")]
+        return [self._listing(lost), self._listing(self._is_multiplied(join) or f"(SELECT count(*) {matches}) > 1")]
+
+    def _is_multiplied(self, join: exp.Join) -> str | None:
+        """A row has several matches if the join has more copies of it than there were before."""
+        names = [[table.args["alias"].this] if table.alias else _name_of(table) for table in self._tables]
+        row = self._follower.dialect.whole_row([".".join(map(self._sql, name)) for name in names])
+        if not (row and all(names)):
+            return None
+        return f"{row} IN ({self._rows(self._as(join, None), shown=row)} EXCEPT ALL {self._rows(shown=row)})"
 
     def _shape(self) -> None:
         """What follows WHERE, in the order that an engine does it."""
@@ -207,6 +217,11 @@ class SelectFollower:
                 self._probes.append(
                     follower.then(self._probes, kind, what, where, follower.count(self._scope, text), *rows)
                 )
+
+
+def _name_of(table: exp.Expr) -> list[exp.Expr]:
+    """Its parts. A function or a query has none."""
+    return table.parts if isinstance(table, exp.Table) and isinstance(table.this, exp.Identifier) else []
 
 
 def _is_one_to_many(join: exp.Join, query: exp.Select) -> bool:
