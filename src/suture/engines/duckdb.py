@@ -14,7 +14,7 @@ import pyarrow as pa
 from suture.engines.base import Engine, arrow_rows
 from suture.engines.messages import without_values
 from suture.errors import EngineError, OutputError, Problem, SutureError
-from suture.files.batches import in_parallel, regrouped
+from suture.files.batches import ARROW_THREADS, in_parallel, regrouped
 from suture.files.plain import plain_schema, with_plain
 from suture.plan import Report, Row, Scan, Write
 from suture.schema import Column, source_schema
@@ -65,8 +65,7 @@ class DuckDB(Engine):
             self.parallelism = max(1, min(cores, memory // _MEMORY_FOR_A_THREAD))
             config |= {"memory_limit": f"{memory}B", "threads": self.parallelism}
         self._database = duckdb.connect(config=config)
-        self._arrow_threads = pa.cpu_count()
-        self._reading_threads = min(self._arrow_threads, cores)
+        self._cores = cores
         self._spare_memory(bool(memory_limit))
         self._busy: set[Connection] = set()
         self._attaching = Lock()
@@ -75,7 +74,7 @@ class DuckDB(Engine):
     def _spare_memory(self, is_sparing: bool) -> None:
         """Reading ahead and gathering rows take memory that DuckDB does not count."""
         self._is_sparing = is_sparing
-        pa.set_cpu_count(1 if is_sparing else self._reading_threads)
+        ARROW_THREADS.limit(self, 1 if is_sparing else self._cores)
 
     def _gathered(self, batches: Iterable[pa.RecordBatch]) -> Iterable[pa.RecordBatch]:
         return batches if self._is_sparing else regrouped(batches, _ROW_GROUP)
@@ -170,7 +169,7 @@ class DuckDB(Engine):
                 continue
 
     def close(self) -> None:
-        pa.set_cpu_count(self._arrow_threads)
+        ARROW_THREADS.limit(self, None)
         self._database.close()
 
 

@@ -3,7 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from threading import RLock
 from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
@@ -14,6 +16,27 @@ _Made = TypeVar("_Made")
 # More would only wait for the one thread that reads the file.
 _MOST_THREADS = 4
 _MOST_BYTES = 16 * limits.MEBIBYTE
+
+
+class _ArrowThreads:
+    """Arrow has one number of threads for the whole process, while engines open and close in any order."""
+
+    def __init__(self) -> None:
+        self._limits, self._lock, self._unlimited = WeakKeyDictionary[object, int](), RLock(), 0
+
+    def limit(self, owner: object, threads: int | None) -> None:
+        """The lowest of all owners' limits holds. None lifts this owner's."""
+        with self._lock:
+            unlimited = self._unlimited or pa.cpu_count()
+            if threads:
+                self._limits[owner] = threads
+            else:
+                self._limits.pop(owner, None)
+            pa.set_cpu_count(min([unlimited, *self._limits.values()]))
+            self._unlimited = unlimited if self._limits else 0
+
+
+ARROW_THREADS = _ArrowThreads()
 
 
 def in_parallel(work: Callable[[_Given], _Made], items: Iterable[_Given]) -> Iterator[_Made]:
@@ -31,13 +54,17 @@ def in_parallel(work: Callable[[_Given], _Made], items: Iterable[_Given]) -> Ite
             (failed := Future[_Made]()).set_exception(error)
             yield failed
 
-    with ThreadPoolExecutor(threads) as pool:
+    pool = ThreadPoolExecutor(threads)
+    try:
         for future in submitted():
             pending.append(future)
             if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        # An abandoned reader may be collected in one of these very threads, which cannot wait for itself.
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def regrouped(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
