@@ -13,8 +13,8 @@ from suture.carrot.model import RuleSet
 from suture.carrot.rules import parse_rules, read_document, read_rules
 from suture.cdm import load_cdm
 from suture.errors import InputError, Problem, RulesError, SutureError, did_you_mean, listed
-from suture.files.inputs import open_table
-from suture.files.table import FileTable
+from suture.files.inputs import Location, is_one_table, open_location
+from suture.files.table import TextTable
 from suture.reasons import Reason
 from suture.schema import ReadOptions, fold
 
@@ -30,7 +30,14 @@ class Rows(NamedTuple):
         return self._asdict()
 
 
-def _rows(table: FileTable, positions: Sequence[int]) -> Iterator[tuple[Any, ...]]:
+def _open(file: str | PathLike[str], options: ReadOptions | None, wanted: Collection[str] = ()) -> TextTable:
+    if (path := Path(file)).is_dir() and not is_one_table(path):
+        advice = "Name one of its files, or see them all with `suture scan`."
+        raise InputError(Problem("it is a folder, and not one of Parquet parts", str(path), advice=advice))
+    return open_location(Location(path), options or ReadOptions(), wanted)
+
+
+def _rows(table: TextTable, positions: Sequence[int]) -> Iterator[tuple[Any, ...]]:
     """Each row as line, fault and cells."""
     for batch in table.read(positions):
         yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
@@ -46,7 +53,7 @@ def read_rows(
     drop_empty: bool = False,
 ) -> Rows:
     """A file's rows as Suture reads them: all, the first `head`, or a repeatable `sample`."""
-    table = open_table(Path(file), options or ReadOptions())
+    table = _open(file, options)
     for name in drop_columns:
         if fold(name) not in map(fold, table.columns):
             raise InputError(
@@ -73,13 +80,13 @@ def read_rows(
 
 def compare_tables(first: str | PathLike[str], second: str | PathLike[str], options: ReadOptions | None = None) -> Rows:
     """The rows that only one of two files has, whatever their order. No rows and no notes mean that they are equal."""
-    left = open_table(Path(first), options or ReadOptions())
-    right = open_table(Path(second), left.options, left.columns)
+    left, paths = _open(first, options), (str(Path(first)), str(Path(second)))
+    right = _open(second, left.options, left.columns)
     names = [_numbered(table.columns) for table in (left, right)]
     shared = [name for name in names[0] if name in names[1]]
     notes = [
-        f"Only {table.path} has the columns {listed(own)}."
-        for table, header in zip((left, right), names, strict=True)
+        f"Only {path} has the columns {listed(own)}."
+        for path, header in zip(paths, names, strict=True)
         if (own := [name for name, _ in header if name and name not in dict(shared)])
     ] or ([] if len(names[0]) == len(names[1]) else ["The files have different numbers of columns."])
     if not shared:
@@ -88,13 +95,13 @@ def compare_tables(first: str | PathLike[str], second: str | PathLike[str], opti
     surplus = Counter(row[1:] for row in _rows(left, positions[0]))
     surplus.subtract(row[1:] for row in _rows(right, positions[1]))
     different = []
-    for table, columns, sign in zip((left, right), positions, (1, -1), strict=True):
+    for table, path, columns, sign in zip((left, right), paths, positions, (1, -1), strict=True):
         for row in _rows(table, columns):
             if row[1]:
-                notes.append(f"Line {row[0]} of {table.path} cannot be compared: {Reason(row[1]).words}.")
+                notes.append(f"Line {row[0]} of {path} cannot be compared: {Reason(row[1]).words}.")
             elif surplus[row[1:]] * sign > 0:
                 surplus[row[1:]] -= sign
-                different.append((str(table.path), row[0], *row[2:]))
+                different.append((path, row[0], *row[2:]))
     return Rows(["only in", "line", *(left.columns[n] for n in positions[0])], different, notes)
 
 

@@ -1,6 +1,8 @@
 import json
 
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 from rules.harness import ASTHMA, CONDITIONS, Converter, block, condition, invoke, rules
 
 TABLE = "id,empty,note\n" + "".join(f"{n:03},,a|{n}\n" for n in range(20))
@@ -100,3 +102,12 @@ def test_the_cdm():
     assert rows[-1][0] == "meas_event_field_concept_id"
     assert ["person", "cdm", 18] in shown("cdm", "tables", "--json")["rows"]
     assert "Did you mean 'person'?" in invoke("display", "cdm", "table", "persons", status=1).output
+
+
+def test_a_folder_of_parts_is_shown_and_compared_as_one_table(file, tmp_path):
+    (parts := tmp_path / "beds").mkdir()
+    for n in (10, 2):
+        parquet.write_table(pa.table({"bed": [n]}), parts / f"part-{n}.parquet")
+    assert shown("dataframe", parts, "--json")["rows"] == [["2"], ["10"]]
+    assert shown("diff", parts, file("t.csv", "bed\n2\n"), "--json", status=1)["rows"] == [[str(parts), 2, "10"]]
+    assert "Name one of its files" in invoke("display", "dataframe", tmp_path, status=1).output

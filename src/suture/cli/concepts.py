@@ -48,6 +48,7 @@ def suggest(
     suture concepts suggest
     suture concepts suggest labs.csv --vocab vocab.duckdb --top 10 --output suggestions.csv
     """
+    from suture.concepts.suggesting import bound_vocabulary
     from suture.vocabulary.suggestions import COLUMNS, check_replaceable, suggestion_rows
 
     if codes is None:
@@ -57,6 +58,7 @@ def suggest(
         return
     if output:
         check_replaceable(output)
+    method["vocab"] = method["vocab"] or bound_vocabulary(folder)
     with progress_bar() as progress:
         found = suture.suggest_concepts(suture.read_codes(codes, reading), progress=progress, **method)
     if output:
@@ -82,8 +84,11 @@ def evaluate(*, file: Path | None, folder: Path, reading: ReadOptions, as_json: 
     \b
     suture concepts evaluate approved.csv --vocab vocab.duckdb
     """
+    from suture.concepts.suggesting import bound_vocabulary
+
     with progress_bar() as progress:
         if file:
+            method["vocab"] = method["vocab"] or bound_vocabulary(folder)
             result = suture.evaluate_suggestions(suture.read_mapped_codes(file, reading), progress=progress, **method)
         else:
             project = suture.MappingProject(folder, method.pop("vocab"))

@@ -144,6 +144,10 @@ def list_(*, project: MappingProject, limit: int, as_json: bool, **filters: Any)
         echo_json({"total": page.total, "codes": [code.as_json() for code in page.codes]})
         return
     rows = [(*code.key, code.label, code.rows or 0, code.status, _targets(code)) for code in page.codes]
+    if not page.total:
+        is_filtered = any(project.coverage().codes.values())
+        click.echo("No code passes these filters." if is_filtered else "No codes yet. Add them: suture concepts add")
+        return
     echo_table(("vocabulary", "code", "label", "rows", "status", "target"), rows)
     click.echo(f"\n{len(rows):,} of {counted(page.total, 'code')}.")
 
@@ -255,6 +259,8 @@ def generate(*, project: MappingProject, as_json: bool, **options: Any) -> None:
         click.echo(f"{script.file}: {script.state}." + f" Written with {holds}." * script.written)
         _echo_notes(script.notes)
         _echo_outdated(script.outdated)
+        if script.written:
+            click.echo("Next: suture pipeline run")
     if script.outdated:
         what = f"with this vocabulary the script passes over {counted(len(script.outdated), 'approved mapping')}"
         raise ChecksFailedError(Problem(what, advice="Choose other targets with `suture concepts review`."))

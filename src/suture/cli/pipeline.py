@@ -89,7 +89,8 @@ def init(folder: Path, template: str | None, **bindings: str | None) -> None:
     """
     for note in suture.init_pipeline(folder, template=template, **bindings):
         click.secho(f"Note: {printable(note)}", fg="yellow", err=True)
-    click.echo(f"Started a pipeline in {printable(str(folder))}. Read its README.md, then run it there with:")
+    first = "Read its README.md" if template else "Write its first step, scripts/people.sql"
+    click.echo(f"Started a pipeline in {printable(str(folder))}. {first}, then run it there with:")
     click.echo("  suture pipeline run")
 
 

@@ -35,12 +35,22 @@ class _ChecksFailed(click.ClickException):
     exit_code = 3
 
 
+def _with_whole_summaries(command: click.Command) -> click.Command:
+    """In a list of commands, click would cut each first sentence off at the line's end."""
+    command.short_help = command.get_short_help_str(limit=sys.maxsize)
+    for each in getattr(command, "commands", {}).values():
+        _with_whole_summaries(each)
+    return command
+
+
 class _Root(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return getattr(import_module(f"suture.cli.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
+        if cmd_name not in _COMMANDS:
+            return None
+        return _with_whole_summaries(getattr(import_module(f"suture.cli.{cmd_name}"), cmd_name))
 
     def invoke(self, ctx: click.Context) -> object:
         try:

@@ -66,14 +66,18 @@ def load(athena: Path, file: Path, as_json: bool) -> None:
 @click.option("--standard", is_flag=True, help="Only valid standard concepts, also through those that map to them.")
 @click.option("--top", type=TOP, default=20, show_default=True, help="How many concepts to list.")
 @json_option
-def search(*, text: tuple[str, ...], vocab: Path, as_json: bool, **filters: Any) -> None:
+def search(*, text: tuple[str, ...], vocab: Path | None, as_json: bool, **filters: Any) -> None:
     """Find concepts by name, synonym, code or id. Typing errors and common abbreviations are understood.
+
+    In a pipeline's folder, the vocabulary is by default the one that it binds.
 
     \b
     suture vocab search "atrial fibrilation" --vocab vocab.duckdb --domain Condition --standard
     """
+    from suture.concepts.suggesting import bound_vocabulary
+
     with progress_bar() as progress:
-        matches = suture.search_vocabulary(" ".join(text), vocab, progress=progress, **filters)
+        matches = suture.search_vocabulary(" ".join(text), vocab or bound_vocabulary(), progress=progress, **filters)
     if as_json:
         echo_json([match.as_json() for match in matches])
     elif matches:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from os import PathLike
+from pathlib import Path
 from typing import NamedTuple
 
 from suture.address import is_url
@@ -9,6 +10,7 @@ from suture.concepts.model import OPEN, Code
 from suture.concepts.project import MappingProject
 from suture.concepts.reference import vocabulary_place
 from suture.errors import InputError, Problem
+from suture.pipeline.folder import PIPELINE_FILE
 from suture.vocabulary.model import Progress
 from suture.vocabulary.search import Vocabulary, open_vocabulary
 from suture.vocabulary.suggestions import Evaluation, evaluate_suggestions, suggest_concepts
@@ -29,6 +31,11 @@ def searchable_vocabulary(project: MappingProject) -> str:
         advice = "Give --vocab an ATHENA download, or the file that `suture vocab load` made of it."
         raise InputError(Problem("a vocabulary in a server cannot be searched", advice=advice))
     return place
+
+
+def bound_vocabulary(folder: Path = Path()) -> str | None:
+    """That of the pipeline in this folder, if there is one."""
+    return searchable_vocabulary(MappingProject(folder)) if (folder / PIPELINE_FILE).is_file() else None
 
 
 def suggest_mappings(

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from suture.errors import PipelineError, Problem, did_you_mean
 from suture.lineage.graph import ANY, CONSTANT, ROWS, ColumnName, Edge, Lineage, Link, Site
-from suture.schema import bare, fold
+from suture.schema import ROLES, bare, fold
 
 Direction = Literal["impact", "origin"]
 Bearing = Literal["value", "unknown", "indirect"]
@@ -106,8 +106,13 @@ class Explorer:
 
     def _find(self, subject: str) -> tuple[str, list[int]]:
         names, known = self.graph.nodes, [*self._nodes, *self.graph.unread, *(c.table for c in self.graph.required)]
-        fitting = [table for table in known if f"{fold(subject)}.".startswith(f"{fold(table)}.")]
-        if not fitting:
+
+        def tables_of(name: str) -> list[str]:
+            return [table for table in known if f"{fold(name)}.".startswith(f"{fold(table)}.")]
+
+        if not (fitting := tables_of(subject)):
+            if meant := [f"'{role}.{subject}'" for role in ROLES if tables_of(f"{role}.{subject}")]:
+                raise PipelineError(Problem(f"'{subject}' names no role", advice=f"Write {' or '.join(meant)}."))
             advice = did_you_mean(".".join(subject.split(".")[:2]), known) or did_you_mean(f"target.{subject}", known)
             advice = advice or "Write ROLE.TABLE or ROLE.TABLE.COLUMN, as in source.patients.birth_date."
             raise PipelineError(Problem(f"no step reads or writes '{subject}'", advice=advice))

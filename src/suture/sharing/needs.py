@@ -1,6 +1,6 @@
 """What a pipeline asks of a site, as far as its files tell without any data."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -9,7 +9,7 @@ from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.scope import traverse_scope
 
 from suture.pipeline.pipeline import Pipeline
-from suture.schema import ROLES, Role, fold, table_name
+from suture.schema import ROLES, Role, bare, fold, table_name
 from suture.steps.base import Project, Step
 from suture.steps.carrot import CarrotStep
 from suture.steps.loading.step import LoadStep
@@ -26,8 +26,11 @@ class NeededTable:
     columns: list[str] = field(default_factory=list)
 
 
-def needed_roles(pipeline: Pipeline) -> list[Role]:
-    needed = {name.role for _, f in pipeline.steps for name in (f.reads | f.scans) - f.optional}
+def needed_roles(pipeline: Pipeline, steps: Collection[str] = ()) -> list[Role]:
+    """Those that these steps, or else all, cannot do without."""
+    footprints = (footprint for step, footprint in pipeline.steps if not steps or step.name in steps)
+    tables = {name for f in footprints for name in (f.reads | f.scans) - f.optional}
+    needed = {name.role for name in tables if name.role != "source" or name.name not in pipeline.data}
     return [role for role in ROLES if role in needed or role == "target"]
 
 
@@ -41,7 +44,7 @@ def needed_tables(pipeline: Pipeline) -> dict[str, NeededTable]:
                 tables.setdefault(name.name, NeededTable(optional)).optional &= optional
     declared = [(name, column) for name in tables for column in pipeline.source_settings(name).columns]
     for table, column in (*declared, *(used for step, _ in pipeline.steps for used in _used(step, pipeline.project))):
-        if table in tables and fold(column) not in map(fold, tables[table].columns):
+        if table in tables and bare(column) not in map(bare, tables[table].columns):
             tables[table].columns.append(column)
     return dict(sorted(tables.items()))
 

@@ -8,3 +8,5 @@
 --        0 AS ethnicity_concept_id,
 --        patient_id AS person_source_value
 -- FROM source.patients;
+--
+-- A name with spaces or punctuation goes in double quotes: source."patient list", "Date of birth".
