@@ -7,6 +7,7 @@ import pytest
 import suture
 from suture.desk import editing, files, looking
 from suture.desk.flow import published_flow
+from suture.desk.overview import pipeline_overview
 from suture.desk.runs import start_run
 from suture.desk.yaml_text import with_item_added, with_value
 
@@ -233,3 +234,35 @@ def test_a_databases_columns_are_completed_and_a_preview_names_those_that_it_wou
         "note",
         "bed",
     ]
+
+
+def test_completions_are_quoted_only_where_sql_needs_it(ward):
+    (ward / "extract/Bed List.csv").write_text("Bed No.,order,ward\n1,2,a\n")
+    written = {option["label"]: option["apply"] for option in looking.editor_options(ward, in_sql=True)}
+    assert [written[name] for name in ("Bed No.", "order", "ward")] == ['"Bed No."', '"order"', "ward"]
+    assert (written["source.bed list"], written["source.beds"]) == ('source."bed list"', "source.beds")
+    assert all(option["apply"] == option["label"] for option in looking.editor_options(ward, in_sql=False))
+
+
+@pytest.mark.parametrize("role", ["source", "target"])
+def test_a_preview_of_a_mistyped_table_names_the_near_one(ward, role):
+    suture.run_pipeline(ward)
+    with pytest.raises(suture.SutureError, match=f'Did you mean {role}."beds"'):
+        looking.preview_query(ward, f"SELECT * FROM {role}.bedz")
+
+
+def test_a_run_asks_for_the_vocabulary_before_it_starts(ward):
+    (ward / "beds.sql").write_text("CREATE TABLE target.beds AS SELECT * FROM vocab.concept")
+    assert pipeline_overview(ward).next.words == "Say where the vocabulary is."
+    with pytest.raises(suture.SutureError, match="the steps need a vocabulary"):
+        start_run(ward)
+    assert suture.pipeline_status(ward) == []
+
+
+def test_a_pipeline_that_reads_only_its_own_data_needs_no_source(ward):
+    listed = "data: [extract/beds.csv]\nsteps: [{name: beds, sql: beds.sql}]\n"
+    (ward / "pipeline.yaml").write_text(f"format: 1\nname: ward\n{listed}")
+    (ward / "suture.local.yaml").write_text("target: ward.duckdb\n")
+    assert pipeline_overview(ward).next.words == "The pipeline has not run yet."
+    assert suture.run_pipeline(ward).steps[0].tables == {"beds": 2}
+    suture.deploy_pipeline(ward.with_name("job"), ward)

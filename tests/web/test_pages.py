@@ -121,6 +121,41 @@ def test_the_editor_completes_previews_cancels_and_minds_the_disk(page, write, f
     assert (folder / "beds.sql").read_text() == "-- Theirs."
 
 
+def test_a_spreadsheets_export_is_started_from_and_its_lost_rows_are_found(page, write, folder):
+    write({"export/Bed List.csv": "Bed No.,Ward\n1,a\n2,b\n3\n", "export/wards.csv": "Ward,floor\na,1\n"})
+    visit(page, "/")
+    page.get_by_label("A folder, a file").fill("export")
+    press(page, "Start from this source")
+    expect(page.get_by_text("1 of the rows of 'bed list' do not fit its header")).to_be_visible()
+    press(page, "Go on")
+    expect(page.get_by_text("No step writes a table yet")).to_be_visible()
+
+    visit(page, "/scripts")
+    page.wait_for_selector(".completing")
+    type_over(page, "CREATE TABLE target.beds AS SELECT ")
+    page.keyboard.type("BedN")
+    page.get_by_role("option", name="Bed No.").click()
+    page.keyboard.type(" FROM source.bed")
+    page.get_by_role("option", name="source.bed list").click()
+    page.keyboard.type(' JOIN source."war')
+    expect(page.get_by_role("option")).to_have_text(["source.wards"])
+    page.get_by_role("option").click()
+    page.keyboard.press("End")
+    page.keyboard.insert_text(" USING (Ward)")
+    page.keyboard.press("Control+s")
+    expect(page.get_by_text("Saved", exact=True)).to_be_visible()
+    assert 'SELECT "Bed No." FROM source."bed list" JOIN source."wards"' in (folder / "scripts/people.sql").read_text()
+
+    suture.run_pipeline(folder)
+    visit(page, "/quality")
+    page.get_by_role("link", name="a join or a filter").click()
+    page.wait_for_url("**tab=Findings")
+    visit(page, "/quality?tab=Findings")
+    press(page, "Compare source and target")
+    page.locator(".note", has_text="dropped 1 of 2 rows").get_by_role("button", name="Rows").click()
+    expect(page.get_by_role("dialog").locator("tbody td")).to_have_text(["2", "b"])
+
+
 def test_steps_are_added_moved_disabled_and_mapped(page, write, folder):
     write(WARD)
     visit(page, "/pipeline")
@@ -245,6 +280,7 @@ def test_a_code_is_mapped_through_to_an_ok_verdict_then_traced_and_checked(page,
     press(page, "Run all")
     expect(status_of(page, "concept_mappings")).to_have_text("done")
     expect(status_of(page)).to_have_text("done")
+    expect(page.locator("[data-step=diagnoses]").get_by_role("link", name="2 rejected")).to_be_visible()
     visit(page, "/quality?tab=Concepts")
     press(page, "Compare source and target")
     page.locator(".count", has_text="OK").click()

@@ -17,6 +17,7 @@ from suture.pipeline.bindings import Bindings
 from suture.pipeline.folder import BINDINGS_FILE, LEDGER_FOLDER, PIPELINE_FILE
 from suture.pipeline.model import AnyStep
 from suture.pipeline.pipeline import Pipeline
+from suture.pipeline.starting import init_pipeline
 from suture.schema import Role, fold
 from suture.steps.base import Step
 from suture.steps.loading.step import LoadStep
@@ -123,15 +124,28 @@ def binding_choices(folder: Path) -> list[str]:
     return [path.name for path in paths if not path.name.startswith(".") and path.name != LEDGER_FOLDER]
 
 
+def _located(folder: Path, place: str) -> str | Path:
+    if is_url(place):
+        return place
+    if not (path := folder / Path(place).expanduser()).exists():
+        advice = "Give a folder, a file or a URL. Paths start at the pipeline's folder."
+        raise PipelineError(Problem(f"there is nothing at '{without_secrets(place)}'", advice=advice))
+    return path
+
+
+def start_pipeline(folder: Path, template: str | None, source: str | None) -> list[str]:
+    """Returns notes on what was drafted."""
+    return init_pipeline(folder, template=template, source=_located(folder, source.strip()) if source else None)
+
+
 def bind_role(folder: Path, role: Role, place: str) -> None:
     """Writes one line of suture.local.yaml. A binding given as it is shown keeps its password."""
     if (place := place.strip()) == shown_bindings(folder).get(role, ""):
         return
     if os.environ.get(variable := f"SUTURE_{role.upper()}"):
         raise PipelineError(Problem(f"{variable} binds the {role}", advice="Unset it, and start the workbench again."))
-    if place and role != "target" and not is_url(place) and not (folder / Path(place).expanduser()).exists():
-        advice = "Give a folder, a file or a URL. Paths start at the pipeline's folder."
-        raise PipelineError(Problem(f"there is nothing at '{without_secrets(place)}'", advice=advice))
+    if place and role != "target":
+        _located(folder, place)
     file = (folder / BINDINGS_FILE).resolve()
     text = with_value(read_text(file).replace("\r\n", "\n") if file.exists() else "", [role], place or None)
     with replacing(file) as draft:

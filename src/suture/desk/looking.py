@@ -17,7 +17,7 @@ from sqlglot import TokenType, exp
 from suture.address import is_url
 from suture.audit.scan import ScanOptions, scan_source
 from suture.engines.warehouse import Warehouse
-from suture.errors import InputError, Problem, ScriptError, SutureError
+from suture.errors import InputError, Problem, ScriptError, SutureError, near_name
 from suture.pipeline.folder import LEDGER_FOLDER, PIPELINE_FILE
 from suture.pipeline.pipeline import Pipeline
 from suture.pipeline.results import StepResult, step_results
@@ -184,6 +184,25 @@ def completions(folder: Path) -> dict[str, list[str]]:
     return found
 
 
+def editor_options(folder: Path, *, in_sql: bool) -> list[dict[str, str]]:
+    """Each completion as it is shown (`label`), as it is written (`apply`), and as written inside quotes (`name`)."""
+    if not (tables := completions(folder)):
+        return []
+    sql = Pipeline(folder).project.sql
+
+    def option(role: str, name: str, **about: str) -> dict[str, str]:
+        # sqlglot has DuckDB's reserved words, which are nearly PostgreSQL's too.
+        is_plain = exp.to_identifier(name).sql("duckdb") == name
+        written = sql.quote(name) if in_sql and not is_plain else name
+        return {"label": role + name, "apply": role + written, "name": name, **about}
+
+    columns = {column: table for table in sorted(tables, reverse=True) for column in tables[table]}
+    return [
+        *(option(role + dot, name, type="class") for role, dot, name in (table.partition(".") for table in tables)),
+        *(option("", column, type="property", detail=table) for column, table in columns.items()),
+    ]
+
+
 def source_columns(folder: Path) -> dict[str, list[str]]:
     """The columns of each of the source's tables. What cannot be read is left out."""
     with suppress(SutureError):
@@ -240,7 +259,9 @@ def preview_query(
             viewing(bound, query.reads, engine=bound.pipeline.file.engine, opened=watch) as view,
         ):
             for table in (table for table in sorted(query.reads) if view.roles.columns(*table) is None):
+                near = near_name(table.name, role_tables(folder, table.role))
                 advice = "Check its name and its role's binding. The target's tables are there after a run."
+                advice = f"Did you mean {table.role}.{project.sql.quote(near)}?" if near else advice
                 raise ScriptError(Problem(f"there is no table {table}", file, query.line, advice=advice))
             bound_query = view.query(Statement(query.text, file, query.line, project.parameters))
             batches = view.warehouse.batches(f"SELECT * FROM ({bound_query}) q LIMIT {MOST_ROWS + 1}")

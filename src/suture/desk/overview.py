@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from suture.concepts.generating import SCRIPT_FILE
 from suture.desk.files import open_file
+from suture.desk.runs import unbound_roles
 from suture.errors import Problem, SutureError
-from suture.pipeline.bindings import Bindings
 from suture.pipeline.model import PipelineFile
 from suture.pipeline.pipeline import Pipeline
 from suture.pipeline.record import RunRecord, Runs
@@ -49,11 +49,12 @@ def _history(folder: Path) -> list[list[str]]:
 
 
 def _next(pipeline: Pipeline, run: RunRecord | None, problems: list[Problem]) -> NextThing:
-    bound = Bindings(pipeline.folder, {}).locations
     if problems:
         return NextThing("Mend the problems below, which would stop a run.", "Open the scripts", "scripts")
-    if unbound := [role for role in ("source", "target") if role not in bound]:
+    if unbound := unbound_roles(pipeline):
         return NextThing(f"Say where the {unbound[0]} is.", "Bind it", "pipeline")
+    if not any(footprint.writes for _, footprint in pipeline.steps):
+        return NextThing("No step writes a table yet. Begin with the persons.", "Open the scripts", "scripts")
     if run is None:
         return NextThing("The pipeline has not run yet.", "Go to the steps", "pipeline")
     if run.status != "done":

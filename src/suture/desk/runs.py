@@ -9,15 +9,29 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from threading import Thread
 
-from suture.errors import PipelineError
+from suture.errors import PipelineError, Problem
+from suture.pipeline.bindings import Bindings
 from suture.pipeline.pipeline import Pipeline
 from suture.pipeline.record import RunRecord, Runs, StepRecord
+from suture.sharing.needs import needed_roles
+
+ROLE_NAMES = {"source": "source", "target": "target", "vocab": "vocabulary"}
+
+
+def unbound_roles(pipeline: Pipeline, steps: Sequence[str] = ()) -> list[str]:
+    """Those that a run would need, as the Pipeline page calls them."""
+    bound = Bindings(pipeline.folder, {}).locations
+    return [ROLE_NAMES[role] for role in needed_roles(pipeline, steps) if role not in bound]
 
 
 def start_run(folder: Path, *, steps: Sequence[str] = (), scenarios: Sequence[str] = (), resume: bool = False) -> None:
     """Returns once the run has a record, or raises its refusal. It finds its bindings itself, so none is passed."""
-    if problems := Pipeline(folder).examine()[1]:
+    if problems := (pipeline := Pipeline(folder)).examine()[1]:
         raise PipelineError(*problems)
+    # A run that is resumed remembers the bindings that a terminal gave it.
+    if not resume and (unbound := unbound_roles(pipeline, steps)):
+        advice = "Say where it is, at the top of this page."
+        raise PipelineError(*(Problem(f"the steps need a {role}", advice=advice) for role in unbound))
     runs = Runs(folder)
     command = [sys.executable, "-P", "-m", "suture", "pipeline", "resume" if resume else "run", f"--pipeline={folder}"]
     command += [*(f"--step={step}" for step in steps), *(f"--scenario={name}" for name in scenarios)]

@@ -170,8 +170,9 @@ class _Page:
         if found.codes:
             with box("line quiet small"):
                 text(f"{first + 1:,} to {first + len(found.codes):,} of {found.total:,}, commonest first", "grow")
-                icon_button("chevron_left", "Previous page", lambda: self._go(first - _PAGE))
-                icon_button("chevron_right", "Next page", lambda: self._go(first + _PAGE))
+                icon_button("chevron_left", "Previous page", lambda: self._go(first - _PAGE)).set_enabled(first > 0)
+                later = icon_button("chevron_right", "Next page", lambda: self._go(first + _PAGE))
+                later.set_enabled(first + _PAGE < found.total)
         elif self._find.value or self._status.value != "all":
             empty("No code passes these filters.")
         else:

@@ -30,6 +30,9 @@ def _draw(folder: Path, flow: Flow) -> None:
                     text(f"{sum(account.counts[name] for account in flow.accounts):,}", "figure")
                     text(f"rows {name}", "quiet")
     _chart(flow)
+    with box("line quiet small"):
+        text("A row counts as loaded once it reaches a script.")
+        ui.link("See which rows a join or a filter then dropped", "/quality?tab=Findings")
     if not flow.accounts:
         text("The source's tables were read in place, so no row could be rejected.", "quiet")
         return

@@ -54,6 +54,8 @@ class _Page:
         edges = explorer.graph.edges
         self._cards: dict[str, ui.element] = {}
         values = _joins([edge for edge in edges if edge.kind in ("value", "unknown")])
+        # A code could go to any of seven tables. Once a run has counted them, the empty ones are noise.
+        values = {join for join in values if rows.get(join[1]) != 0} or values
         self._whole = {join for join in values if join[0].startswith("source.")} or values
         used = {end for edge in edges for end in (edge.source, edge.target) if end}
         self._tables = {
@@ -86,6 +88,7 @@ class _Page:
     def _card(self, table: str, columns: list[str]) -> None:
         role = table.partition(".")[0]
         with box(f"card step stack tight of-{role}") as self._cards[table]:
+            self._cards[table].set_visibility(role != "temp")
             with box("line"):
                 text(table, f"strong grow {'target' if role == 'target' else 'source'}")
                 if table in self._rows:

@@ -6,11 +6,11 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 from nicegui import ui
 
+from suture.desk.editing import start_pipeline
 from suture.desk.overview import Overview, pipeline_overview
 from suture.package import TEMPLATE_FOLDER, template_names
 from suture.pipeline.folder import PIPELINE_FILE
 from suture.pipeline.pipeline import Pipeline
-from suture.pipeline.starting import init_pipeline
 from suture.web.parts import Panel, badge, box, empty, plain_button, problems, text, when
 
 # Markup in a README stays text, and an image, which would be fetched, becomes a link.
@@ -79,13 +79,23 @@ def _last_run(found: Overview) -> None:
 
 def _offer_a_start(folder: Path) -> None:
     async def start(template: str | None, place: str | None) -> None:
-        source = place if not place or "://" in place else folder / Path(place).expanduser()
-        if await said.attempt(lambda: init_pipeline(folder, template=template, source=source), "Starting"):
-            ui.navigate.reload()
+        await said.fill(lambda: start_pipeline(folder, template, place), started, "Starting")
 
-    text("There is no pipeline in this folder yet. Start one in either way.", "quiet")
+    def started(notes: list[str]) -> None:
+        if not notes:
+            ui.navigate.reload()
+            return
+        offer.set_visibility(False)
+        text("The pipeline is started, but mind these:", "strong")
+        for note in notes:
+            text(note, "note warn")
+        with box():
+            ui.button("Go on", on_click=ui.navigate.reload)
+
     said = Panel()
-    with box("split"):
+    with said:
+        text("There is no pipeline in this folder yet. Start one in either way.", "quiet")
+    with box("split") as offer:
         with box("card of-source stack"):
             text("From your data", tag="h2")
             text("Suture reads the source and drafts its tables and column types. It never writes there.", "quiet")

@@ -57,6 +57,12 @@ def counted(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
+def sentence(words: object) -> str:
+    """With a capital, unless it starts with a name such as source.beds."""
+    said = str(words)
+    return said[0].upper() + said[1:] if said.partition(" ")[0].isalpha() else said
+
+
 def when(moment: str) -> str:
     return datetime.fromisoformat(moment).astimezone().strftime("%d %b %Y, %H:%M")
 
@@ -87,7 +93,7 @@ def problems(found: Sequence[Problem]) -> None:
     for problem in found[:MOST_PROBLEMS_SHOWN]:
         with box("note bad").props("role=alert"):
             place_link(problem.file, problem.line)
-            text(problem._replace(file=None, line=None), "lines")
+            text(sentence(problem._replace(file=None, line=None)), "lines")
 
 
 def _problems_of(error: SutureError | OSError) -> Sequence[Problem]:

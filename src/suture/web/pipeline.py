@@ -9,7 +9,7 @@ from nicegui import ui
 
 from suture.desk import editing
 from suture.desk.editing import StepOutline
-from suture.desk.runs import elapsed, start_run
+from suture.desk.runs import ROLE_NAMES, elapsed, start_run
 from suture.errors import Problem, SutureError
 from suture.pipeline.control import pause_pipeline, stop_pipeline
 from suture.pipeline.pipeline import Pipeline
@@ -33,8 +33,6 @@ from suture.web.parts import (
     when,
 )
 
-_ROLES = {"source": "Source", "target": "Target", "vocab": "Vocabulary"}
-
 
 def page(folder: Path, _: Mapping[str, str]) -> None:
     _Page(folder)
@@ -56,6 +54,7 @@ class _Page:
             self._status = box("line grow run-status")
             plain_button("Add a step", partial(ask_for_step, folder, self._redraw), "add")
         self._said, self._failure, self._steps = Panel(), Panel(), Panel("tight")
+        self._notes = Panel("tight")
         self._show_bindings()
         self._steps.show(partial(editing.outline_steps, folder), self._draw_steps)
         self._follow()
@@ -66,7 +65,7 @@ class _Page:
             choices = editing.binding_choices(self._folder)
             with box("line"):
                 for role in ROLES:
-                    field = picker(_ROLES[role], choices, shown.get(role, ""), partial(bind, role))
+                    field = picker(ROLE_NAMES[role].capitalize(), choices, shown.get(role, ""), partial(bind, role))
                     field.classes("grow").on("change", partial(bind, role, field))
 
         async def bind(role: Role, given: ui.input | str) -> None:
@@ -164,6 +163,10 @@ class _Page:
             problems([Problem(**problem) for problem in run.problems] if run and status == "failed" else [])
             for note in run.notes if run else ():
                 text(note, "note warn")
+        with self._notes.clear():
+            for step in run.steps if run else ():
+                for note in step.notes:
+                    text(f"{step.name}: {note}", "quiet small")
         # Of a step that runs once for each scenario, the one that has come furthest.
         records = sorted(run.steps if run else (), key=lambda step: step.started or "")
         latest = {record.name.partition(" [")[0]: record for record in records}
@@ -186,6 +189,8 @@ def _draw_progress(step: StepRecord) -> None:
         text(step.name.partition(" [")[2].removesuffix("]"))
     if step.status == "running" and step.statements:
         text(f"statement {step.statement} of {step.statements}")
+    if step.ledger and (rejected := sum(counts["rejected"] for counts in step.ledger["sources"].values())):
+        ui.link(f"{rejected:,} rejected", "/quality").classes("tag bad")
     if step.status == "done" and step.rows is not None:
         text(counted(step.rows, "row"), "number")
     if (seconds := elapsed(step)) is not None:

@@ -23,6 +23,7 @@ from suture.web.parts import (
     grid,
     place_link,
     plain_button,
+    sentence,
     tabs,
     text,
     tone,
@@ -40,7 +41,8 @@ def page(folder: Path, asked: Mapping[str, str]) -> None:
         compared = partial(_kept, folder, last_reconciliation, reconcile, "Compare source and target")
         parts: dict[str, Callable[[], object]] = {
             "Ledger": partial(ledger.tab, folder),
-            "Statistics": partial(compared, partial(_statistics, folder)),
+            "Findings": partial(compared, partial(_findings, folder)),
+            "Statistics": partial(compared, _statistics),
             "Concepts": partial(compared, _verdicts),
             "Checks": partial(_kept, folder, last_checks, check_target, "Run the checks", partial(_checks, folder)),
         }
@@ -72,14 +74,20 @@ def _kept(
     panel.show(partial(last, folder), show)
 
 
-def _statistics(folder: Path, found: Reconciliation) -> None:
-    def figures(title: str, each: list[Figure]) -> None:
-        grid([title, "source", "target", "gap"], ((f.label, f.source, f.target, f.gap) for f in each), page=30)
-
+def _findings(folder: Path, found: Reconciliation) -> None:
     for finding in found.findings[:_MOST_FINDINGS]:
         _finding(folder, finding)
     if len(found.findings) > _MOST_FINDINGS:
         text(f"And {len(found.findings) - _MOST_FINDINGS:,} more: see `suture reconcile --json`.", "quiet")
+    if not found.findings:
+        empty("No join or filter lost a row, and nothing else stands out.")
+    text("\n".join(found.notes), "quiet small lines")
+
+
+def _statistics(found: Reconciliation) -> None:
+    def figures(title: str, each: list[Figure]) -> None:
+        grid([title, "source", "target", "gap"], ((f.label, f.source, f.target, f.gap) for f in each), page=30)
+
     if not (statistics := found.statistics):
         return
     text("\n".join([*found.notes, *statistics.notes]), "quiet small lines")
@@ -91,16 +99,16 @@ def _statistics(folder: Path, found: Reconciliation) -> None:
     with box("split"):
         for role, rows in (("source", statistics.source_rows), ("target", statistics.target_rows)):
             with box(f"card of-{role}"):
-                grid([f"{role} table", "rows"], rows.items())
+                grid([f"{role} table", "rows"], (each for each in rows.items() if each[1] or role == "source"))
 
 
 def _finding(folder: Path, finding: Finding) -> None:
     def open_rows() -> None:
-        with dialog(finding.what, "wide")[1]:
+        with dialog(sentence(finding.what), "wide")[1]:
             Panel().show(partial(lost_rows, finding.stage or "", folder), _rows)
 
     with box("note line " + ("bad" if finding.is_fault else "busy")):
-        text(finding.what[:1].upper() + finding.what[1:], "grow")
+        text(sentence(finding.what), "grow")
         place_link(finding.file, finding.line)
         if finding.stage:
             plain_button("Rows", open_rows).props("dense")

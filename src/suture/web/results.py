@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nicegui import ui
 
+from suture.concepts.generating import SCRIPT_FILE
 from suture.desk.editing import StepOutline, outline_steps
 from suture.desk.looking import kept_step_results, result_rows
 from suture.errors import Problem
@@ -21,7 +22,8 @@ def page(folder: Path, asked: Mapping[str, str]) -> None:
         if not (names := [step.name for step in found[0] if step.enabled]):
             empty("There is no enabled step.", "Add one", "/pipeline")
             return
-        first = asked["step"] if asked.get("step") in names else names[0]
+        own = (step.name for step in found[0] if step.enabled and step.file != SCRIPT_FILE)
+        first = asked["step"] if asked.get("step") in names else next(own, names[0])
         with box("split aside"):
             step = ui.select(names, label="Step", value=first, on_change=show)
         body = Panel()

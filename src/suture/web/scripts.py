@@ -11,8 +11,9 @@ from typing import Any
 from nicegui import ui
 from nicegui.events import CodeMirrorSelectionChangeEventArguments
 
+from suture.concepts.generating import SCRIPT_FILE
 from suture.desk.files import ChangedOnDiskError, Document, editable_files, open_file, save_file
-from suture.desk.looking import MOST_SECONDS, completions, preview_query
+from suture.desk.looking import MOST_SECONDS, editor_options, preview_query
 from suture.errors import Problem
 from suture.lineage.comparing import validate_pipeline
 from suture.pipeline.folder import PIPELINE_FILE
@@ -25,8 +26,11 @@ _LANGUAGES: dict[str, Any] = {".sql": "SQL", ".py": "Python", ".json": "JSON", "
 _COMPLETE = r"""
 const {EditorState, StateEffect} = await import("nicegui-codemirror"), options = %s;
 const autocomplete = (at) => {
-  const word = at.matchBefore(/(?:(?:source|target|vocab)\.)?\w*/);
-  return word.text || at.explicit ? {from: word.from, options} : null;
+  const word = at.matchBefore(/(?:(?:source|target|vocab)\.)?[\p{L}\p{N}_]*/u);
+  const quote = at.state.sliceDoc(Math.max(word.from - 8, 0), word.from).match(/(source\.|target\.|vocab\.)?["'`]$/);
+  const named = options.filter((each) => each.label.startsWith(quote?.[1] ?? ""));
+  const offered = quote && !word.text.includes(".") ? named.map((each) => ({...each, apply: each.name})) : options;
+  return word.text || at.explicit ? {from: word.from, options: offered} : null;
 };
 const editor = await getElement(%d).editorPromise.then(() => getElement(%d).editor);
 editor.dispatch({effects: StateEffect.appendConfig.of(EditorState.languageData.of(() => [{autocomplete}]))});
@@ -35,7 +39,8 @@ editor.dispatch({effects: StateEffect.appendConfig.of(EditorState.languageData.o
 
 def page(folder: Path, asked: Mapping[str, str]) -> None:
     files = editable_files(folder)
-    file = asked.get("file") or next((file for file in files if file.endswith(".sql")), PIPELINE_FILE)
+    own = (file for file in files if file.endswith(".sql") and file != SCRIPT_FILE)
+    file = asked.get("file") or next(own, PIPELINE_FILE)
     line = asked.get("line", "")
     with box("split aside"):
         with box("stack list"):
@@ -88,10 +93,8 @@ class _Editor:
         ui.context.client.on_disconnect(lambda: self._cancel.set())
 
     async def _complete(self) -> None:
-        tables = await asyncio.to_thread(completions, self._folder)
-        columns = {column: table for table in sorted(tables, reverse=True) for column in tables[table]}
-        options = [{"label": table, "type": "class"} for table in tables]
-        options += [{"label": column, "detail": table, "type": "property"} for column, table in columns.items()]
+        in_sql = self._opened.file.lower().endswith(".sql")
+        options = await asyncio.to_thread(editor_options, self._folder, in_sql=in_sql)
         if not self._editor.is_deleted:
             self._editor.client.run_javascript(_COMPLETE % (json.dumps(options), self._editor.id, self._editor.id))
             self._editor.classes("completing")
