@@ -17,6 +17,7 @@ from suture.files.inputs import Location, is_one_table, open_location
 from suture.files.table import TextTable
 from suture.reasons import Reason
 from suture.schema import ReadOptions, fold
+from suture.stores.binding import is_database_file
 
 Cell = str | int | None
 
@@ -34,6 +35,9 @@ def _open(file: str | PathLike[str], options: ReadOptions | None, wanted: Collec
     if (path := Path(file)).is_dir() and not is_one_table(path):
         advice = "Name one of its files, or see them all with `suture scan`."
         raise InputError(Problem("it is a folder, and not one of Parquet parts", str(path), advice=advice))
+    if is_database_file(path):
+        advice = "See its tables with `suture scan`, or on the workbench's Schemas page."
+        raise InputError(Problem("it is a database, and not one table", str(path), advice=advice))
     return open_location(Location(path), options or ReadOptions(), wanted)
 
 

@@ -1,5 +1,6 @@
 import json
 
+import duckdb
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
@@ -111,3 +112,8 @@ def test_a_folder_of_parts_is_shown_and_compared_as_one_table(file, tmp_path):
     assert shown("dataframe", parts, "--json")["rows"] == [["2"], ["10"]]
     assert shown("diff", parts, file("t.csv", "bed\n2\n"), "--json", status=1)["rows"] == [[str(parts), 2, "10"]]
     assert "Name one of its files" in invoke("display", "dataframe", tmp_path, status=1).output
+
+
+def test_a_database_is_not_taken_for_text(tmp_path):
+    duckdb.connect(tmp_path / "omop.duckdb").close()
+    assert "it is a database" in invoke("display", "dataframe", tmp_path / "omop.duckdb", status=1).output

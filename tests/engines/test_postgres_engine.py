@@ -80,7 +80,7 @@ def test_validate_gives_each_errors_line_by_role_and_leaves_nothing(site, databa
     )
     assert [(p.line, p.what) for p in problems] == [
         (2, 'column "nickname" does not exist'),
-        (3, 'relation "source.visits" does not exist'),
+        (3, "there is no table source.visits"),
     ]
     assert database.schemas() == {"ward"}
     assert "must be PostgreSQL" in site.validate(target=site.folder / "omop.duckdb").problems[0].what

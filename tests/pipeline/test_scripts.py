@@ -308,3 +308,13 @@ def test_a_script_saved_with_decomposed_accents_and_windows_line_ends_matches_th
     script = "\ufeffCREATE TABLE t AS\r\nFROM source.people WHERE name = 'Zoe\u0308';\r\n"
     run(make_pipeline(tmp_path, {"source/people.csv": "id,name\n1,Zo\u00eb\n"}, scripts={"only": script.encode()}))
     assert rows(tmp_path, "t", "id") == [("1",)]
+
+
+def test_a_mistyped_table_of_the_source_gets_the_sources_near_name(tmp_path):
+    script = "SELECT 1;\nCREATE TABLE target.t AS\nSELECT * FROM source.patient_list"
+    make_pipeline(tmp_path, {"source/patient list.csv": "a\n1\n"}, scripts={"only": script}, cdm="5.4")
+    said = 'only.sql, line 3: there is no table source.patient_list. Did you mean source."patient list"?'
+    assert list(map(str, validate(tmp_path).problems)) == [said]
+    with pytest.raises(SutureError) as failure:
+        run(tmp_path)
+    assert list(map(str, failure.value.problems)) == [said]

@@ -17,10 +17,11 @@ from sqlglot import TokenType, exp
 from suture.address import is_url
 from suture.audit.scan import ScanOptions, scan_source
 from suture.engines.warehouse import Warehouse
-from suture.errors import InputError, Problem, ScriptError, SutureError, near_name
+from suture.errors import InputError, Problem, ScriptError, SutureError
 from suture.pipeline.folder import LEDGER_FOLDER, PIPELINE_FILE
 from suture.pipeline.pipeline import Pipeline
 from suture.pipeline.results import StepResult, step_results
+from suture.pipeline.roles import absence
 from suture.pipeline.viewing import Bound, viewing
 from suture.plan import Statement
 from suture.quality.profile import TableProfile
@@ -259,10 +260,8 @@ def preview_query(
             viewing(bound, query.reads, engine=bound.pipeline.file.engine, opened=watch) as view,
         ):
             for table in (table for table in sorted(query.reads) if view.roles.columns(*table) is None):
-                near = near_name(table.name, role_tables(folder, table.role))
-                advice = "Check its name and its role's binding. The target's tables are there after a run."
-                advice = f"Did you mean {table.role}.{project.sql.quote(near)}?" if near else advice
-                raise ScriptError(Problem(f"there is no table {table}", file, query.line, advice=advice))
+                problem = absence(table, role_tables(folder, table.role), project.sql)
+                raise ScriptError(problem._replace(file=file, line=query.line))
             bound_query = view.query(Statement(query.text, file, query.line, project.parameters))
             batches = view.warehouse.batches(f"SELECT * FROM ({bound_query}) q LIMIT {MOST_ROWS + 1}")
             found = _first_rows(list(batches), MOST_ROWS)

@@ -15,5 +15,7 @@ def pipeline_folder(path: Path) -> Path:
     folder = (path.parent if path.name == PIPELINE_FILE else path).absolute()
     if not (folder / PIPELINE_FILE).is_file():
         advice = "Give the pipeline's folder with --pipeline, or start one with `suture pipeline init DIR`."
+        if (folder / "work" / PIPELINE_FILE).is_file():
+            advice = f"A deployed job runs in its work folder: --pipeline {path / 'work'}."
         raise PipelineError(Problem(f"there is no {PIPELINE_FILE} here", str(folder), advice=advice))
     return folder

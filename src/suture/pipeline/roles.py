@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 from suture.engines.warehouse import Warehouse
 from suture.engines.workers import HERE
+from suture.errors import Problem, ScriptError, SutureError, near_name
 from suture.files.typed import TypedTable
 from suture.intake.accounting import Accounting
 from suture.intake.cells import Cells
@@ -16,6 +17,7 @@ from suture.pipeline.bindings import Bindings
 from suture.pipeline.stepping import Stepping
 from suture.plan import LEDGER, Decide, Names, Note, Operation, Plan, Results, Row, Statement, Write
 from suture.schema import ROLES, Column, ReadOptions, Role, Source, TableName, table_name
+from suture.sql import Dialect
 from suture.stores.folder import Files
 
 if TYPE_CHECKING:
@@ -103,6 +105,16 @@ class BoundRoles:
         for role in {name.role for name in (footprint.reads | footprint.scans) - footprint.optional} - {"target"}:
             self._bindings.store(role)
 
+    def explained(self, error: SutureError, footprint: "Footprint") -> Sequence[Problem]:
+        """An engine has only the site's tables that steps name, so it cannot say which one a missing name meant."""
+        first, *others = error.problems
+        for table in sorted(footprint.reads - footprint.optional) if isinstance(error, ScriptError) else ():
+            if table.role != "target" and table.name in first.what.lower() and self.columns(*table) is None:
+                return absence(table, self.tables(table.role), self._warehouse.dialect)._replace(
+                    file=first.file, line=first.line
+                ), *others
+        return error.problems
+
     def provide(self, role: Role, names: Collection[str], *, rows: bool = True) -> list[TextImport]:
         """Gives the engine a role's typed tables, and returns those that must first be read as text."""
         carried = self.own_tables(role).keys() & set(names)
@@ -147,6 +159,13 @@ class BoundRoles:
         with memory, stepping.prepared(plan) as results:
             yield results
             write_imports(stepping, self._warehouse)
+
+
+def absence(table: TableName, present: Iterable[str], sql: Dialect) -> Problem:
+    advice = "Check its name and its role's binding." + " It may need a run first." * (table.role == "target")
+    if near := near_name(table.name, present):
+        advice = f"Did you mean {table.role}.{sql.quote(near)}?"
+    return Problem(f"there is no table {table}", advice=advice)
 
 
 def _row_bytes(text: TextImport) -> int:

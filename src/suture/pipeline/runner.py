@@ -9,7 +9,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any, TypeAlias
 
-from suture.errors import OutputError, PipelineError, Problem, RejectedRowsError, SutureError
+from suture.errors import OutputError, PipelineError, Problem, RejectedRowsError, ScriptError, SutureError
 from suture.intake.ledger import Ledger
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.census import take_census
@@ -258,6 +258,11 @@ class _Runner:
                 name: warehouse.count(name) for name in planned.footprint.writes if kinds.get(name) == "table"
             }
             record.status = "done"
+        except ScriptError as error:
+            # After a pause or a stop, the engine may answer no more.
+            with suppress(SutureError):
+                error.problems = tuple(roles.explained(error, planned.footprint))
+            raise
         finally:
             record.seconds = round(perf_counter() - start, 3)
         logger.info("Step %s done in %.1f s", planned.name, record.seconds)

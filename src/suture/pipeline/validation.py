@@ -206,7 +206,7 @@ class Rehearsal:
             with self._pipeline.blaming_step(step), stepping.prepared(self._planned(step, context)) as results:
                 self._found.warnings += [f"{step.name}: {note}" for note in results.get(NOTES, ())]
                 self._found.mappings |= {step.name: results[MAPPING]} if MAPPING in results else {}
-                self._apply(stepping, is_blind)
+                self._apply(stepping, planned, is_blind)
         except SutureError as error:
             self._found.problems += [] if is_blind else error.problems
             self._unknowable.update(footprint.writes)
@@ -220,7 +220,7 @@ class Rehearsal:
         plan = self._found.plans[step.name] = list(preview(step.plan(context)))
         return _on_no_rows(plan)
 
-    def _apply(self, stepping: Stepping, is_blind: bool) -> None:
+    def _apply(self, stepping: Stepping, planned: PlannedStep, is_blind: bool) -> None:
         """Each try goes on past the statements that failed before, so that one script's errors all show at once."""
         changes = list(stepping.changes)
         while True:
@@ -236,7 +236,7 @@ class Rehearsal:
                     raise
                 changes.remove(current)
                 if not self._is_knock_on(current, error, is_blind):
-                    self._found.problems += error.problems
+                    self._found.problems += self._roles.explained(error, planned.footprint)
                 self._unknowable |= _defined_by(current)
 
     def _note_pivot(self, change: Write | Statement) -> None:

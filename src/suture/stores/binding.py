@@ -30,7 +30,8 @@ def open_store(role: Role, binding: str, spark: str | None = None) -> Store:
     if is_url(binding):
         return _server(binding, spark, is_target=False)
     if not Path(binding).exists():
-        raise PipelineError(Problem(f"the {role} is not there", binding, advice=f"Bind it with --{role}."))
+        advice = f"{'Run the pipeline first' if role == 'target' else 'Check the path'}, or bind another with --{role}."
+        raise PipelineError(Problem(f"the {role} is not there", binding, advice=advice))
     return _store(binding)
 
 

@@ -147,7 +147,8 @@ class _Job:
             self.settle_parameters()
         if {"statistics", "concepts"}.intersection(asked):
             if not self._target.tables():
-                advice = "Run the pipeline first, or give --only lost-rows." if pipeline else "Bind it with --target."
+                before_a_run = "Run the pipeline first. Only `suture reconcile --only lost-rows` needs no run."
+                advice = before_a_run if pipeline else "Bind it with --target."
                 raise PipelineError(Problem("the target has no tables", self._target.label, advice=advice))
             cdm = (pipeline and pipeline.project.cdm) or load_cdm("5.4")
             tables = {TableName("target", name) for name in self._target_mapping.tables}
