@@ -318,3 +318,11 @@ def test_a_mistyped_table_of_the_source_gets_the_sources_near_name(tmp_path):
     with pytest.raises(SutureError) as failure:
         run(tmp_path)
     assert list(map(str, failure.value.problems)) == [said]
+
+
+@pytest.mark.parametrize("name", ["line", "fault", "c1", "t2", "d1"])
+def test_a_source_keeps_its_order_whatever_its_columns_are_called(tmp_path, name):
+    files = {"source/t.csv": f"{name},day,n\nz,31/01/2020,1\ny,30/01/2020,2\nx,29/01/2020,3\n"}
+    scripts = {"only": "CREATE TABLE target.t AS SELECT * FROM source.t"}
+    run(make_pipeline(tmp_path, files, scripts=scripts, sources={"t": {"columns": {"day": "date", "n": "integer"}}}))
+    assert query(tmp_path, "FROM t") == [(word, date(2020, 1, 32 - n), n) for n, word in enumerate("zyx", 1)]

@@ -205,7 +205,7 @@ def plan_imports(imports: Iterable[TextImport], warehouse: Warehouse, names: Nam
                 f"{rows.reading(n).value} AS {sql.quote(d.column.name)}" for n, d in rows.columns.items()
             )
             # Joining the odd dates back may shuffle the rows, and scripts may number them in file order.
-            order = "" if cells.relation == cells.table else " ORDER BY line"
+            order = "" if cells.relation == cells.table else " ORDER BY r.line"
             plan.append(Write(str(table), f"SELECT {values} {sound}{order}", [d.column for d in rows.columns.values()]))
         return [*plan, *accounting.plan(), Decide(lambda results: [Note(LEDGER, Ledger(accounting.accounts(results)))])]
 
