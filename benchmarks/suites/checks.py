@@ -87,7 +87,7 @@ def _race(bench: Bench, folder: Path, title: str, target: float | None) -> Table
         return (sys.executable, query_a_check.__file__, omop, vocab, output / "result.json")
 
     peer, ours = bench.race(
-        Contender("One query a check", one_by_one, verify, repeats=1 if target else None, warm_up=not target),
+        Contender("One query a check", one_by_one, verify, repeats=3 if target else None),
         Contender("Suture", command, verify),
     )
     return comparison(title, peer, (ours, target) if target else ours)
