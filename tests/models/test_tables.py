@@ -222,11 +222,11 @@ def test_an_engine_that_cannot_read_parquet_takes_the_same_values(tmp_path):
         assert engine.fetch("SELECT * FROM taken") == values
 
 
-def test_long_texts_come_in_small_batches(tmp_path):
-    from suture.engines.duckdb import DuckDB
+def test_long_texts_come_in_small_batches(child, tmp_path):
+    from suture.models.process import write_table
 
-    with DuckDB(tmp_path) as engine:
-        batches = engine.batches("SELECT range AS n, repeat('x', 2000) || range AS note FROM range(40000)")
-        sizes = [(len(batch), batch.nbytes) for batch in batches]
-    assert sum(rows for rows, _ in sizes) == 40_000
-    assert max(size for _, size in sizes) < 32 * 2**20
+    notes = pa.record_batch({"note": [f"{n:2000}" for n in range(40_000)]})
+    assert write_table(tmp_path / "notes.arrow", [notes], ()) == 40_000
+    batches = list(child.Batches(str(tmp_path / "notes.arrow"), "pyarrow"))
+    assert pa.concat_batches(batches) == notes
+    assert max(batch.nbytes for batch in batches) <= 16 * 2**20

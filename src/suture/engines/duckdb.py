@@ -123,8 +123,7 @@ class DuckDB(Engine):
 
     def batches(self, query: str) -> Iterator[pa.RecordBatch]:
         with self._connection() as connection:
-            # Fetched in pieces, so that a batch of long texts can end early.
-            yield from regrouped(connection.sql(query).to_arrow_reader(BATCH_ROWS // 20), BATCH_ROWS)
+            yield from connection.sql(query).to_arrow_reader(BATCH_ROWS)
 
     def sorted(
         self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], order: Sequence[str]

@@ -21,7 +21,7 @@ from suture.reasons import Reason
 from suture.schema import ReadOptions, source_schema
 
 DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "pipe"}
-BLOCK_BYTES = 4 * limits.MEBIBYTE
+BLOCK_BYTES = 2 * limits.MEBIBYTE
 _HEAD_BYTES = 64 * 1024
 _HEAD_ROWS = 2 * limits.TITLE_ROWS
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)')
@@ -72,7 +72,8 @@ class DelimitedFile(FileTable):
 
     def _row_lines(self) -> Iterator[bytes]:
         skip = self.layout.lines_before_rows
-        for chunk in self._lines(BLOCK_BYTES):
+        # Threads wait less for each other over larger blocks. There is only one where memory is short.
+        for chunk in self._lines(BLOCK_BYTES * (4 if pa.cpu_count() > 1 else 1)):
             if skip:
                 *skipped, chunk = chunk.split(b"\n", skip)
                 skip -= len(skipped)

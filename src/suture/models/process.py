@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _CHILD = Path(__file__).with_name("child.py")
+_BATCH_BYTES = 16 * 2**20
 _TICK_SECONDS = 0.02
 _GRACE_SECONDS = 5
 _SHOWN_FRAMES = 8
@@ -63,7 +64,9 @@ def write_table(file: Path, batches: Iterable[pa.RecordBatch], columns: Sequence
         first = pa.RecordBatch.from_pylist([], pa.schema((column.name, arrow_type(column)) for column in columns))
     with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_file(sink, first.schema) as writer:
         while first is not None:
-            writer.write_batch(first)
+            most_rows = max(1, len(first) * _BATCH_BYTES // max(first.nbytes, 1))
+            for start in range(0, max(len(first), 1), most_rows):
+                writer.write_batch(first.slice(start, most_rows))
             rows, first = rows + len(first), next(batches, None)
     return rows
 
