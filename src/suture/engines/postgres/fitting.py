@@ -51,19 +51,20 @@ class Fitting:
         rows = f"{count:,} row{'s have' if count > 1 else ' has'}"
         return Problem(f"{rows} {what}", f"target.{self._name}", place=f"column {columns}", advice=advice)
 
-    def _maybe_rounded(self, floats: Collection[str]) -> Iterator[_Test]:
+    def _maybe_rounded(self, as_meant: Collection[str]) -> Iterator[_Test]:
         """A NUMERIC with no limit is a float in the draft, which has rounded any long id that a script put in it."""
         for column in self.sent:
-            if column.type == "float" and self._stored[name := column.name.lower()].is_unlimited and name not in floats:
+            name = column.name.lower()
+            if column.type == "float" and self._stored[name].is_unlimited and name not in as_meant:
                 size = f"abs({self._sql.quote(column.name)})"
                 what = "a number of over 15 digits, which may have been rounded on its way to a NUMERIC with no limit"
                 advice = "State the column's digits, as in NUMERIC(20), or make it DOUBLE PRECISION."
                 yield _Test(column.name, f"{size} >= {2**53} AND {size} <= {sys.float_info.max}", what, advice)
 
-    def problems(self, keys: Sequence[Sequence[str]], floats: Collection[str]) -> Iterator[Problem]:
-        """`floats` are the columns that the CDM defines as such."""
+    def problems(self, keys: Sequence[Sequence[str]], as_meant: Collection[str]) -> Iterator[Problem]:
+        """`as_meant` are the columns that are floats in the CDM, or have all their digits in the draft."""
         tests = [test for c in self.sent for test in _tests(self._sql, c, self._stored[c.name.lower()])]
-        tests += self._maybe_rounded(floats)
+        tests += self._maybe_rounded(as_meant)
         counts = self._figures([f"count({case((test.condition, 1))})" for test in tests])
         yield from (self._problem(t.column, n, t.what, t.advice) for t, n in zip(tests, counts, strict=True) if n)
         for name, stored in self._stored.items():

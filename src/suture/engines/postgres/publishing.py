@@ -48,6 +48,8 @@ class Outgoing:
         columns = warehouse.columns("target", name) or ()
         self._key = model.key if model and model.key in [c.name.lower() for c in columns] else None
         own = {s.column.name: s for s in catalog.columns_of(session, self._draft)} if self._is_near else {}
+        floats = [name for name, column in model.columns.items() if column.type == "float"] if model else []
+        self._as_meant = [*floats, *(name for name, stored in own.items() if stored.is_unlimited)]
         drafted = [to_store(c, own.get(c.name.lower()), required=c.name.lower() == self._key) for c in columns]
         self._definition = Definition(session, table, drafted, hold)
         self._fitting = Fitting(warehouse, name, columns, self._definition)
@@ -57,8 +59,8 @@ class Outgoing:
     def problems(self) -> Iterator[Problem]:
         before, new_key = self._definition.before, [[self._key]] if self._key else []
         yield from self._definition.problems(self._name)
-        floats = [name for name, own in self._model.columns.items() if own.type == "float"] if self._model else []
-        yield from self._fitting.problems(catalog.unique_keys(self._session, self.table) if before else new_key, floats)
+        keys = catalog.unique_keys(self._session, self.table) if before else new_key
+        yield from self._fitting.problems(keys, self._as_meant)
         for column in self._fitting.sent if before and self._hold == "filled" else ():
             if column.name.lower() not in before:
                 what = f"the site's table has no column '{column.name}'"
