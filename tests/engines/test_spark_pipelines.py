@@ -63,7 +63,7 @@ def test_validate_finds_every_error_and_runs_nothing(spark_site):
         SELECT nmae FROM source.people"""
     problems = spark_site.script(script, PEOPLE).validate(spark=None).problems
     assert [problem.line for problem in problems] == [3, 4, 5]
-    assert "`source`.`peeple`" in problems[0].what and "suture_" not in str(problems)
+    assert "there is no table source.peeple" in problems[0].what and "suture_" not in str(problems)
 
 
 def test_a_failed_step_shows_no_value_and_resume_redoes_it(spark_site, capfd):
