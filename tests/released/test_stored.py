@@ -1,7 +1,8 @@
 """What a site stored with an earlier release still opens whole.
 
-Each archive is a site's folder as that release left it: a pipeline that ran three times, with its target, mappings, run
-records and export, and the output of one `etl` batch. An archive is never made again.
+Each archive is a site's folder as that release left it: a pipeline that ran a few times, with its target, mappings, run
+records and export, and the output of one `etl` batch. From 6be7e80 on, the last run was given a parameter, and an earlier
+one published a folder of Parquet files, `lake`. An archive is never made again.
 """
 
 import json
@@ -14,10 +15,14 @@ from rules.harness import invoke, read
 
 import suture
 
+HERE = Path(__file__).parent
+ARCHIVES = sorted(path.name for path in HERE.glob("*.tar.xz"))
+after_the_first = pytest.mark.parametrize("site", [name for name in ARCHIVES if name != "0.1.0.tar.xz"], indirect=True)
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("*.tar.xz")), ids=lambda path: path.name)
+
+@pytest.fixture(params=ARCHIVES)
 def site(request, tmp_path, monkeypatch):
-    with tarfile.open(request.param) as archive:
+    with tarfile.open(HERE / request.param) as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     return tmp_path
@@ -36,11 +41,35 @@ def test_the_pipeline_gives_the_same_target_and_knows_its_deliveries(site):
     assert record.step("history").figures["skipped"] == record.step("latest").figures["unchanged"] == 2
 
 
+@after_the_first
+def test_its_parquet_target_stays_the_same_and_knows_its_deliveries(site):
+    def files():
+        return {
+            file.name: duckdb.read_parquet(str(file)).order("ALL").fetchall() for file in site.glob("lake/*.parquet")
+        }
+
+    before = files()
+    printed = invoke("pipeline", "run", "--pipeline", "clinic", "--target", site / "lake").output
+    assert files() == before and len(before["history.parquet"]) == 2
+    assert "appended to target.history before" in printed
+
+
+@after_the_first
+def test_its_last_run_is_reconciled_only_with_the_parameter_that_it_had(site):
+    record = max((site / "clinic/.suture/runs").glob("*.json"))
+    # A record names its target by the path that it had at the site.
+    record.write_text(record.read_text().replace("/srv/ward", site.as_posix()))
+    with pytest.raises(suture.SutureError, match="since"):
+        suture.reconcile("clinic")
+    invoke("reconcile", "--pipeline", "clinic", "--param", "since=2021-01-01")
+
+
 def test_its_run_records_are_read(site):
     status = json.loads(invoke("pipeline", "status", "--pipeline", "clinic", "--json").output)["runs"][0]
-    stored = json.loads(max((site / "clinic/.suture/runs").glob("*.json")).read_text())
+    first, *_, last = sorted((site / "clinic/.suture/runs").glob("*.json"))
+    stored = json.loads(last.read_text())
     assert {key: status[key] for key in stored} == stored
-    assert "measurement" in invoke("pipeline", "diff", "--pipeline", "clinic").output
+    assert "measurement" in invoke("pipeline", "diff", "--pipeline", "clinic", "--against", first.stem).output
 
 
 def test_its_mappings_are_read_and_its_script_is_not_taken_for_edited(site):
