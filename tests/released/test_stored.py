@@ -1,8 +1,8 @@
 """What a site stored with an earlier release still opens whole.
 
 Each archive is a site's folder as that release left it: a pipeline that ran a few times, with its target, mappings, run
-records and export, and the output of one `etl` batch. From 6be7e80 on, the last run was given a parameter, and an earlier
-one published a folder of Parquet files, `lake`. An archive is never made again.
+records and export, and the output of one `etl` batch. From 6be7e80 on, the last run was given a parameter, and an
+earlier one published a folder of Parquet files, `lake`. An archive is never made again.
 """
 
 import json

@@ -32,12 +32,24 @@ class Reading(NamedTuple):
     """Null unless the cell is there and could not be read. None where the whole column is known to be sound."""
 
 
+class Staged(NamedTuple):
+    """The names under which source column n is kept. A list is empty where the column has no need of it."""
+
+    text: list[str]
+    """`cn`, for the cells that were not typed as they were read."""
+    typed: list[str]
+    """`tn`, for those that were."""
+    date: list[str]
+    """The moment `dn`, and `on` for the text of an odd date: one that is not in ISO's spelling."""
+    verdict: list[str]
+    """Once odd dates are read, how much of a date each has, `pn`, or the reason `rn` why it is none."""
+
+
 @dataclass
 class Cells:
     """A step says what it needs with `use`; `intake.staging` fills the rest in; the step then asks for readings.
 
-    The staged table has `line`, `fault`, and for column n: the text `cn`, or the ISO moment `dn` and odd date `on`.
-    Cells that were typed as they were read are in `tn` instead.
+    The staged table has `line`, `fault`, and the columns that `staged` names.
     """
 
     sql: Dialect
@@ -86,19 +98,23 @@ class Cells:
     def has_odd_dates(self, column: int) -> bool:
         return bool(self.unusual.get(("date", column)))
 
+    def staged(self, column: int) -> Staged:
+        is_date = "date" in self.uses[column]
+        return Staged(
+            text=[f"c{column}"] * self.has_text(column),
+            typed=[f"t{column}"] * self.is_typed(column),
+            date=[f"d{column}", f"o{column}"] * is_date,
+            verdict=[f"p{column}", f"r{column}"] * self.has_odd_dates(column),
+        )
+
     def stored(self, column: int) -> list[str]:
         """The columns of `relation` that hold this source column."""
-        names = [f"c{column}"] if self.has_text(column) else []
-        names += [f"t{column}"] * self.is_typed(column)
-        if "date" in self.uses[column]:
-            names += [f"{prefix}{column}" for prefix in ("dopr" if self.has_odd_dates(column) else "do")]
-        return names
+        return [name for names in self.staged(column) for name in names]
 
     def holders(self, column: int) -> list[str]:
         """Columns of the staged table, of which just one holds each filled cell."""
-        return [
-            f"{prefix}{column}" for prefix in "t" * self.is_typed(column) + ("c" if self.has_text(column) else "do")
-        ]
+        own = self.staged(column)
+        return own.typed + (own.text or own.date)
 
     def present(self, column: int) -> str:
         return any_of(f"{name} IS NOT NULL" for name in self.holders(column))

@@ -117,13 +117,8 @@ class Spelling:
         for n in odd:
             joins.append(f"LEFT JOIN {self._moments} m{n} ON m{n}.col = {n} AND m{n}.odd = r.o{n}")
             detail = case((f"r.d{n} IS NOT NULL", dates.WHOLE_DATE), otherwise=f"m{n}.detail")
-            columns += [f"r.c{n}"] * cells.has_text(n) + [f"r.t{n}"] * cells.is_typed(n)
-            columns += [
-                f"coalesce(r.d{n}, m{n}.moment) AS d{n}",
-                f"r.o{n}",
-                f"{detail} AS p{n}",
-                f"m{n}.reason AS r{n}",
-            ]
+            read = {f"d{n}": f"coalesce(r.d{n}, m{n}.moment)", f"p{n}": detail, f"r{n}": f"m{n}.reason"}
+            columns += [f"{read[name]} AS {name}" if name in read else f"r.{name}" for name in cells.stored(n)]
         return f"SELECT {', '.join(columns)} FROM {cells.table} r {' '.join(joins)}"
 
     def _stage(self, plan: list[Operation], query: str) -> str:

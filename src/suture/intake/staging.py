@@ -1,7 +1,7 @@
 """Reads each source once into a work table, and finds out what is unusual in it."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from suture.intake.cells import Cells, Use
@@ -30,12 +30,13 @@ def take_in(sources: Sequence[Cells], names: Names, then: Callable[[], Plan]) ->
     for cells in sorted(sources, key=lambda cells: -cells.source.size):
         cells.table = cells.relation = names("rows")
         plan.append(_stage(cells, names("scan")))
-    for cells in sources:
-        plan += [Fetch(f"{cells.table}_size", f"SELECT count(*), count(fault) FROM {cells.table}"), *_measure(cells)]
+    measures = [(cells, _measure(cells)) for cells in sources]
+    for cells, asked in measures:
+        plan += [Fetch(f"{cells.table}_size", f"SELECT count(*), count(fault) FROM {cells.table}"), *asked]
 
     def examine(results: Results) -> Plan:
-        for cells in sources:
-            _record_figures(cells, results)
+        for cells, asked in measures:
+            _record_figures(cells, asked, results)
         return [*(operation for spelling in spellings for operation in spelling.examine()), Decide(settle)]
 
     def settle(results: Results) -> Plan:
@@ -61,8 +62,7 @@ def _stage(cells: Cells, scan: str) -> Stage:
     sql = cells.sql
     if cells.query or not sql.takes_plain_cells:
         cells.plain.clear()
-    columns = ["line", "fault", *(f"c{n}" for n in cells.uses if cells.has_text(n))]
-    columns += [f"t{n}" for n in cells.uses if cells.is_typed(n)]
+    columns = ["line", "fault", *(name for own in map(cells.staged, cells.uses) for name in own.text + own.typed)]
     moments = ["*"]
     for n in cells.used_as("date"):
         moment, is_merged = dates.iso(sql, f"c{n}"), n in cells.plain and not cells.is_typed(n)
@@ -105,11 +105,11 @@ def _measure(cells: Cells) -> dict[Fetch, list[_Figure]]:
     return {Fetch(f"{cells.table}_{n}", query): figures for n, (query, figures) in enumerate(queries.items())}
 
 
-def _record_figures(cells: Cells, results: Results) -> None:
+def _record_figures(cells: Cells, asked: Mapping[Fetch, Sequence[_Figure]], results: Results) -> None:
     if f"{cells.table}_size" not in results:
         return
     cells.rows, cells.faults = results[f"{cells.table}_size"][0]
-    for fetch, figures in _measure(cells).items():
+    for fetch, figures in asked.items():
         for (use, column, holder, _), value in zip(figures, results[fetch.name][0], strict=True):
             if use == "text":
                 cells.filled[column] = cells.filled.get(column, 0) + value

@@ -144,7 +144,7 @@ class _Loading:
 
     def plan(self) -> Plan:
         rows, columns = self._delivery.rows, self._delivery.columns
-        counts = f"SELECT count(*), count({case((self._blank_key(), 1))}) FROM {rows} r"
+        counts = f"SELECT count(*), coalesce({self._sql.count_where(self._blank_key())}, 0) FROM {rows} r"
         plan: list[Operation] = [Fetch(self._counts, counts)]
         if self._key:
             plan.append(Stage(self._repeated, self._sql.repeated(rows, [f"v{n}" for n in self._key])))
