@@ -8,6 +8,8 @@ class Capabilities(NamedTuple):
     targets: str
     read_in_place: str
     has_transactions: bool
+    changes_rows: bool
+    """Whether rows can be updated and deleted where they lie, and not only written again."""
     has_functions: bool
     """Whether scripts may define macros or functions."""
     has_resource_limits: bool
@@ -19,6 +21,7 @@ DUCKDB = Capabilities(
     targets="DuckDB or SQLite file, Parquet folder or bucket, PostgreSQL",
     read_in_place="DuckDB and Parquet files",
     has_transactions=True,
+    changes_rows=True,
     has_functions=True,
     has_resource_limits=True,
 )
@@ -27,6 +30,7 @@ POSTGRES = Capabilities(
     targets="PostgreSQL",
     read_in_place="Schemas of the target's database",
     has_transactions=True,
+    changes_rows=True,
     has_functions=False,
     has_resource_limits=False,
 )
@@ -35,6 +39,7 @@ SPARK = Capabilities(
     targets="Parquet folder or bucket, Spark catalog, SQLite file, PostgreSQL",
     read_in_place="Catalog tables and Parquet files",
     has_transactions=False,
+    changes_rows=False,
     has_functions=False,
     has_resource_limits=False,
 )
@@ -45,6 +50,7 @@ _HEADINGS = {
     "targets": "Targets",
     "read_in_place": "Read without a copy",
     "has_transactions": "A failed step is rolled back",
+    "changes_rows": "Scripts `UPDATE` and `DELETE`",
     "has_functions": "Scripts define macros",
     "has_resource_limits": "`--memory-limit`, `--threads`",
 }

@@ -89,7 +89,7 @@ class Prober:
     def keep(self, query: str, statement: Statement) -> str:
         """Makes a table of a query. As a statement, it sees what the user's does, under the same guards."""
         self._serial += 1
-        name, is_passing = f"suture_probe_{self._serial}", self._warehouse.capabilities.has_transactions
+        name, is_passing = f"suture_probe_{self._serial}", self._warehouse.dialect.temporary == "TABLE"
         text = f"CREATE TEMPORARY TABLE {name} AS {query}" if is_passing else f"CREATE TABLE target.{name} AS {query}"
         used = {own for own, _, _ in parameters_in(sqlglot.tokenize(text, self._dialect), text)}
         values = {own: value for own, value in statement.parameters.items() if own in used}

@@ -33,9 +33,9 @@ class Share:
         columns = context.roles.columns("target", table) or ()
         if self.key[0] not in (fold(column.name) for column in columns):
             return list(changes)
-        if CAPABILITIES[context.sql.name].has_transactions:
+        if CAPABILITIES[context.sql.name].changes_rows:
             return [*changes, _statement(f"DELETE FROM target.{context.sql.quote(table)} WHERE {own}")]
-        # An engine that cannot take a change back cannot delete rows either, so the others are written again.
+        # Where rows cannot be deleted, the others are written again.
         others = context.names("others")
         rows = f"SELECT * FROM {context.roles.table('target', table)} WHERE NOT coalesce({own}, FALSE)"
         return [Stage(others, rows), Write(table, f"SELECT * FROM {others}", columns), *changes]
