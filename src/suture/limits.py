@@ -22,6 +22,8 @@ WORKBOOK_BYTES = 2048 * MEBIBYTE
 WORKBOOK_CELLS = 100_000_000
 # Every vocabulary of ATHENA together unpacks to about a tenth of this.
 VOCABULARY_BYTES = 64 * 1024 * MEBIBYTE
+# No refusal: rows travel in batches of about this much, however wide they are.
+BATCH_BYTES = 16 * MEBIBYTE
 
 
 def is_bomb(packed: int, unpacked: int) -> bool:

@@ -143,21 +143,28 @@ class Calling(NamedTuple):
 
     folder: Path
     """Private and empty. It lasts as long as the plan's work tables."""
-    read: Callable[[str], Iterator[Any]]
-    """The Arrow batches of one of the call's queries, by name."""
-    keep: Callable[[str, Path], None]
-    """Makes a work table of a Parquet file in the folder."""
+    rows: Mapping[str, Callable[[], Iterator[Any]]]
+    """For each of the call's queries, what gives its Arrow batches."""
     check: Callable[[], None]
     """Raises once the run is to end. The function must call it often."""
+    show: Callable[[str], object] | None
+    """Writes text that may hold cells on the user's terminal. None if there is no terminal."""
+
+
+class Called(NamedTuple):
+    result: object
+    files: Mapping[str, Path]
+    """For each work table that the call makes, a Parquet file in its folder."""
 
 
 class Call(NamedTuple):
-    """Call a function, and keep what it returns among the results. A rehearsal leaves it out."""
+    """Call a function, and keep its result among the plan's. A rehearsal leaves it out."""
 
     name: str
     label: str
     """What is called, for a preview."""
-    function: Callable[[Calling], object]
+    function: Callable[[Calling], Called]
+    """It may be pickled to another machine."""
     reads: Mapping[str, str]
     """Queries, by name."""
     makes: Sequence[str]

@@ -20,7 +20,7 @@ from suture.limits import SCRIPT_BYTES
 from suture.pipeline.engines import Resources
 from suture.pipeline.folder import PRIVATE
 from suture.pipeline.options import SiteOptions
-from suture.pipeline.viewing import Bound, Folder, View, viewing
+from suture.pipeline.viewing import Bound, Folder, View, opening, viewing
 from suture.plan import Note, Row
 from suture.quality.catalogue import Check, dqd_checks
 from suture.quality.checking import Checking, tables_read
@@ -31,6 +31,7 @@ from suture.quality.results import FORMAT, CheckReport, CheckResult
 from suture.quality.tables import REFERENCE_TABLES, CdmTable
 from suture.schema import ReadOptions, TableName, fold
 from suture.stores.base import TargetStore
+from suture.stores.binding import is_postgres
 from suture.stores.duckdb_file import DuckDBFile
 
 if TYPE_CHECKING:
@@ -162,7 +163,7 @@ class _Job:
             raise SutureError(Problem("no check is left to make", advice="Choose more, or skip fewer."))
 
     def _own_engine(self) -> str:
-        return "postgres" if self._target.location.lower().startswith("postgres") else "duckdb"
+        return "postgres" if is_postgres(self._target.location) else "duckdb"
 
     def _version(self, *, is_needed: bool) -> str | None:
         """The version whose own fields the target has, if it has none of the other's."""
@@ -180,11 +181,13 @@ class _Job:
         """No row is loaded for them. A database file is opened once, where its store would do so for each table."""
         target, model = self._target, load_cdm(VERSIONS[-1]).tables
         if isinstance(target, DuckDBFile):
-            with self.view([TableName("target", name) for name in _TELLING]) as view:
+            with self.view([TableName("target", name) for name in _TELLING], "duckdb") as view:
                 return {n: [own.name for own in view.roles.columns("target", n) or ()] for n in _TELLING}
         present = set(target.tables()).intersection(_TELLING)
-        sources = {name: target.open(name, self._options.reading, {*model[name].columns}) for name in present}
-        return {name: source.columns for name, source in sources.items() if source}
+        with opening(self._bound, "target") as view:
+            workers, reading = view.warehouse.workers, self._options.reading
+            sources = {name: target.open_for(workers, name, reading, {*model[name].columns}) for name in present}
+            return {name: source.columns for name, source in sources.items() if source}
 
     @contextmanager
     def checking(self, checks: Sequence[Check], cdm: Cdm, *others: str) -> Iterator[tuple[View, Checking]]:
@@ -237,8 +240,7 @@ def _settings(pipeline: "Pipeline") -> "CheckSettings":
 
 @contextmanager
 def _job(folder: Folder, options: CheckOptions) -> Iterator[_Job]:
-    with Bound.at(folder, options.bindings, options.parameters) as bound:
-        bound.spark = options.spark or bound.spark
+    with Bound.at(folder, options.bindings, options.parameters, options.spark) as bound:
         yield _Job(bound, options)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
+from suture.engines.workers import Workers
 from suture.errors import InputError, OutputError, Problem, SutureError, did_you_mean
 from suture.files.publish import replacing
 from suture.files.table import FileTable
@@ -17,7 +18,7 @@ from suture.pipeline.viewing import Bound, viewing
 from suture.plan import Note
 from suture.quality.profile import SourceProfile
 from suture.quality.profiling import Profiling, Scanned
-from suture.schema import ReadOptions, fold, table_name
+from suture.schema import ReadOptions, Role, fold, table_name
 from suture.stores.base import Store
 
 
@@ -34,14 +35,21 @@ class ScanOptions:
     reading: ReadOptions = field(default_factory=ReadOptions)
     memory_limit: str | None = None
     threads: int | None = None
+    spark: str | None = None
+    """The Spark to do the work on: a master URL, or a Spark Connect server's."""
 
 
 def scan_source(source: str | PathLike[str], options: ScanOptions | None = None) -> SourceProfile:
     """Profiles every table and column of any binding, over all its rows."""
     options = options or ScanOptions()
+    with Bound.alone({"source": source}, options.spark) as bound:
+        return scan_role(bound, "source", options)
+
+
+def scan_role(bound: Bound, role: Role, options: ScanOptions) -> SourceProfile:
     resources, limits = Resources(options.memory_limit, options.threads), (options.min_cell_count, options.max_values)
-    with Bound.alone({"source": source}) as bound, viewing(bound, (), resources=resources) as view:
-        tables = _tables(bound.store("source"), options)
+    with viewing(bound, (), engine=bound.engine, resources=resources) as view:
+        tables = _tables(bound.store(role), view.warehouse.workers, options)
         profiling = Profiling(tables, view.warehouse.dialect, view.names, *limits)
         return SourceProfile(view.results(profiling.plan(lambda found: [Note("tables", found)]))["tables"], *limits)
 
@@ -74,10 +82,10 @@ def scan_file(file: str | PathLike[str], source: str | PathLike[str] | None = No
     return path
 
 
-def _tables(store: Store, options: ScanOptions) -> list[Scanned]:
+def _tables(store: Store, workers: Workers, options: ScanOptions) -> list[Scanned]:
     present, tables = list(store.tables()), []
     for name in dict.fromkeys(map(table_name, options.tables)) or present:
-        if (source := store.open(name, options.reading)) is None:
+        if (source := store.open_for(workers, name, options.reading)) is None:
             raise InputError(Problem(f"there is no table '{name}'", store.label, advice=did_you_mean(name, present)))
         if lacks_header(source) and options.reading.header_line is None:
             advice = "Give it a header, or name the header's line with --header-line."

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,12 +14,12 @@ from suture.automation.history import Content, History, digest, rule_keys
 from suture.carrot.conventions import destinations
 from suture.carrot.model import Place, Rule
 from suture.carrot.rules import Selection, read_rules
+from suture.conversion.engines import engine_before_run, workers_before_run
 from suture.conversion.inputs import RunInputs
-from suture.conversion.resuming import forget_earlier_lists, holdings
+from suture.conversion.resuming import Holdings, KnownPersons, forget_earlier_lists, holdings
 from suture.conversion.run import MapResult, cdm_of, run_map
-from suture.engines.workers import HERE, Workers, workers_in
+from suture.engines.workers import Workers
 from suture.errors import InputError, OutputError, Problem, RulesError, did_you_mean, listed
-from suture.files.publish import Publisher
 from suture.schema import Source, fold, table_name
 
 BatchStatus = Literal["loaded", "already loaded", "checked", "waiting", "failed"]
@@ -66,7 +65,7 @@ class Loader:
         if held.person_ids and not (held.batches or clean) and self._options.append:
             # The first record must cover every job of the output, since having one is what ends these checks.
             for other, found in peers():
-                Loader(other)._allow_for_earlier_runs(history, held.person_ids, found)
+                Loader(other)._allow_for_earlier_runs(history, held, found)
         raw = digest_of(*delivery.tables) if job.input and job.input.bash else None
         rules = digest(sorted(self._keys.values()))
         if raw in history.raw:
@@ -102,7 +101,7 @@ class Loader:
             self._inputs[delivery] = [place for place in (prepared(delivery, self._job.input), self._job.db) if place]
         return self._inputs[delivery]
 
-    def _sources(self, delivery: Delivery, workers: Workers = HERE) -> Iterator[tuple[str, Source]]:
+    def _sources(self, delivery: Delivery, workers: Workers) -> Iterator[tuple[str, Source]]:
         inputs = RunInputs(self._places(delivery), self._options.reading, self._options.spark)
         inputs.workers = workers
         for table, rules in self._rules.items():
@@ -112,11 +111,7 @@ class Loader:
 
     def _contents(self, history: History, delivery: Delivery) -> dict[str, tuple[Source, Content]]:
         """Knowing a table by its rows takes reading them, which on Spark an executor does."""
-        with ExitStack() as closing:
-            workers = HERE
-            if self._options.spark and not self._job.dry_run:
-                scratch = closing.enter_context(Publisher.open(self._job.folder)).scratch
-                workers = closing.enter_context(workers_in(scratch, self._options.spark))
+        with workers_before_run(self._job.folder, self._options) as workers:
             sources = self._sources(delivery, workers)
             return {table: (own, workers.call(partial(history.content, table, own))) for table, own in sources}
 
@@ -143,30 +138,29 @@ class Loader:
             history.add(batch, table, content, new.values() if run else keys.values())
         return done if is_new else None
 
-    def _allow_for_earlier_runs(self, history: History, person_ids: Source, deliveries: Sequence[Delivery]) -> None:
+    def _allow_for_earlier_runs(self, history: History, held: Holdings, deliveries: Sequence[Delivery]) -> None:
         """Carrot keeps no record of its batches, and one with its persons may as well be their follow-up."""
         said, names = self._job.already_loaded, [delivery.name for delivery in deliveries]
-        if said is None:
-            known = set(_cells(person_ids, 0))
-            if suspects := [d.name for d in deliveries if not known.isdisjoint(self._persons(d))]:
-                what = f"it has persons of {listed(suspects)}, but no record of whether those batches were loaded"
-                advice = f"Add `already_loaded: {suspects}` to the job, less any that were not."
-                raise OutputError(Problem(what, str(self._job.folder), advice=advice))
+        if said is None and (suspects := self._with_known_persons(held, deliveries)):
+            what = f"it has persons of {listed(suspects)}, but no record of whether those batches were loaded"
+            advice = f"Add `already_loaded: {suspects}` to the job, less any that were not."
+            raise OutputError(Problem(what, str(self._job.folder), advice=advice))
         for name in (name for name in said or () if name not in names):
             advice = did_you_mean(name, names) or "Take it out."
             raise InputError(Problem(f"`already_loaded` names '{name}', which is no batch", advice=advice))
         for delivery in (delivery for delivery in deliveries if delivery.name in (said or ())):
             self._add(history, self._name(delivery), delivery, [])
 
-    def _persons(self, delivery: Delivery) -> Iterator[str]:
+    def _with_known_persons(self, held: Holdings, deliveries: Sequence[Delivery]) -> list[str]:
+        with engine_before_run(self._job.folder, self._options) as engine:
+            if not (person_ids := held.person_ids and held.person_ids(engine.workers)):
+                return []
+            known = KnownPersons(engine, person_ids)
+            return [d.name for d in deliveries if known.any_in(self._person_columns(d, engine.workers))]
+
+    def _person_columns(self, delivery: Delivery, workers: Workers) -> Iterator[tuple[Source, int]]:
         tables = destinations(cdm_of(self._options))
-        for table, source in self._sources(delivery):
+        for table, source in self._sources(delivery, workers):
             ids = (rule.fields.get(tables[rule.table].person) for rule in self._rules[table] if rule.table in tables)
             columns = {fold(own.cell.column) for own in ids if own}
-            for position in (n for n, name in enumerate(source.columns) if fold(name) in columns):
-                yield from _cells(source, position)
-
-
-def _cells(source: Source, position: int) -> Iterator[str]:
-    for batch in source.read([position]):
-        yield from batch[f"c{position}"].drop_null().unique().to_pylist()
+            yield from ((source, n) for n, name in enumerate(source.columns) if fold(name) in columns)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import suture
-from suture.cli.pipeline import binding_options, parameter_option, resource_options
+from suture.cli.pipeline import binding_options, parameter_option, resource_options, spark_option
 from suture.cli.printing import echo_json, echo_table, json_option, printable
 from suture.cli.reading import reading_options
 
@@ -34,6 +34,7 @@ def _thresholds(_ctx: click.Context, _param: click.Parameter, values: tuple[str,
     "--pipeline", "folder", metavar="DIR", type=_PATH, help="The pipeline's folder.  [default: this one, if it is one]"
 )
 @binding_options
+@spark_option
 @parameter_option
 @click.option(
     "--cdm", metavar="VERSION", help="5.3 or 5.4.  [default: the pipeline's, or what the target's fields show]"
@@ -100,7 +101,9 @@ def _origins(report: CheckReport, folder: Path | None, options: CheckOptions) ->
     failed = [result for result in report.failures if result.status == "failed"]
     if failed and (folder or Path("pipeline.yaml").is_file()):
         with suppress(suture.SutureError):
-            bound = suture.RunOptions(source=options.source, target=options.target, vocab=options.vocab)
+            bound = suture.RunOptions(
+                source=options.source, target=options.target, vocab=options.vocab, spark=options.spark
+            )
             return suture.check_origins(failed, folder or ".", bound)
     return {}
 

@@ -31,6 +31,9 @@ binding_options = options(
     click.option("--target", metavar="BINDING", help="What target. stands for.  [env var: SUTURE_TARGET]"),
     click.option("--vocab", metavar="BINDING", help="What vocab. stands for.  [env var: SUTURE_VOCAB]"),
 )
+spark_option = click.option(
+    "--spark", metavar="MASTER", help="Where Spark runs, as in 'local[*]'.  [env var: SUTURE_SPARK]"
+)
 resource_options = options(
     click.option("--memory-limit", metavar="SIZE", help="Work within this much memory, such as 4GB."),
     click.option("--threads", type=click.IntRange(1), help="Use this many processor cores.  [default: all]"),
@@ -59,7 +62,7 @@ def run_options(command: Command) -> Command:
     return options(
         folder_option,
         binding_options,
-        click.option("--spark", metavar="MASTER", help="Where Spark runs, as in 'local[*]'.  [env var: SUTURE_SPARK]"),
+        spark_option,
         parameter_option,
         click.option("--scenario", "scenarios", metavar="NAME", multiple=True, help="Run the models in this scenario."),
         click.option("--study", "studies", metavar="NAME", multiple=True, help="Run them in each of its scenarios."),
@@ -81,6 +84,7 @@ def pipeline() -> None:
 @click.argument("folder", metavar="DIR", type=_PATH)
 @click.option("--template", metavar="NAME", help=f"Start from a complete example: {', '.join(template_names())}.")
 @binding_options
+@click.option("--spark", metavar="MASTER", help="Start a pipeline for Spark, and read the source there.")
 def init(folder: Path, template: str | None, **bindings: str | None) -> None:
     """Start a pipeline in DIR. With --source, its `sources:` block is drafted from all of the source's rows.
 

@@ -9,7 +9,7 @@ import click
 
 import suture
 from suture.cli.check import echo_rows
-from suture.cli.pipeline import binding_options, parameter_option, resource_options
+from suture.cli.pipeline import binding_options, parameter_option, resource_options, spark_option
 from suture.cli.printing import echo_json, echo_table, json_option, printable, progress_bar
 from suture.cli.reading import options, reading_options
 
@@ -29,7 +29,7 @@ comparison_options = options(
     ),
     binding_options,
     parameter_option,
-    click.option("--spark", metavar="MASTER", help="Where Spark runs.  [env var: SUTURE_SPARK]"),
+    spark_option,
     click.option("--source-schema", type=_PRESETS, help="What the source is.  [default: as the pipeline says]"),
     resource_options,
     reading_options(cells=True),

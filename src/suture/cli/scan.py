@@ -44,6 +44,7 @@ _VALUES_SHOWN, _LONGEST_SHOWN = 3, 24
     "--show", metavar="[TABLE.]COLUMN", multiple=True, help="List its values, though they look like ids or text."
 )
 @click.option("--hide", metavar="[TABLE.]COLUMN", multiple=True, help="Do not list its values.")
+@click.option("--spark", metavar="MASTER", help="Do the work on Spark: a master URL, or sc:// for Spark Connect.")
 @resource_options
 @reading_options(cells=False)
 @json_option

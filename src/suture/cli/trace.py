@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import suture
-from suture.cli.pipeline import binding_options, folder_option, parameter_option
+from suture.cli.pipeline import binding_options, folder_option, parameter_option, spark_option
 from suture.cli.printing import echo_json, echo_table, json_option, printable
 from suture.lineage.drawing import shortened
 
@@ -18,6 +18,7 @@ from suture.lineage.drawing import shortened
 @click.argument("row", metavar="ID | COLUMN=VALUE...", nargs=-1, required=True)
 @folder_option
 @binding_options
+@spark_option
 @parameter_option
 @json_option
 def trace(table: str, row: tuple[str, ...], folder: Path, as_json: bool, **given: Any) -> None:

@@ -1,7 +1,8 @@
 """A database as the place of a rules run's tables. The ledger and the lists stay in the output folder."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from suture.conversion.folder import BATCHES, LEDGER_FILE, OutputFolder
 from suture.conversion.options import MapOptions
 from suture.engines.duckdb_warehouse import DuckDBWarehouse
 from suture.engines.warehouse import Warehouse
+from suture.engines.workers import Workers
 from suture.errors import OutputError, Problem
 from suture.files.publish import Publisher
 from suture.pipeline.engines import Resources, check_target, open_warehouse
@@ -41,12 +43,13 @@ def checked_database(binding: str, inputs: Collection[Store], spark: str | None)
     return store
 
 
-def held_in(binding: str, spark: str | None) -> tuple[Any, Source | None]:
-    """The database's record of its batches, and its map of person ids."""
+def held_in(binding: str, spark: str | None) -> tuple[Any, Callable[[Workers], Source | None] | None]:
+    """The database's record of its batches, and what opens its map of person ids."""
     store = checked_database(binding, (), spark)
     published = store.published()
     batches = TargetState.read(published.state, _HOLDER).memory.get(BATCHES)
-    return batches, store.open(_MAP, ReadOptions()) if _MAP in published.names and not batches else None
+    has_map = _MAP in published.names and not batches
+    return batches, partial(store.open_for, table=_MAP, options=ReadOptions()) if has_map else None
 
 
 class OutputDatabase(OutputFolder):

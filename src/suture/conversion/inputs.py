@@ -7,10 +7,10 @@ from pathlib import Path
 from suture.address import is_url
 from suture.engines.workers import HERE
 from suture.errors import InputError, Problem
-from suture.files.inputs import Inputs, Location
+from suture.files.inputs import Inputs
 from suture.schema import ReadOptions, Source
 from suture.stores.binding import is_database_file, open_store
-from suture.stores.folder import open_file_for
+from suture.stores.folder import has_workbook, open_file_for
 
 
 class RunInputs:
@@ -32,8 +32,7 @@ class RunInputs:
 
     @property
     def needs_workers(self) -> bool:
-        """Whether merely opening a table may take reading all of it."""
-        return bool(self.stores) or any(Location(file).is_workbook for file in self._files.files)
+        return any(store.needs_workers for store in self.stores) or has_workbook(self._files)
 
     def open(self, name: str, wanted: Collection[str] = ()) -> Source | None:
         stored = (store.open_for(self.workers, name, self._options, wanted) for store in self.stores)

@@ -1,5 +1,6 @@
 """What an output already holds, for a caller that adds batches to it."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,15 +9,19 @@ from suture.conversion.folder import BATCHES, LEDGER_FILE, LISTS, earlier_ledger
 from suture.conversion.options import MapOptions
 from suture.conversion.run import cdm_of
 from suture.conversion.takeover import take_over
+from suture.engines.base import Engine
+from suture.engines.workers import Workers
 from suture.files.inputs import open_table
 from suture.files.publish import Publisher
+from suture.plan import Names, Scan
 from suture.schema import ReadOptions, Source
 
 
 class Holdings(NamedTuple):
     batches: Any
     """What the last run was given as `MapOptions.batches`."""
-    person_ids: Source | None
+    person_ids: Callable[[Workers], Source | None] | None
+    """Opens the map of person ids, if there is one."""
     notes: list[str]
 
 
@@ -33,7 +38,25 @@ def holdings(output: Path, options: MapOptions) -> Holdings:
     ledger = earlier_ledger(output / LEDGER_FILE)
     file = next((output / name for name in ledger.get("files", ()) if name.startswith("person_ids.")), None)
     reading = ReadOptions(delimiter=ledger.get("output", {}).get("separator"))
-    return Holdings(ledger.get(BATCHES), file and open_table(file, reading, [c.name for c in PERSON_IDS]), notes)
+    person_ids = file and open_table(file, reading, [c.name for c in PERSON_IDS])
+    return Holdings(ledger.get(BATCHES), (lambda _: person_ids) if person_ids else None, notes)
+
+
+class KnownPersons:
+    """The source ids in a map of person ids."""
+
+    def __init__(self, engine: Engine, person_ids: Source) -> None:
+        self._engine, self._names = engine, Names()
+        self._known = self._staged(person_ids, 0)
+
+    def _staged(self, source: Source, position: int) -> str:
+        table, scan = self._names("persons"), Scan(self._names("scan"), source, [position])
+        self._engine.stage(table, f"SELECT DISTINCT c{position} AS id FROM {scan.name}", scan)
+        return table
+
+    def any_in(self, columns: Iterable[tuple[Source, int]]) -> bool:
+        shared = (f"{self._staged(*column)} s JOIN {self._known} k ON k.id = s.id" for column in columns)
+        return any(self._engine.fetch(f"SELECT 1 FROM {rows} LIMIT 1") for rows in shared)
 
 
 def forget_earlier_lists(output: Path) -> None:

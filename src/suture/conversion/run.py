@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from tempfile import gettempdir
 from typing import Any, TypeAlias
 
 from suture.address import is_url, without_secrets
@@ -14,6 +15,7 @@ from suture.carrot.rules import Selection, read_rules
 from suture.carrot.settings import Settings
 from suture.cdm import Cdm, load_cdm
 from suture.conversion.earlier import Earlier, EarlierRuns
+from suture.conversion.engines import open_engine, workers_before_run
 from suture.conversion.folder import LISTS, OutputFolder
 from suture.conversion.inputs import RunInputs
 from suture.conversion.options import MapOptions
@@ -82,8 +84,11 @@ def run_map(
     database = _database(options, tables)
     options = replace(options, database=options.database and without_secrets(plain_binding(options.database)))
     opening = Publisher.open(Path(output))
-    if options.dry_run or not (options.spark and tables.needs_workers):
+    if not (options.spark and tables.needs_workers):
         return _run(rules, tables, Path(output), opening, database, options, watch)
+    if options.dry_run:
+        with workers_before_run(Path(output), options) as tables.workers:
+            return _run(rules, tables, Path(output), opening, database, options, watch)
     # Executors open these tables too, and need a folder for that. Otherwise a refused run makes none.
     with opening as publisher, workers_in(publisher.scratch, options.spark) as tables.workers:
         return _run(rules, tables, Path(output), nullcontext(publisher), database, options, watch)
@@ -130,7 +135,7 @@ def _run_into_bucket(
     from suture.stores.bucket import Bucket
 
     if options.dry_run:
-        return run_map(rules, inputs, options=options)
+        return run_map(rules, inputs, gettempdir(), options)
     bucket = OutputBucket(Bucket(url))
     with bucket.mirror(options) as folder:
         result = run_map(rules, inputs, folder, options, watch)
@@ -198,14 +203,6 @@ def _settings(options: MapOptions, earlier: Earlier) -> Settings:
     )
 
 
-def _engine(scratch: Path, options: MapOptions) -> Engine:
-    if options.spark is None:
-        return DuckDB(scratch, options.memory_limit, options.threads)
-    from suture.engines.spark.engine import Spark
-
-    return Spark(options.spark, scratch)
-
-
 @contextmanager
 def _output(
     step: RulesStep, publisher: Publisher, database: TargetStore | None, options: MapOptions
@@ -216,7 +213,7 @@ def _output(
         with OutputDatabase(database, publisher, options, cdm_of(options)).drafting(step.tables) as output:
             yield output.engine, output
     else:
-        with _engine(publisher.scratch, options) as engine:
+        with open_engine(publisher.scratch, options) as engine:
             yield engine, OutputFolder(publisher, engine, options)
 
 

@@ -15,6 +15,7 @@ from suture.cdm import Cdm, Table
 from suture.conversion.folder import LEDGER_FILE, OutputFolder, earlier_ledger
 from suture.conversion.options import MapOptions
 from suture.engines.duckdb import DuckDB
+from suture.engines.workers import workers_in
 from suture.errors import OutputError, Problem
 from suture.files.publish import Publisher
 from suture.schema import fold
@@ -28,7 +29,7 @@ _RENAMED = {("procedure_occurrence", "qualifier_source_value"): "modifier_source
 
 def take_over(publisher: Publisher, cdm: Cdm, options: MapOptions) -> list[str]:
     """Rewrites Carrot's files as one change, and keeps each as it was. Returns notes on what was done."""
-    folder, parts = publisher.folder, defaultdict[str, list[Path]](list)
+    folder, new, parts = publisher.folder.absolute(), publisher.new.absolute(), defaultdict[str, list[Path]](list)
     for path in sorted(folder.glob("*.[ct]sv")):
         if (name := path.name.partition(".")[0]) == _MAP or name in cdm.tables:
             parts[name].append(path)
@@ -41,19 +42,25 @@ def take_over(publisher: Publisher, cdm: Cdm, options: MapOptions) -> list[str]:
     originals = [path for paths in parts.values() for path in paths]
     for path in (path for path in originals if not _WHOLE_OR_PART.fullmatch(path.name)):
         raise OutputError(Problem("it is named after a table, but not as Carrot would", str(path), advice="Move it."))
-    rewriting = _Rewriting(publisher.new, options, is_unquoted=signs == [_TRANSFORM_SIGN])
-    targets = {name: rewriting.table(cdm.tables[name], paths) for name, paths in parts.items() if name != _MAP}
-    rewriting.person_ids(parts.get(_MAP, ()), folder, signs)
     kept = next(path for n in count(1) if not (path := folder / "replaced" / f"carrot-{n}").exists())
-    kept.mkdir(parents=True)
     names = [*(path.name for path in originals), *signs]
-    for name in names:
-        shutil.copy2(folder / name, kept / name)
+
+    def rewrite() -> tuple[dict[str, int], list[str]]:
+        rewriting = _Rewriting(new, options, is_unquoted=signs == [_TRANSFORM_SIGN])
+        targets = {name: rewriting.table(cdm.tables[name], paths) for name, paths in parts.items() if name != _MAP}
+        rewriting.person_ids(parts.get(_MAP, ()), folder, signs)
+        kept.mkdir(parents=True, exist_ok=True)
+        for name in names:
+            shutil.copy2(folder / name, kept / name)
+        return targets, rewriting.notes
+
+    with workers_in(publisher.scratch, options.spark) as workers:
+        targets, notes = workers.call(rewrite)
     with DuckDB(publisher.scratch, None, 1) as engine:
         output = OutputFolder(publisher, engine, replace(options, append=False, batches=None))
         output.adopt(names)
         output.publish({"targets": targets}, ())
-    return [f"Took over Carrot's {sum(targets.values()):,} rows. Its own files are kept in {kept}.", *rewriting.notes]
+    return [f"Took over Carrot's {sum(targets.values()):,} rows. Its own files are kept in {kept}.", *notes]
 
 
 class _Rewriting:

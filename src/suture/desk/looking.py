@@ -4,7 +4,8 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 from threading import Event, Thread
 from typing import NamedTuple
@@ -15,14 +16,15 @@ import sqlglot
 from sqlglot import TokenType, exp
 
 from suture.address import is_url
-from suture.audit.scan import ScanOptions, scan_source
+from suture.audit.scan import ScanOptions, scan_role
 from suture.engines.warehouse import Warehouse
 from suture.errors import InputError, Problem, ScriptError, SutureError
+from suture.files.pieces import innermost
 from suture.pipeline.folder import LEDGER_FOLDER, PIPELINE_FILE
 from suture.pipeline.pipeline import Pipeline
 from suture.pipeline.results import StepResult, step_results
 from suture.pipeline.roles import absence
-from suture.pipeline.viewing import Bound, viewing
+from suture.pipeline.viewing import Bound, opening, viewing
 from suture.plan import Statement
 from suture.quality.profile import TableProfile
 from suture.quality.tables import REFERENCE_TABLES
@@ -71,17 +73,6 @@ def _sample(source: Source, most: int, /, **cells: str | None) -> Preview:
     return _first_rows(map(chosen, source.read(positions)), most)._replace(columns=list(source.columns))
 
 
-def _open(bound: Bound, role: Role, table: str) -> Source:
-    if role == "source":
-        with viewing(bound, ()) as view:
-            source = view.roles.source(role, table)
-    else:
-        source = bound.store(role).open(table, ReadOptions())
-    if source is None:
-        raise InputError(Problem(f"the {role} has no table '{table}'", advice="Reload the page."))
-    return source
-
-
 def role_tables(folder: Path, role: Role) -> list[str]:
     """A role that is not bound, or a target that no run has made, has none."""
     with _bound(folder) as bound:
@@ -104,8 +95,15 @@ def sample_rows(folder: Path, role: Role, table: str, most: int = 100) -> Previe
 
 @lru_cache(maxsize=20)
 def _kept_sample(folder: Path, role: Role, table: str, most: int, _: object) -> Preview:
-    with Bound.at(folder, {}) as bound:
-        return _sample(_open(bound, role, table), most)
+    with Bound.at(folder, {}) as bound, opening(bound, role) as view:
+        store, workers = bound.store(role), view.warehouse.workers
+        source = view.roles.source(role, table) if role == "source" else store.open_for(workers, table, ReadOptions())
+        if source is None:
+            raise InputError(Problem(f"the {role} has no table '{table}'", advice="Reload the page."))
+        # A server then sends no more than is shown.
+        whole = innermost(source)
+        whole.options = replace(whole.options, max_rows=most + 1)  # type: ignore[misc]
+        return workers.call(partial(_sample, source, most))
 
 
 def _stamp(folder: Path, role: Role, table: str) -> tuple[str, str, str]:
@@ -142,9 +140,10 @@ def table_profile(folder: Path, role: Role, table: str) -> TableProfile:
 
 
 @lru_cache(maxsize=200)
-def _profile(folder: Path, role: Role, table: str, place: str, *_: str) -> TableProfile:
+def _profile(folder: Path, role: Role, table: str, *_: str) -> TableProfile:
     reading = Pipeline(folder).source_settings(table).read_options(table) if role == "source" else ReadOptions()
-    return scan_source(place, ScanOptions(tables=[table], max_values=5, reading=reading)).tables[0]
+    with Bound.at(folder, {}) as bound:
+        return scan_role(bound, role, ScanOptions(tables=[table], max_values=5, reading=reading)).tables[0]
 
 
 def kept_step_results(folder: Path, step: str) -> list[StepResult]:
@@ -229,12 +228,12 @@ def _kept_columns(folder: Path, role: Role, place: str, names: Sequence[str], _:
         in_place.append(engine.read_in_place(role, place))
 
     # Opening a database once for each of its tables would take seconds.
-    with Bound.at(folder, {}) as bound, viewing(bound, (), opened=attach) as view:
+    with Bound.at(folder, {}) as bound, opening(bound, role, attach) as view:
         for name in names:
             with suppress(SutureError):
                 if any(in_place):
                     found[name] = [column.name for column in view.warehouse.columns(role, name) or ()]
-                elif source := bound.store(role).open(name, ReadOptions()):
+                elif source := bound.store(role).open_for(view.warehouse.workers, name, ReadOptions()):
                     found[name] = list(source.columns)
     return found
 

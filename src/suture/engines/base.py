@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, Self
 
 from suture.engines.workers import HERE, Workers
 from suture.plan import Report, Row, Scan, Write
-from suture.schema import Column
+from suture.schema import Column, Source
 from suture.sql import Dialect, any_of, case
 
 if TYPE_CHECKING:
@@ -43,6 +45,15 @@ class Engine(ABC):
 
     @abstractmethod
     def batches(self, query: str) -> Iterator[pa.RecordBatch]: ...
+
+    @contextmanager
+    def offering(self, query: str) -> Iterator[Callable[[], Iterator[pa.RecordBatch]]]:
+        """Gives a function by which the engine's workers get the query's batches."""
+        yield partial(self.batches, query)
+
+    def count_rows(self, source: Source) -> int:
+        """Those that do not fit the header included."""
+        return rows_in(source)
 
     @abstractmethod
     def export_text(self, rows: Write | Report, path: Path, separator: str) -> None:
@@ -92,6 +103,10 @@ class Engine(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def rows_in(source: Source) -> int:
+    return sum(map(len, source.read([0])))
 
 
 def arrow_rows(columns: Sequence[Column], rows: Sequence[Row]) -> pa.Table:

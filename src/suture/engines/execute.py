@@ -1,8 +1,8 @@
 """Carries a plan out, running independent operations side by side."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from pathlib import Path
@@ -14,7 +14,6 @@ from suture.engines.base import Engine, Target
 from suture.plan import (
     WORK_TABLE,
     Call,
-    Calling,
     Check,
     Decide,
     Drop,
@@ -136,21 +135,10 @@ class Execution:
             case Report():
                 self._target.report(operation)
             case Call():
-                self._call(operation)
+                from suture.engines.calling import carry_out_call
 
-    def _call(self, call: Call) -> None:
-        def check() -> None:
-            if self._is_ending.is_set():
-                raise CancelledError
-
-        def read(name: str) -> Iterator[Any]:
-            for batch in self._engine.batches(call.reads[name]):
-                check()
-                yield batch
-
-        assert self._calls, "a call needs a folder for its files"
-        (folder := self._calls / call.name).mkdir(parents=True)
-        self.results[call.name] = call.function(Calling(folder, read, self._engine.adopt, check))
+                assert self._calls, "a call needs a folder for its files"
+                self.results[operation.name] = carry_out_call(operation, self._engine, self._calls, self._is_ending)
 
 
 def _rank(plan: Plan, position: int) -> tuple[bool, int]:

@@ -78,6 +78,10 @@ class Warehouse(Engine):
     @abstractmethod
     def save_state(self, state: str) -> None: ...
 
+    def stored_order(self, role: Role, name: str) -> str:
+        """What a query of only this table, called `t`, must end in to give its rows in the order they came in."""
+        return ""
+
     def sparing(self, row_bytes: int) -> AbstractContextManager[None]:
         """Before `seal`: the calls within, on rows about this wide, spill to disk sooner than fill the memory."""
         return nullcontext()

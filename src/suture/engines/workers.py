@@ -1,5 +1,6 @@
 """Where the Python work that touches a table's rows is done."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,6 +26,11 @@ class Workers:
 
 
 HERE = Workers()
+
+
+def is_one_machine(master: str) -> bool:
+    """Whether this master has Spark do all of its work within the driver."""
+    return bool(re.fullmatch(r"local(\[.*\])?", master))
 
 
 @contextmanager

@@ -142,3 +142,12 @@ class Publisher:
 def _flush(file: Path) -> None:
     with file.open("rb+") as handle:
         os.fsync(handle.fileno())
+
+
+def nearest_folder(place: Path) -> Path:
+    """The folder itself, or else the one that it would be made in. It must be writable."""
+    place = place.absolute()
+    nearest = next(folder for folder in (place, *place.parents) if folder.is_dir())
+    if not os.access(nearest, os.W_OK):
+        raise OutputError(Problem("cannot be written", str(nearest), advice="Check your permissions."))
+    return nearest

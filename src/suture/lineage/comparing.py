@@ -5,21 +5,19 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from suture.errors import PipelineError, Problem, SutureError, did_you_mean
 from suture.lineage.cache import graph_of
 from suture.lineage.graph import Lineage
 from suture.lineage.reach import Explorer
 from suture.pipeline import validation
-from suture.pipeline.bindings import Bindings
 from suture.pipeline.census import Census, census_of, last_census, source_columns
 from suture.pipeline.folder import pipeline_folder
 from suture.pipeline.options import RunOptions
 from suture.pipeline.pipeline import Pipeline
 from suture.pipeline.record import RunRecord, Runs
-from suture.pipeline.roles import BoundRoles
+from suture.pipeline.viewing import Bound, opening
 from suture.schema import Column, arrow_type
 from suture.steps.declared import parse_type
 from suture.steps.loading.drift import SourceChange, differences
@@ -39,23 +37,23 @@ def validate_pipeline(folder: str | PathLike[str] = ".", options: RunOptions | N
 
 
 def source_changes(folder: Path, options: RunOptions) -> list[SourceChange]:
-    runs, bindings = Runs(pipeline_folder(folder)), Bindings(pipeline_folder(folder), options.bindings, options.spark)
-    last = last_census(runs, bindings.labels.get("target")) or last_census(runs, None)
-    if last is None or "source" not in bindings.locations:
-        return []
     pipeline = Pipeline(folder, options.parameters, options.scenarios, options.studies)
+    runs, bound = Runs(pipeline.folder), Bound(pipeline, options.bindings, options.spark)
+    last = last_census(runs, bound.labels.get("target")) or last_census(runs, None)
+    if last is None or "source" not in bound.locations:
+        return []
     read = {name for _, own in pipeline.steps for role, name in own.reads | own.scans if role == "source"}
     before = {name: columns for name, columns in last[1].sources.items() if name in read}
-    # Headers are read with no engine.
-    now = source_columns(BoundRoles(pipeline, bindings, cast(Any, None)), read)
-    store, changes = bindings.store("source"), list[SourceChange]()
+    with opening(bound, "source") as view:
+        now = source_columns(view.roles, read)
+    store, changes = bound.store("source"), list[SourceChange]()
     for name, columns in before.items():
         if name in now:
             changes += [SourceChange(f"source.{name}", *own) for own in differences(columns, now[name])]
         elif pipeline.source_settings(name).stored_as(name, store) not in store.tables():
             changes.append(SourceChange(f"source.{name}", None, "table", None))
     # What has gone can be followed only in the graph of the columns as they were.
-    was = Explorer(_graph_on(now | before, folder, options)) if any(own.was for own in changes) else None
+    was = Explorer(_graph_on(now | before, bound, folder, options)) if any(own.was for own in changes) else None
     new = Explorer(graph_of(folder, options)) if not all(own.was for own in changes) else None
     return [_with_reach(change, was if change.was else new) for change in changes]
 
@@ -68,14 +66,14 @@ def _with_reach(change: SourceChange, explorer: Explorer | None) -> SourceChange
     return change
 
 
-def _graph_on(schemas: Schemas, folder: Path, options: RunOptions) -> Lineage:
+def _graph_on(schemas: Schemas, bound: Bound, folder: Path, options: RunOptions) -> Lineage:
     """The graph with empty tables of these columns for its source."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     from suture.lineage.following import follow
 
-    with TemporaryDirectory(prefix="suture-") as source:
+    with bound.scratch() as source:
         for name, columns in schemas.items():
             schema = pa.schema([(column, arrow_type(_parsed(kind))) for column, kind in columns.items()])
             if Path(name).name == name:

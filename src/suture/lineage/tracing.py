@@ -80,7 +80,7 @@ def trace_row(
     """`row` is the row's id, its number in a table with no key, or values of its columns that only it has."""
     options = options or RunOptions()
     summaries = Summaries(Explorer(pipeline_lineage(folder, options)))
-    with Bound.at(folder, options.bindings, options.parameters) as bound:
+    with Bound.at(folder, options.bindings, options.parameters, options.spark) as bound:
         return _Tracer(bound, summaries, table.lower().removeprefix("target.")).trace(row)
 
 

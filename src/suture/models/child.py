@@ -95,10 +95,11 @@ class StepName(str):
         return self.keys.get(key, default)
 
 
-def argument(given: Mapping[str, Any], labels: Mapping[str, str]) -> Any:
+def argument(given: Mapping[str, Any], labels: Mapping[str, str], folder: Path) -> Any:
     kind, frame, value = given["kind"], given["frame"], given["value"]
     if value is None:
         return None
+    value = str(folder / value) if frame else value
     if kind in ("date", "datetime"):
         return getattr(datetime, kind).fromisoformat(value)
     if kind == "scenario":
@@ -116,7 +117,7 @@ def argument(given: Mapping[str, Any], labels: Mapping[str, str]) -> Any:
     return as_frame(pa.ipc.open_file(value).read_all(), frame) if frame else value
 
 
-def akumen_api(views: Mapping[str, Mapping[str, Any]], labels: Mapping[str, str]) -> types.ModuleType:
+def akumen_api(views: Mapping[str, Mapping[str, Any]], labels: Mapping[str, str], folder: Path) -> types.ModuleType:
     def get_results(model: Any, view: str = "data_vw", scope: str = "scenario") -> Any:
         """Another step's results as a pandas frame, with `studyname`, `scenarioname` and `id`."""
         step, scope = str(model.get("model_name") if isinstance(model, Mapping) else model), str(scope).lower()
@@ -130,7 +131,7 @@ def akumen_api(views: Mapping[str, Mapping[str, Any]], labels: Mapping[str, str]
         if not (found := views[step][str(view).lower()]) or scope not in found["scopes"]:
             advice = "Give the view and the scope as inputs of the step, or write them out in the model."
             raise Refusal("get_results was asked for a view or scope that this step does not name", advice)
-        rows = pa.ipc.open_file(found["file"]).read_all()
+        rows = pa.ipc.open_file(str(folder / found["file"])).read_all()
         for label in found["scopes"][scope]:
             rows = rows.filter(importlib.import_module("pyarrow.compute").equal(rows[label], labels[label]))
         frame = as_frame(rows, "pandas")
@@ -411,14 +412,14 @@ def run(request: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     file, labels = Path(request["file"]), request["labels"]
     import_from(file.parent)
     sys.argv = [str(file)]
-    sys.modules["akumen_api"] = akumen_api(request["views"], labels)
+    sys.modules["akumen_api"] = akumen_api(request["views"], labels, folder)
     if request["uses_petl"]:
         # Left alone, petl turns a conversion that fails into a null.
         importlib.import_module("petl.config").failonerror = True  # type: ignore[attr-defined]
     module = types.ModuleType("suture_model" if file.stem in sys.modules else file.stem)
     module.__file__, sys.modules[module.__name__] = str(file), module
     exec(compile(request["text"], str(file), "exec", dont_inherit=True), vars(module))
-    arguments = {name: argument(given, labels) for name, given in request["inputs"].items()}
+    arguments = {name: argument(given, labels, folder) for name, given in request["inputs"].items()}
     return write_outputs(getattr(module, request["function"])(**arguments), request["outputs"], folder)
 
 

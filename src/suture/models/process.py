@@ -1,4 +1,4 @@
-"""Suture's side of a model's process: the tables that go in, the wait, and what came of it."""
+"""Suture's side of a model's process: the wait, and what came of it."""
 
 from __future__ import annotations
 
@@ -8,22 +8,19 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from threading import Thread
 from time import monotonic
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from suture.errors import Problem, ScriptError
 from suture.models.declaration import Declaration
-from suture.schema import Column, arrow_type
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from suture.plan import Calling
+from suture.schema import Column
 
 _CHILD = Path(__file__).with_name("child.py")
-_BATCH_BYTES = 16 * 2**20
 _TICK_SECONDS = 0.02
 _GRACE_SECONDS = 5
 _SHOWN_FRAMES = 8
@@ -54,35 +51,19 @@ class Answer(NamedTuple):
     """The rows that it was handed."""
 
 
-def write_table(file: Path, batches: Iterable[pa.RecordBatch], columns: Sequence[Column]) -> int:
-    """Gives the rows written. `columns` describe a table that has no batch."""
-    import pyarrow as pa
-
-    batches, rows = iter(batches), 0
-    first = next(batches, None)
-    if first is None:
-        first = pa.RecordBatch.from_pylist([], pa.schema((column.name, arrow_type(column)) for column in columns))
-    with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_file(sink, first.schema) as writer:
-        while first is not None:
-            most_rows = max(1, len(first) * _BATCH_BYTES // max(first.nbytes, 1))
-            for start in range(0, max(len(first), 1), most_rows):
-                writer.write_batch(first.slice(start, most_rows))
-            rows, first = rows + len(first), next(batches, None)
-    return rows
-
-
 class ModelProcess:
-    def __init__(self, model: Declaration, pipeline_folder: Path, python: Path, work: Path) -> None:
-        self._model, self._root, self._python, self._work = model, pipeline_folder.resolve(), python, work
+    def __init__(self, model: Declaration, pipeline_folder: Path, python: Path, calling: Calling) -> None:
+        self._model, self._root, self._python = model, pipeline_folder, python
+        self._calling, self._work = calling, calling.folder
         self._file = (self._root / model.file).resolve()
         self._printed = 0
 
-    def run(self, request: Mapping[str, Any], passed: Collection[str], check: Callable[[], None]) -> Answer:
-        """`passed` names more variables of the environment for the model to see. `check` raises to end it."""
+    def run(self, request: Mapping[str, Any], passed: Mapping[str, str]) -> Answer:
+        """`passed` are more variables for the model to see."""
         model, timeout = self._model, request["timeout"]
         whole = {**request, "file": str(self._file), "text": model.text, "function": model.function}
         (self._work / "request.json").write_text(json.dumps(whole), "utf-8")
-        status, is_late = self._wait(passed, check, monotonic() + timeout + _GRACE_SECONDS if timeout else None)
+        status, is_late = self._wait(passed, monotonic() + timeout + _GRACE_SECONDS if timeout else None)
         try:
             answer = json.loads((self._work / "answer.json").read_text("utf-8"))
         except (OSError, ValueError):
@@ -97,8 +78,8 @@ class ModelProcess:
         notes += ["What the model printed is shown on a terminal only, since it may hold cells."] * bool(self._printed)
         return Answer(tables, notes)
 
-    def _variables(self, passed: Collection[str]) -> dict[str, str]:
-        names = {*passed, *(_OWN_PYTHON if self._python == Path(sys.executable) else ())}
+    def _variables(self, passed: Mapping[str, str]) -> dict[str, str]:
+        names = _OWN_PYTHON if self._python == Path(sys.executable) else ()
         (scratch := self._work / "tmp").mkdir()
         return {
             # Sets of text then come in the same order each time, and moments fall on the same day at every site.
@@ -107,9 +88,10 @@ class ModelProcess:
             "PYTHONUTF8": "1",
             **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(scratch)),
             **{name: value for name, value in os.environ.items() if name in names or _HARMLESS.fullmatch(name)},
+            **passed,
         }
 
-    def _wait(self, passed: Collection[str], check: Callable[[], None], deadline: float | None) -> tuple[int, bool]:
+    def _wait(self, passed: Mapping[str, str], deadline: float | None) -> tuple[int, bool]:
         process = subprocess.Popen(
             [self._python, "-u", _CHILD, self._work],
             stdin=subprocess.PIPE,
@@ -123,7 +105,7 @@ class ModelProcess:
         try:
             relay.start()
             while process.poll() is None and not is_late:
-                check()
+                self._calling.check()
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(_TICK_SECONDS)
                 is_late = deadline is not None and monotonic() > deadline
@@ -139,8 +121,8 @@ class ModelProcess:
     def _relay(self, output: IO[bytes]) -> None:
         with output:
             while line := output.readline(1 << 16):
-                if sys.stderr.isatty():
-                    sys.stderr.write(_CONTROL.sub("", line.decode(errors="replace")))
+                if show := self._calling.show:
+                    show(_CONTROL.sub("", line.decode(errors="replace")))
                 else:
                     self._printed += 1
 

@@ -1,11 +1,13 @@
 """Which data each role stands for at this site."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property, partial
 from hashlib import sha256
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from suture.address import is_url, without_secrets
 from suture.engines.workers import workers_in
@@ -24,7 +26,7 @@ class Bindings:
     def __init__(
         self, folder: Path, given: Mapping[Role, Binding], spark: str | None = None, engine: str | None = None
     ) -> None:
-        self._folder, self._engine = folder, engine
+        self._folder, self.engine = folder, engine
         local = _local_file(folder / BINDINGS_FILE)
         self.spark = spark or os.environ.get("SUTURE_SPARK") or local.get("spark")
         variable = os.environ.get("SUTURE_OPENLINEAGE")
@@ -92,9 +94,17 @@ class Bindings:
             loaded.parent.mkdir(parents=True, exist_ok=True)
             for outdated in loaded.parent.glob("*.duckdb"):
                 outdated.unlink()
-            with workers_in(loaded.parent, self.spark if self._engine == "spark" else None) as workers:
+            with workers_in(loaded.parent, self.spark if self.engine == "spark" else None) as workers:
                 workers.call(partial(load_vocabulary, path, loaded.absolute()))
         return str(loaded)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A private folder for work outside a run. A cluster shares the pipeline's folder, and seldom TMPDIR."""
+        if shared := self.engine == "spark" and self.spark and os.access(self._folder, os.W_OK):
+            (self._folder / PRIVATE).mkdir(exist_ok=True)
+        with TemporaryDirectory(prefix="suture-", dir=self._folder / PRIVATE if shared else None) as folder:
+            yield Path(folder).absolute()
 
     @property
     def labels(self) -> dict[str, str]:

@@ -1,8 +1,6 @@
 """Drafts the `sources:` block from the data. It holds names, types and counts, and never a cell."""
 
 from collections.abc import Mapping
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from ruamel.yaml.comments import CommentedMap
 
@@ -10,9 +8,7 @@ from suture.errors import InputError
 from suture.files.typed import TypedTable
 from suture.intake.survey import SURVEY, Findings, Proposal, Survey, lacks_header
 from suture.intake.typed import own_types
-from suture.pipeline.engines import Resources, open_warehouse
-from suture.pipeline.stepping import Stepping
-from suture.plan import Names
+from suture.pipeline.viewing import Bound, View, viewing
 from suture.schema import Column, ReadOptions, Source
 from suture.steps.widening import holds, spelt
 from suture.stores.base import Store
@@ -20,18 +16,23 @@ from suture.stores.base import Store
 _FORMATS = {"dmy": "DD/MM/YYYY", "mdy": "MM/DD/YYYY"}
 
 
-def draft_sources(store: Store) -> tuple[CommentedMap, list[str]]:
+def draft_sources(bound: Bound) -> tuple[CommentedMap, list[str]]:
     """The block, and notes on what it could not settle."""
+    with viewing(bound, ()) as view:
+        return _drafted(bound.store("source"), view)
+
+
+def _drafted(store: Store, view: View) -> tuple[CommentedMap, list[str]]:
     block, notes = CommentedMap(), []
     for name in store.tables():
         try:
-            source = store.open(name, ReadOptions(declared_in=f"sources.{name}"))
+            source = store.open_for(view.warehouse.workers, name, ReadOptions(declared_in=f"sources.{name}"))
             if source is None:
                 continue
             if lacks_header(source):
                 notes.append(f"'{name}' was not drafted, since its header looks like a row of data.")
                 continue
-            findings = _surveyed(source)
+            findings = view.results(Survey(source, view.warehouse.dialect, view.names).plan())[SURVEY]
         except InputError as error:
             notes.append(f"'{name}' was not drafted: {error}")
             continue
@@ -43,14 +44,6 @@ def draft_sources(store: Store) -> tuple[CommentedMap, list[str]]:
                 f"{findings.faults:,} of the rows of '{name}' do not fit its header, and a run will reject them."
             )
     return block, notes
-
-
-def _surveyed(source: Source) -> Findings:
-    with TemporaryDirectory() as work, open_warehouse("duckdb", Path(work), None, Resources()) as warehouse:
-        plan = Survey(source, warehouse.dialect, Names()).plan()
-        with Stepping(warehouse, None, lambda: None).prepared(plan) as results:
-            findings: Findings = results[SURVEY]
-    return findings
 
 
 def _table(source: Source, findings: Findings) -> tuple[CommentedMap, str]:

@@ -11,6 +11,7 @@ from suture.errors import PipelineError, Problem
 from suture.sql import Dialect
 from suture.sql.postgres import PostgresDialect
 from suture.sql.spark import SparkDialect
+from suture.stores.binding import is_catalog, is_postgres
 
 if TYPE_CHECKING:
     from suture.engines.warehouse import Warehouse
@@ -35,7 +36,7 @@ def check_target(engine: str, target: TargetStore) -> None:
 
         if isinstance(target, DuckDBFile):
             raise PipelineError(NO_DUCKDB_FILE._replace(file=target.label))
-    elif target.location.lower().startswith("catalog://"):
+    elif is_catalog(target.location):
         advice = "Write `engine: spark`, or for rules give --spark, or bind another target."
         raise PipelineError(Problem("only the spark engine can write to Spark's catalog", target.label, advice=advice))
 
@@ -79,15 +80,15 @@ def open_viewer(
     engine: str | None, work: Path, target: Store | None, resources: Resources, spark: str | None = None
 ) -> Warehouse:
     """An engine that only reads. With none named, it is the target's server if that is one."""
-    is_server = bool(target and target.location.lower().startswith("postgres"))
-    if target and is_server and engine in (None, "postgres"):
+    if target and is_postgres(target.location) and engine in (None, "postgres"):
         from suture.address import Address
         from suture.engines.postgres.viewer import PostgresViewer
 
         return PostgresViewer(Address.parse(target.location), work)
     if engine == "spark":
-        # Its draft is in the private work folder, and is never published.
-        return _spark(spark, work, None, rehearsal=False)
+        from suture.engines.spark.warehouse import SparkViewer
+
+        return SparkViewer(_master(spark), work)
     if engine not in (None, "duckdb"):
         raise PipelineError(Problem(f"outside a run, the {engine} engine cannot query this target"))
     from suture.engines.duckdb_viewer import DuckDBViewer
@@ -95,15 +96,20 @@ def open_viewer(
     return DuckDBViewer(work, *resources)
 
 
+def _master(given: str | None) -> str:
+    if given is None:
+        advice = "Give --spark MASTER, such as 'local[*]', set SUTURE_SPARK, or write `spark:` in suture.local.yaml."
+        raise PipelineError(Problem("the spark engine has no master", advice=advice))
+    return given
+
+
 def _spark(master: str | None, work: Path, target: TargetStore | None, *, rehearsal: bool) -> Warehouse:
     from suture.engines.spark.session import running_master
     from suture.engines.spark.warehouse import SparkWarehouse
 
-    if master is None and not rehearsal:
-        advice = "Give --spark MASTER, such as 'local[*]', set SUTURE_SPARK, or write `spark:` in suture.local.yaml."
-        raise PipelineError(Problem("the spark engine has no master", advice=advice))
+    master = (master or running_master() or "local[1]") if rehearsal else _master(master)
     with ExitStack() as on_refusal:
-        warehouse = SparkWarehouse(master or running_master() or "local[1]", work, rehearsal=rehearsal)
+        warehouse = SparkWarehouse(master, work, rehearsal=rehearsal)
         on_refusal.enter_context(warehouse)
         if target:
             target.check_writers(warehouse.workers)

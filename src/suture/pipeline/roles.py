@@ -5,7 +5,6 @@ from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from suture.engines.warehouse import Warehouse
-from suture.engines.workers import HERE
 from suture.errors import Problem, ScriptError, SutureError, near_name
 from suture.files.typed import TypedTable
 from suture.intake.accounting import Accounting
@@ -37,7 +36,7 @@ class TextImport(NamedTuple):
 class BoundRoles:
     def __init__(self, pipeline: "Pipeline | None", bindings: Bindings, warehouse: Warehouse) -> None:
         self._pipeline, self._bindings, self._warehouse = pipeline, bindings, warehouse
-        self._workers = warehouse.workers if warehouse else HERE
+        self.workers = warehouse.workers
         self.opened: dict[str, dict[str, str]] = {}
         """The columns and own types of each source table that has been opened."""
         self._in_place: set[Role] = set()
@@ -53,6 +52,9 @@ class BoundRoles:
 
     def table(self, role: Role, name: str) -> str:
         return self._warehouse.table(role, name)
+
+    def stored_order(self, role: Role, name: str) -> str:
+        return self._warehouse.stored_order(role, name)
 
     def tables(self, role: Role) -> Sequence[str]:
         if role == "target":
@@ -76,7 +78,7 @@ class BoundRoles:
         if role == "target":
             return self._warehouse.source(role, name) if self.columns(role, name) else None
         if role == "vocab":
-            return self._bindings.store(role).open_for(self._workers, name, ReadOptions(), wanted)
+            return self._bindings.store(role).open_for(self.workers, name, ReadOptions(), wanted)
         from suture.steps.loading.drift import own_columns
 
         settings, source = self._settings(name), self.stored_source(name, wanted)
@@ -92,7 +94,7 @@ class BoundRoles:
         settings, file = self._settings(name), self.own_tables("source").get(table_name(name))
         store = Files(self._pipeline.project.path(file)) if self._pipeline and file else self._bindings.store("source")
         stored, options = settings.stored_as(name, store), settings.read_options(name)
-        return store.open_for(self._workers, stored, options, {*wanted, *settings.columns})
+        return store.open_for(self.workers, stored, options, {*wanted, *settings.columns})
 
     def delivered(self, name: str) -> Source | None:
         """As `stored_source`, but for its columns only. A database that the engine has open is not opened again."""

@@ -14,6 +14,7 @@ from suture.pipeline.bindings import Binding
 from suture.pipeline.drafting import draft_sources
 from suture.pipeline.folder import BINDINGS_FILE, PIPELINE_FILE
 from suture.pipeline.own_files import IGNORE_FILE, ignore_rules
+from suture.pipeline.viewing import Bound
 from suture.schema import ROLES
 from suture.stores.binding import open_store
 
@@ -42,12 +43,18 @@ def init_pipeline(
     source: Binding = None,
     target: Binding = None,
     vocab: Binding = None,
+    spark: str | None = None,
 ) -> list[str]:
-    """Writes a pipeline's first files, overwriting none. Returns notes on what was drafted."""
+    """Writes a pipeline's first files, overwriting none. Returns notes on what was drafted.
+
+    With `spark`, the pipeline has that engine, and the source is read there.
+    """
     folder = Path(folder)
     if template is not None and template not in template_names():
         advice = did_you_mean(template, template_names()) or f"The templates are {', '.join(template_names())}."
         raise PipelineError(Problem(f"there is no template '{template}'", advice=advice))
+    if template and spark:
+        raise PipelineError(Problem("a template's scripts are written for DuckDB", advice="Leave out --spark."))
     model = TEMPLATE_FOLDER / (template or "blank")
     files = [p.relative_to(model) for p in sorted(model.rglob("*")) if p.is_file() and "__pycache__" not in p.parts]
     files = [file for file in files if not (source and file.parts[0] == SAMPLE_FOLDER)]
@@ -64,11 +71,15 @@ def init_pipeline(
         for role, place in bound.items()
         if place
     }
-    stores = {role: open_store(role, local[role]) for role in ROLES if role in local and role != "target"}
+    for role in (role for role in ROLES if role in local and role != "target"):
+        open_store(role, local[role])
     if template is None:
         document["name"] = folder.resolve().name[:100] or "pipeline"
+    if spark:
+        document.insert(list(document).index("name") + 1, "engine", "spark")
     if template is None and source:
-        block, notes = draft_sources(stores["source"])
+        with Bound.alone({"source": local["source"]}, spark) as reading:
+            block, notes = draft_sources(reading)
         document.insert(list(document).index("steps"), "sources", block)
         document.yaml_set_comment_before_after_key("steps", before="\n")
     for file in (file for file in files if not (folder / file).exists()):
@@ -77,9 +88,10 @@ def init_pipeline(
     if template is None:
         yaml.dump(document, folder / PIPELINE_FILE)
     defaults = {"source": SAMPLE_FOLDER} if (folder / SAMPLE_FOLDER).is_dir() else {}
-    defaults["target"] = "omop.duckdb" if "cdm" in document else "target.duckdb"
+    defaults["target"] = ("omop" if "cdm" in document else "target") + ("" if spark else ".duckdb")
+    results = [str(folder / defaults["target"])] if spark and not target else []
     (folder / BINDINGS_FILE).touch(0o600)
-    yaml.dump(defaults | local, folder / BINDINGS_FILE)
+    yaml.dump(defaults | local | ({"spark": spark} if spark else {}), folder / BINDINGS_FILE)
     with (folder / IGNORE_FILE).open("a", encoding="utf-8") as ignored:
-        ignored.write(_ignored(folder.resolve(), files, local.values()))
+        ignored.write(_ignored(folder.resolve(), files, [*local.values(), *results]))
     return notes

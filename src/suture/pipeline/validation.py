@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from os import PathLike
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Protocol
 
 import sqlglot
@@ -15,7 +13,6 @@ from suture.engines.warehouse import Warehouse
 from suture.errors import Problem, SutureError, did_you_mean
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.engines import Resources, open_warehouse
-from suture.pipeline.folder import PRIVATE
 from suture.pipeline.options import RunOptions
 from suture.pipeline.own_files import keep_ignore_rules
 from suture.pipeline.pipeline import Pipeline, PlannedStep
@@ -96,13 +93,10 @@ def rehearse(
     target, resources = None, Resources(options.memory_limit, options.threads)
     with found.collecting():
         target = bindings.target if "target" in bindings.locations else None
-    # A cluster shares the pipeline's folder, and seldom TMPDIR.
-    if shared := pipeline.folder / PRIVATE if pipeline.file.engine == "spark" and bindings.spark else None:
-        shared.mkdir(exist_ok=True)
     with (
-        TemporaryDirectory(dir=shared) as work,
+        bindings.scratch() as work,
         open_warehouse(
-            pipeline.file.engine, Path(work), target, resources, rehearsal=True, spark=bindings.spark
+            pipeline.file.engine, work, target, resources, rehearsal=True, spark=bindings.spark
         ) as warehouse,
     ):
         Rehearsal(pipeline, bindings, warehouse, found).run(steps, options, follower)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from suture.cdm import Cdm
 from suture.engines.warehouse import Warehouse
+from suture.engines.workers import is_one_machine
 from suture.files.typed import TypedTable
 from suture.intake.ledger import Ledger
 from suture.intake.tolerant import Modelled, plan_typing
@@ -25,7 +26,7 @@ from suture.pipeline.stepping import Stepping
 from suture.plan import LEDGER, Names, Plan, Statement
 from suture.schema import ROLES, Column, ReadOptions, Role, TableName, fold
 from suture.stores.base import Store
-from suture.stores.binding import open_store
+from suture.stores.binding import is_catalog, is_postgres, open_store
 
 if TYPE_CHECKING:
     from suture.pipeline.pipeline import Pipeline
@@ -36,14 +37,35 @@ Folder = str | PathLike[str] | None
 class Bound(Bindings):
     """Bindings for reading: any store may be the target, and two roles may be one place."""
 
-    def __init__(self, pipeline: "Pipeline | None", given: Mapping[Role, Binding], scratch: Path) -> None:
-        super().__init__(pipeline.folder if pipeline else scratch, given)
-        self.pipeline = pipeline
+    def __init__(self, place: "Pipeline | Path", given: Mapping[Role, Binding], spark: str | None) -> None:
+        """`place` is a pipeline, or else an empty folder."""
+        pipeline, folder = (None, place) if isinstance(place, Path) else (place, place.folder)
+        super().__init__(folder, given, spark)
+        self.pipeline, has_catalog = pipeline, any(map(is_catalog, self.locations.values()))
+        if pipeline is None:
+            is_on_spark = bool(spark) or has_catalog
+        else:
+            # With no cluster to spare this machine, DuckDB reads files many times faster.
+            is_on_spark = pipeline.file.engine == "spark" and (has_catalog or not is_one_machine(self.spark or "local"))
+        self.engine = "spark" if is_on_spark and self.spark else None
+
+    def engine_for(self, roles: Collection[Role]) -> str | None:
+        """Spark's, unless these roles' tables never leave their server or are only the vocabulary's."""
+
+        def needs_none(role: Role) -> bool:
+            place = self.locations[role]
+            return not is_catalog(place) if role == "vocab" else role == "target" and is_postgres(place)
+
+        return None if all(map(needs_none, roles or self.locations)) else self.engine
 
     @classmethod
     @contextmanager
     def at(
-        cls, folder: Folder, given: Mapping[Role, Binding], parameters: Mapping[str, object] | None = None
+        cls,
+        folder: Folder,
+        given: Mapping[Role, Binding],
+        parameters: Mapping[str, object] | None = None,
+        spark: str | None = None,
     ) -> Iterator["Bound"]:
         """With no folder, the current one's pipeline is used if there is one."""
         pipeline = None
@@ -52,14 +74,14 @@ class Bound(Bindings):
 
             pipeline = Pipeline(folder or ".", parameters)
         with TemporaryDirectory(prefix="suture-") as scratch:
-            yield cls(pipeline, given, Path(scratch))
+            yield cls(pipeline or Path(scratch), given, spark)
 
     @classmethod
     @contextmanager
-    def alone(cls, given: Mapping[Role, Binding]) -> Iterator["Bound"]:
+    def alone(cls, given: Mapping[Role, Binding], spark: str | None = None) -> Iterator["Bound"]:
         """With no pipeline, wherever it is called from."""
         with TemporaryDirectory(prefix="suture-") as scratch:
-            yield cls(None, given, Path(scratch))
+            yield cls(Path(scratch), given, spark)
 
     def store(self, role: Role) -> Store:
         if role == "target" and role not in self._stores:
@@ -106,19 +128,20 @@ def viewing(
 
     The target's and the vocabulary's text is typed by `cdm`, or else the pipeline's. A column with a cell that does
     not fit stays text, as does text in a database that is read in place: `quality.tables.CdmTable` reads either.
-    `engine` is for running a pipeline's own SQL. Without it, a PostgreSQL target is queried in its server.
+    `engine` is for running a pipeline's own SQL. Without it, the work goes where the data is: to a PostgreSQL
+    target's server, or to the Spark of `bound.engine`.
     `opened` is given the engine before any table is read, so that another thread can interrupt that too.
     """
     wanted: dict[Role, set[str]] = {role: set() for role in ROLES}
     for role, name in tables:
         wanted[role].add(name)
     wanted = {role: names for role, names in wanted.items() if names and role in bound.locations}
-    target = bound.store("target") if "target" in wanted or (engine and "target" in bound.locations) else None
+    target = (
+        bound.store("target") if "target" in wanted or (engine == "postgres" and "target" in bound.locations) else None
+    )
     cdm = cdm or (bound.pipeline.project.cdm if bound.pipeline else None)
-    with (
-        TemporaryDirectory(prefix="suture-") as work,
-        open_viewer(engine, Path(work), target, resources or Resources(), bound.spark) as warehouse,
-    ):
+    engine, resources = engine or bound.engine_for(wanted), resources or Resources()
+    with bound.scratch() as work, open_viewer(engine, work, target, resources, bound.spark) as warehouse:
         opened(warehouse)
         view = View(warehouse, BoundRoles(bound.pipeline, bound, warehouse))
         for role, names in wanted.items():
@@ -131,6 +154,13 @@ def viewing(
                     write_imports(stepping, warehouse)
         warehouse.seal()
         yield view
+
+
+def opening(
+    bound: Bound, role: Role, opened: Callable[[Warehouse], None] = lambda _: None
+) -> AbstractContextManager[View]:
+    """A view in which to open a role's tables for their columns and first rows. Plain files need no cluster."""
+    return viewing(bound, (), engine=bound.engine if bound.store(role).needs_workers else "duckdb", opened=opened)
 
 
 def _give(

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from suture import limits
 from suture.cdm import Cdm
+from suture.engines.workers import Workers
 from suture.errors import PipelineError, Problem
 from suture.files.text import read_text
 from suture.intake.typed import Declared
@@ -76,8 +77,13 @@ class Project:
 class Roles(Protocol):
     """The data as a step finds it, with all that earlier steps did."""
 
+    workers: Workers
+
     def table(self, role: Role, name: str) -> str:
         """The table's name in generated SQL."""
+
+    def stored_order(self, role: Role, name: str) -> str:
+        """As `Warehouse.stored_order`."""
 
     def tables(self, role: Role) -> Sequence[str]: ...
 

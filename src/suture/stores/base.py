@@ -49,6 +49,11 @@ class Store(ABC):
     def stamp(self, table: str) -> str:
         """Text that changes when the table does."""
 
+    @property
+    def needs_workers(self) -> bool:
+        """Whether merely opening a table, or reading its first rows, may take reading all of it."""
+        return True
+
     def open_for(
         self, workers: Workers, table: str, options: ReadOptions, wanted: Collection[str] = ()
     ) -> Source | None:

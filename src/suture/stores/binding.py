@@ -11,7 +11,6 @@ from suture.files.text import opened
 from suture.schema import TABLE_EXTENSION, Role
 from suture.stores.base import Store, TargetStore
 
-_POSTGRES = ("postgres", "postgresql")
 _FILE_URL = re.compile(r"(?i)(?:sqlite|duckdb)(?:\+\w+)?:///([^?]+)")
 
 
@@ -21,8 +20,20 @@ def plain_binding(binding: str) -> str:
     return file[1] if file else binding
 
 
+def is_postgres(binding: str) -> bool:
+    return _kind(binding) in ("postgres", "postgresql")
+
+
+def is_catalog(binding: str) -> bool:
+    return _kind(binding) == "catalog"
+
+
 def is_bucket(binding: str) -> bool:
-    return is_url(plain_binding(binding)) and Address.parse(binding).scheme.partition("+")[0] in ("s3", "minio")
+    return _kind(binding) in ("s3", "minio")
+
+
+def _kind(binding: str) -> str | None:
+    return Address.parse(binding).scheme.partition("+")[0] if is_url(plain_binding(binding)) else None
 
 
 def open_store(role: Role, binding: str, spark: str | None = None) -> Store:
@@ -52,12 +63,11 @@ def open_target(binding: str, spark: str | None = None) -> TargetStore:
 
 
 def _server(url: str, spark: str | None, *, is_target: bool) -> Store:
-    kind = Address.parse(url).scheme.partition("+")[0]
-    if kind in _POSTGRES:
+    if is_postgres(url):
         from suture.stores.postgres import PostgresSchema
 
         return PostgresSchema(url, is_target=is_target)
-    if kind == "catalog":
+    if is_catalog(url):
         from suture.stores.spark_catalog import SparkCatalog
 
         return SparkCatalog(url, spark or os.environ.get("SUTURE_SPARK"))

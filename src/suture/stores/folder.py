@@ -37,6 +37,10 @@ class Files(TargetStore):
     def open(self, table: str, options: ReadOptions, wanted: Collection[str] = ()) -> Source | None:
         return self.open_for(HERE, table, options, wanted)
 
+    @property
+    def needs_workers(self) -> bool:
+        return has_workbook(self._inputs)
+
     def open_for(
         self, workers: Workers, table: str, options: ReadOptions, wanted: Collection[str] = ()
     ) -> Source | None:
@@ -72,6 +76,10 @@ class Files(TargetStore):
             _move(file, self._publisher.new / file.name, warehouse.workers)
         (self._publisher.new / STATE_FILE).write_text(publication.state, "utf-8")
         self._publisher.publish({STATE_FILE, *map(file_name, (*publication.tables, *publication.dropped))})
+
+
+def has_workbook(inputs: Inputs) -> bool:
+    return any(Location(file).is_workbook for file in inputs.files)
 
 
 def open_file_for(workers: Workers, location: Location, options: ReadOptions, wanted: Collection[str]) -> Source:

@@ -33,6 +33,10 @@ class SparkCatalog(TargetStore):
             raise PipelineError(Problem("Spark has no such database", self.label, advice=advice))
         return database
 
+    @property
+    def needs_workers(self) -> bool:
+        return False
+
     def check_reach(self, workers: Workers) -> None:
         """Spark reads and writes its tables by itself."""
 

@@ -89,8 +89,7 @@ def lost_rows(
 
 @contextmanager
 def _job(folder: Folder, options: ReconcileOptions) -> Iterator["_Job"]:
-    with Bound.at(folder, options.bindings, options.parameters) as bound:
-        bound.spark = options.spark or bound.spark
+    with Bound.at(folder, options.bindings, options.parameters, options.spark) as bound:
         yield _Job(bound, options)
 
 
@@ -122,7 +121,7 @@ class _Job:
 
     def run_bindings(self) -> Bindings:
         assert self.pipeline
-        return Bindings(self.pipeline.folder, self._options.bindings, self._bound.spark)
+        return Bindings(self.pipeline.folder, self._options.bindings, self._bound.spark, self._bound.engine)
 
     def settle_parameters(self) -> None:
         """No record keeps a parameter's value, which may be a patient's. A step's digest shows that it may differ."""
@@ -155,7 +154,8 @@ class _Job:
             tables |= concepts.tables_read(bound) if "concepts" in asked else set()
             steps = (step for step, _ in concepts.declaring_steps(bound))
             has_query = any(isinstance(step, StandardiseStep) and step.standardise.query for step in steps)
-            engine = pipeline.file.engine if pipeline and has_query else None
+            # The source is read as well, though the view is not given its tables.
+            engine = pipeline.file.engine if pipeline and has_query else bound.engine_for(bound.locations)
             progress("Reading the target", 0)
             with viewing(
                 bound, tables, cdm=cdm, engine=engine, resources=self.resources, reading=self._options.reading

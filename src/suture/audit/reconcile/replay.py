@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from suture.audit.checks import OffendingRows, page_of
 from suture.audit.reconcile.findings import line_of
@@ -78,11 +77,11 @@ def steps_to_replay(pipeline: Pipeline) -> list[PlannedStep]:
 @contextmanager
 def _replaying(pipeline: Pipeline, bindings: Bindings, resources: Resources) -> Iterator["_Replay"]:
     with (
-        TemporaryDirectory(prefix="suture-") as work,
-        open_throwaway(pipeline.file.engine, Path(work), bindings.target, resources, bindings.spark) as warehouse,
+        bindings.scratch() as work,
+        open_throwaway(pipeline.file.engine, work, bindings.target, resources, bindings.spark) as warehouse,
     ):
-        (Path(work) / "out").mkdir(exist_ok=True)
-        yield _Replay(pipeline, bindings, warehouse, Path(work))
+        (work / "out").mkdir(exist_ok=True)
+        yield _Replay(pipeline, bindings, warehouse, work)
 
 
 class _Replay:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import accumulate
 
 from suture.audit.reconcile.results import Figure, Statistics
@@ -83,12 +84,13 @@ def _why_only_rows(tables: set[str]) -> str:
 
 def _row_counts(bound: Bound, view: View, role: Role, notes: list[str]) -> dict[str, int]:
     counts, warehouse, store = {}, view.warehouse, bound.store(role)
+    published = partial(store.open_for, warehouse.workers, options=ReadOptions())
     for name in store.tables():
         try:
             if role == "target" and warehouse.columns(role, name):
                 counts[name] = warehouse.count(name)
-            elif table := (view.roles.source(role, name) if role == "source" else store.open(name, ReadOptions())):
-                counts[name] = sum(map(len, table.read([0])))
+            elif table := view.roles.source(role, name) if role == "source" else published(name):
+                counts[name] = warehouse.count_rows(table)
         except InputError as error:
             notes.append(f"{role}.{name} is not counted: {error.problems[0].what}.")
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))

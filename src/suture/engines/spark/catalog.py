@@ -29,6 +29,11 @@ _MADE_HERE = "suture.made"
 JOURNAL_FORMAT = 1
 
 
+def by_values(schema: pa.Schema) -> str:
+    keys = [f"{_SQL.quote(field.name)} NULLS LAST" for field in schema if not pa.types.is_nested(field.type)]
+    return f"ORDER BY {', '.join(keys)}" if keys else ""
+
+
 class CatalogTable(TypedTable):
     """A table has no order of its own, so its rows are numbered in the order of their values, from the left."""
 
@@ -39,8 +44,7 @@ class CatalogTable(TypedTable):
         with translating():
             schema = arrow_schema(session.spark.table(name).schema)
         self._describe(schema)
-        keys = [f"{_SQL.quote(field.name)} NULLS LAST" for field in schema if not pa.types.is_nested(field.type)]
-        self._order = f"ORDER BY {', '.join(keys)}" if keys else ""
+        self._order = by_values(schema)
 
     @cached_property
     def sample(self) -> Sequence[Sequence[str]]:  # type: ignore[override]
@@ -49,6 +53,14 @@ class CatalogTable(TypedTable):
         with translating():
             return [[cell or "" for cell in row] for row in self._session.spark.sql(first).collect()]
 
+    @property
+    def _limit(self) -> str:
+        return "" if self.options.max_rows is None else f" LIMIT {self.options.max_rows}"
+
+    def count(self) -> int:
+        with translating():
+            return self._session.spark.sql(f"SELECT 1 FROM {self.name}{self._limit}").count()
+
     def snapshot(self, session: Session, folder: Path) -> ParquetParts:
         return write_parts(
             session.spark.sql(f"SELECT * FROM {self.name} {self._order}"), folder, self.origin, self.options
@@ -56,8 +68,7 @@ class CatalogTable(TypedTable):
 
     def typed_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """For other engines. Spark's own reads the table on the executors."""
-        limit = "" if self.options.max_rows is None else f" LIMIT {self.options.max_rows}"
-        rows = f"SELECT {', '.join(map(_SQL.quote, names))} FROM {self.name} {self._order}{limit}"
+        rows = f"SELECT {', '.join(map(_SQL.quote, names))} FROM {self.name} {self._order}{self._limit}"
         with translating():
             schema = pa.schema(map(self.schema.field, names))
             packed = self._session.spark.sql(rows).mapInArrow(_packed, StructType().add("batch", BinaryType()))

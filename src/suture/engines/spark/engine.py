@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate, count
@@ -157,10 +157,19 @@ class Spark(Engine):
             return write_parts(self._compact(self._spark.sql(query)), self._new_folder())
 
     def batches(self, query: str) -> Iterator[pa.RecordBatch]:
+        with self.offering(query) as batches:
+            yield from batches()
+
+    @contextmanager
+    def offering(self, query: str) -> Iterator[Callable[[], Iterator[pa.RecordBatch]]]:
         table = self._written(query)
-        yield from table.typed_batches(table.schema.names)
+        yield partial(table.typed_batches, table.schema.names)
         for part in table.parts:
             part.path.unlink()
+
+    def count_rows(self, source: Source) -> int:
+        table = innermost(source)
+        return table.count() if isinstance(table, CatalogTable) else self.workers.count_rows(source)
 
     def export_text(self, rows: Write | Report, path: Path, separator: str) -> None:
         header, line = self.delimited(rows, separator)

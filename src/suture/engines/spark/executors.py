@@ -13,15 +13,16 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from suture.engines.base import rows_in
 from suture.engines.spark.failures import packing, translating
 from suture.engines.spark.layout import spark_schema
 from suture.engines.spark.sealed import Sealed, logged_in, logins
 from suture.engines.spark.session import Session
 from suture.engines.workers import T, Workers
-from suture.errors import EngineError, OutputError, Problem, SutureError
+from suture.errors import EngineError, Problem, SutureError
 from suture.files.parts import ParquetParts, write_part
 from suture.files.pieces import Piece, cut, innermost, rewrapped
-from suture.files.publish import replacing
+from suture.files.publish import nearest_folder, replacing
 from suture.files.table import FileTable
 from suture.files.typed import TypedTable
 from suture.package import VERSION
@@ -41,10 +42,7 @@ class Executors(Workers):
 
     def check_shared(self, folder: Path) -> None:
         if self.may_be_remote:
-            nearest = next(place for place in (folder, *folder.parents) if place.is_dir())
-            if not os.access(nearest, os.W_OK):
-                raise OutputError(Problem("cannot be written", str(nearest), advice="Check your permissions."))
-            with TemporaryDirectory(prefix=".suture-", dir=nearest) as mark:
+            with TemporaryDirectory(prefix=".suture-", dir=nearest_folder(folder)) as mark:
                 self._check(Path(mark))
 
     def _check(self, folder: Path) -> None:
@@ -61,7 +59,7 @@ class Executors(Workers):
             answers = _tasks(self._session, _PROBES, asked, schema).collect() if self.may_be_remote else []
         if not all(usable for (usable,) in answers):
             what = f"an executor cannot write to this folder, or has another version of Suture than {VERSION}"
-            advice = "Keep this folder on a file system that every executor has at the same path."
+            advice = "Keep it, or TMPDIR if it is in there, on a file system that every executor has at the same path."
             raise EngineError(Problem(what, str(folder.parent), advice=advice))
 
     def _over(self, items: Sequence[Any], work: _Work, schema: pa.Schema) -> DataFrame:
@@ -94,6 +92,12 @@ class Executors(Workers):
     def rows_of(self, source: Source, columns: Sequence[int]) -> DataFrame:
         """As `Source.read` gives them."""
         return self._over(self._pieces(source), partial(Piece.read, columns=columns), source_schema(columns))
+
+    def count_rows(self, source: Source) -> int:
+        pieces = [piece.source for piece in self._pieces(source)]
+        if len(pieces) > 1:
+            return sum(self.each(rows_in, pieces))
+        return self.call(partial(rows_in, pieces[0]), source.size or None)
 
     def copy_rows(self, source: Source, columns: Sequence[int], path: Path) -> None:
         """Writes one part of the rows as `Source.read` gives them."""

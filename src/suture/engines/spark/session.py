@@ -13,6 +13,7 @@ from threading import Lock, current_thread, main_thread
 from pyspark.sql import SparkSession
 
 from suture.engines.spark.failures import FAILURES, translating
+from suture.engines.workers import is_one_machine
 from suture.errors import EngineError, OutputError, Problem
 from suture.limits import MEBIBYTE
 
@@ -80,7 +81,7 @@ class Session:
     """Sessions share the process's one Spark context, but no views or settings."""
 
     def __init__(self, master: str) -> None:
-        self.is_local = bool(re.fullmatch(r"local(\[.*\])?", master))
+        self.is_local = is_one_machine(master)
         self.is_remote = master.startswith("sc://")
         with _starting, translating():
             self.spark = _connect(master) if self.is_remote else _context(master).newSession()

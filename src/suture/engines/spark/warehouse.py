@@ -11,7 +11,7 @@ from socket import gethostname
 from pyspark.sql.types import StructField, StructType
 
 from suture.engines.capabilities import SPARK
-from suture.engines.spark.catalog import CatalogTable
+from suture.engines.spark.catalog import CatalogTable, by_values
 from suture.engines.spark.engine import Spark
 from suture.engines.spark.failures import FAILURES, translating
 from suture.engines.spark.layout import arrow_schema, columns_of, has_schema, schema_for, spark_schema
@@ -29,11 +29,13 @@ from suture.schema import ROLES, Column, Role, Source
 DRAFT_FOLDER = "draft.spark"
 _NAME = "`((?:[^`]|``)+)`"
 _WIDENING = re.compile(rf"ALTER TABLE target\.{_NAME} (?:ADD|ALTER) COLUMN {_NAME} (?:TYPE )?(\w+(?:\([0-9, ]+\))?)")
-_STORED_ORDER = "t._metadata.file_name, t._metadata.row_index"
+_STORED_ORDER = "ORDER BY t._metadata.file_name, t._metadata.row_index"
 
 
 class SparkWarehouse(Spark, Warehouse):
     capabilities = SPARK
+    _read_only: Collection[Role] = ("source", "vocab")
+    """The roles whose tables can stay where they are."""
 
     def __init__(self, master: str, work: Path, *, rehearsal: bool = False) -> None:
         for stale in work.glob("spark-*"):
@@ -89,6 +91,11 @@ class SparkWarehouse(Spark, Warehouse):
             return tables.parts(name.lower(), origin)
         return CatalogTable(self._session, self.table(role, name), origin)
 
+    def stored_order(self, role: Role, name: str) -> str:
+        """Left alone, Spark reads the largest part first."""
+        table = self._roles[role].held[name.lower()]
+        return _STORED_ORDER if table.folder else by_values(arrow_schema(table.schema))
+
     def stored(self, name: str) -> TypedTable:
         if self._draft.held[name].folder:
             return self._draft.parts(name, f"target.{name}")
@@ -101,7 +108,7 @@ class SparkWarehouse(Spark, Warehouse):
     def copy_in(self, role: Role, name: str, table: TypedTable, *, rows: bool = True) -> None:
         tables, name = self._roles[role], name.lower()
         with translating():
-            if rows and isinstance(table, CatalogTable) and role != "target":
+            if rows and isinstance(table, CatalogTable) and role in self._read_only:
                 tables.open_database()
                 self._spark.sql(f"CREATE VIEW {tables.name(name)} AS SELECT * FROM {table.name}")
                 self._session.expect(table.name, UNKNOWN_BYTES)
@@ -109,7 +116,7 @@ class SparkWarehouse(Spark, Warehouse):
                 return
             tables.create(name, spark_schema(table.schema, table.origin))
             if rows:
-                tables.add(name, self._copied(table, tables.held[name].schema, may_link=role != "target"))
+                tables.add(name, self._copied(table, tables.held[name].schema, may_link=role in self._read_only))
 
     def _copied(self, table: TypedTable, schema: StructType, *, may_link: bool) -> list[Path]:
         if isinstance(table, CatalogTable):
@@ -181,7 +188,7 @@ class SparkWarehouse(Spark, Warehouse):
         }
         kept = f"SELECT {self._as_stored(schema, values)} FROM {table} t LEFT JOIN {given} n ON {same}"
         added = f"SELECT {new} FROM {given} n LEFT ANTI JOIN {table} t ON {same}"
-        parts = [*self._paths(f"{kept} ORDER BY {_STORED_ORDER}"), *self._paths(added)]
+        parts = [*self._paths(f"{kept} {_STORED_ORDER}"), *self._paths(added)]
         written = int(self.fetch(f"SELECT count(*) FROM {given}")[0][0])
         tables.add(name, parts, replacing=True)
         self.drop(given)
@@ -217,7 +224,7 @@ class SparkWarehouse(Spark, Warehouse):
         fields = self._draft.held[name].schema.fields
         schema = StructType([*fields, field] if is_new else [field if f.name == column else f for f in fields])
         if not is_new:
-            rows = f"SELECT {self._as_stored(schema, {})} FROM {self.table('target', name)} t ORDER BY {_STORED_ORDER}"
+            rows = f"SELECT {self._as_stored(schema, {})} FROM {self.table('target', name)} t {_STORED_ORDER}"
             self._draft.add(name, self._paths(rows), replacing=True)
         self._draft.redefine(name, schema)
 
@@ -240,3 +247,9 @@ class SparkWarehouse(Spark, Warehouse):
             with suppress(*FAILURES):
                 tables.close()
         super().close()
+
+
+class SparkViewer(SparkWarehouse):
+    """Its draft stands for the published target, and is never published itself."""
+
+    _read_only = ROLES

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from suture.errors import PipelineError, Problem, did_you_mean
+from suture.errors import PipelineError, Problem, did_you_mean, listed
+from suture.models.declaration import Needs
 from suture.models.environments import Environment
-from suture.models.process import Answer, ModelProcess, write_table
+from suture.models.job import ModelJob
 from suture.models.values import checked
-from suture.plan import Call, Calling
+from suture.plan import Call
 from suture.schema import Column, fold
 from suture.steps.base import Context
 from suture.steps.modelling.settings import ModelSettings
@@ -25,11 +28,14 @@ class ModelCall:
     def __init__(self, step: ModelSettings, scenario: Scenario, context: Context) -> None:
         self._step, self._scenario, self._context = step, scenario, context
         self._wiring = wiring = Wiring.of(step, context.project)
-        self._python = Environment(context.project.folder, wiring.needs).python(wiring.model.file)
+        self._folder = context.project.folder.resolve()
+        self._check_packages()
         self.made = {name: context.names("returned") for name in step.outputs}
         """The work table of each output."""
         self._reads: dict[str, str] = {}
         self._columns: dict[str, Sequence[Column]] = {}
+        written_out = (name for name in wiring.scalars if wiring.model.inputs[name].kind.frame)
+        self._literal = {name: rows for name in written_out if (rows := wiring.scalars[name].literal) is not None}
         for name, reading in wiring.tables.items():
             self._read(name, reading, hidden=LABELS["scenario"] if reading.scope == "scenario" else ())
         for step_name, views in wiring.views.items():
@@ -40,7 +46,16 @@ class ModelCall:
 
     def operation(self) -> Call:
         model = self._wiring.model
-        return Call(ANSWER, f"{model.function}() in {model.file}", self._call, self._reads, list(self.made.values()))
+        return Call(ANSWER, f"{model.function}() in {model.file}", self._job().call, self._reads, list(self.made.values()))
+
+    def _check_packages(self) -> None:
+        file, workers = self._wiring.model.file, self._context.roles.workers
+        if not workers.may_be_remote:
+            Environment(self._folder, self._wiring.needs).python(file)
+        elif lacking := workers.call(partial(_unmet, self._folder, self._wiring.needs)):
+            what = f"the model needs {listed(lacking)}, which Spark's executors lack"
+            advice = "Install that in their Python, or run `suture pipeline prepare` on a machine that is like them."
+            raise PipelineError(Problem(what, file, advice=advice))
 
     def _share(self, reading: Reading) -> tuple[str, str] | None:
         """The column and the value that pick out the rows to read."""
@@ -56,9 +71,9 @@ class ModelCall:
             advice = did_you_mean(reading.table.name, roles.tables(reading.table.role))
             raise PipelineError(Problem(f"there is no table {reading.table}", place=f"input {name}", advice=advice))
         self._columns[name] = [column for column in columns if column.name not in hidden] or columns
-        query = f"SELECT {', '.join(sql.quote(c.name) for c in self._columns[name])} FROM {roles.table(*reading.table)}"
-        share = self._share(reading)
-        self._reads[name] = query + (f" WHERE {share[0]} = {sql.literal(share[1])}" if share else "")
+        share, values = self._share(reading), ", ".join(sql.quote(column.name) for column in self._columns[name])
+        rows = f"{roles.table(*reading.table)} t" + (f" WHERE {share[0]} = {sql.literal(share[1])}" if share else "")
+        self._reads[name] = f"SELECT {values} FROM {rows} {roles.stored_order(*reading.table)}"
 
     def _require_run(self, reading: Reading) -> None:
         """A scenario that never ran would pass for one without rows."""
@@ -79,16 +94,14 @@ class ModelCall:
                 what = f"`lineage` names '{column}', which the input '{table}' does not have"
                 raise PipelineError(Problem(what, advice=did_you_mean(column, names)))
 
-    def _call(self, calling: Calling) -> Answer:
+    def _job(self) -> ModelJob:
         step, wiring = self._step, self._wiring
-        files = {name: calling.folder / f"input-{number}.arrow" for number, name in enumerate(self._reads)}
-        rows = sum(write_table(file, calling.read(name), self._columns[name]) for name, file in files.items())
         declared = wiring.model.outputs or {}
         request = {
-            "inputs": dict(self._arguments(files, calling.folder)),
+            "inputs": dict(self._arguments()),
             "outputs": {name: declared[name].name if declared else "table" for name in step.outputs},
             "views": {
-                name: {view: own and self._view(own, files[f"{name}.{own.table.name}"]) for view, own in views.items()}
+                name: {view: own and self._view(own, f"{name}.{own.table.name}") for view, own in views.items()}
                 for name, views in wiring.views.items()
             },
             "labels": self._scenario.labels,
@@ -96,31 +109,31 @@ class ModelCall:
             or any(own.kind.frame == "petl" for own in wiring.model.inputs.values()),
             "timeout": step.timeout,
         }
-        process = ModelProcess(wiring.model, self._context.project.folder, self._python, calling.folder)
-        answer = process.run(request, step.environment, calling.check)
-        for file in files.values():
-            file.unlink()
-        for name, table in answer.tables.items():
-            calling.keep(self.made[name], table.file)
-        return answer._replace(given=rows)
+        variables = {name: value for name, value in os.environ.items() if name in step.environment}
+        tables = {self._file(name): (name, columns) for name, columns in self._columns.items()}
+        literal = {self._file(name): rows for name, rows in self._literal.items()}
+        return ModelJob(wiring.model, self._folder, wiring.needs, request, variables, tables, literal, self.made)
 
-    def _view(self, reading: Reading, file: Path) -> dict[str, Any]:
+    def _file(self, table: str) -> str:
+        return f"input-{[*self._reads, *self._literal].index(table)}.arrow"
+
+    def _view(self, reading: Reading, read: str) -> dict[str, Any]:
         """With the column to filter by for each scope that can be answered from the file."""
         scopes: Sequence[Scope] = SCOPES if reading.kept_by == "model" else self._wiring.scopes
-        return {"file": str(file), "scopes": {own: LABELS[wider(own, reading.kept_by)][-1:] for own in scopes}}
+        return {"file": self._file(read), "scopes": {own: LABELS[wider(own, reading.kept_by)][-1:] for own in scopes}}
 
-    def _arguments(self, files: dict[str, Path], folder: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    def _arguments(self) -> Iterator[tuple[str, dict[str, Any]]]:
         wiring = self._wiring
-        for number, (name, (kind, _)) in enumerate(wiring.model.inputs.items()):
-            if name in wiring.tables:
-                value: Any = str(files[name])
+        for name, (kind, _) in wiring.model.inputs.items():
+            if name in wiring.tables or name in self._literal:
+                value: Any = self._file(name)
             elif name not in wiring.scalars:
                 continue
-            elif (value := wiring.scalars[name].value(self._context.project, self._scenario)) is None:
-                pass
-            elif kind.frame:
-                write_table(folder / f"rows-{number}.arrow", value.to_batches(), ())
-                value = str(folder / f"rows-{number}.arrow")
-            else:
+            elif (value := wiring.scalars[name].value(self._context.project, self._scenario)) is not None:
                 value = str(value) if kind.name == "scenario" else checked(value, kind)
             yield name, {"kind": kind.name, "frame": kind.frame, "value": value}
+
+
+def _unmet(folder: Path, needs: Needs) -> list[str]:
+    environment = Environment(folder, needs)
+    return [] if environment.is_built else environment.lacking()

@@ -10,3 +10,4 @@
 -- FROM source.patients;
 --
 -- A name with spaces or punctuation goes in double quotes: source."patient list", "Date of birth".
+-- On Spark it goes in backticks.
