@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from engines.sites import Site
-from engines.test_postgres_target import refusal, waiting_backend
+from engines.test_postgres_target import kill_in_mid_publish, refusal, waiting_backend
 from servers import PASSWORD, Postgres
 
 from suture import SutureError
@@ -15,6 +15,7 @@ CDM = {"cdm": "5.4"}
 INDEXES = """
     SELECT relname, pg_get_indexdef(indexrelid), relfilenode FROM pg_index JOIN pg_class c ON c.oid = indexrelid
     WHERE indrelid = 'cdm.note'::regclass"""
+LOCKS = "SELECT mode FROM pg_locks WHERE relation = 'cdm.note'::regclass"
 TOTALS = "SELECT (SELECT sum(person_id) FROM cdm.note), (SELECT sum(location_id) FROM cdm.location)"
 FIRST, SECOND = ([(ROWS * person, sum(range(ROWS + person)))] for person in (1, 2))
 
@@ -126,20 +127,14 @@ def test_a_key_that_a_view_counts_on_stays_and_a_table_in_use_is_not_locked(one_
     assert names and "note_pkey" not in names
 
 
-def stalled(pool, database, run):
-    """Starts the run, which waits with its tables written and `note` locked, until the connection given is closed."""
-    blocker = database.connect()
-    blocker.execute("BEGIN; LOCK cdm.suture_state IN SHARE MODE")
-    running, backend = pool.submit(run), waiting_backend(database, "relation")
-    assert ("AccessExclusiveLock",) in database.run("SELECT mode FROM pg_locks WHERE relation = 'cdm.note'::regclass")
-    return blocker, running, backend
-
-
 def test_a_reader_that_comes_meanwhile_does_not_wait_for_the_run(site, database):
     delivery(site, 1).run()
     with ThreadPoolExecutor(1) as pool:
-        blocker, running, _ = stalled(pool, database, delivery(site, 2).run)
-        with blocker, database.connect() as reader:
+        with database.connect() as blocker, database.connect() as reader:
+            blocker.execute("BEGIN; LOCK cdm.suture_state IN SHARE MODE")
+            running = pool.submit(delivery(site, 2).run)
+            waiting_backend(database, "relation")
+            assert ("AccessExclusiveLock",) in database.run(LOCKS)
             reader.execute("SET lock_timeout = '20s'")
             assert reader.execute(TOTALS).fetchall() == FIRST
         assert running.result().status == "done"
@@ -147,21 +142,13 @@ def test_a_reader_that_comes_meanwhile_does_not_wait_for_the_run(site, database)
 
 
 def test_a_kill_leaves_the_earlier_rows_and_indexes_and_resume_finishes(postgres_server, tmp_path):
-    with Postgres() as server, ThreadPoolExecutor(1) as pool:
+    with Postgres() as server:
         database = server.new_database()
         site = Site(tmp_path, "duckdb", database.url("cdm"))
         delivery(site, 1).run()
-        for person, before, after in ((2, FIRST, SECOND), (1, SECOND, FIRST)):
+        for killed, person, before, after in (("connection", 2, FIRST, SECOND), ("server", 1, SECOND, FIRST)):
             indexes = set(database.run(INDEXES))
-            delivery(site, person)
-            blocker, running, backend = stalled(pool, database, lambda: refusal(site))
-            if person == 1:
-                server.stop()
-                server.start()
-            else:
-                database.run(f"SELECT pg_terminate_backend({backend}, 20000)")
-            blocker.close()
-            assert "connection was lost" in running.result()
+            assert ("AccessExclusiveLock",) in kill_in_mid_publish(delivery(site, person), database, killed, LOCKS)
             assert (database.run(TOTALS), set(database.run(INDEXES))) == (before, indexes)
             assert site.resume().status == "done" and database.run(TOTALS) == after
 

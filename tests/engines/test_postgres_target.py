@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -154,30 +155,33 @@ def test_resume_notices_a_changed_source_table(site, database):
     assert database.run("SELECT id FROM cdm.people") == [("7",)]
 
 
+def kill_in_mid_publish(site, database, killed, query):
+    """Gives the query's rows just before. The state is written last, so the run waits there with its tables full."""
+    with ThreadPoolExecutor(1) as pool, closing(database.connect()) as blocker:
+        blocker.execute("BEGIN; LOCK cdm.suture_state IN SHARE MODE")
+        running, backend = pool.submit(refusal, site), waiting_backend(database, "relation")
+        meanwhile = database.run(query)
+        if killed == "server":
+            database.server.stop()
+            database.server.start()
+        else:
+            database.run(f"SELECT pg_terminate_backend({backend}, 20000)")
+    assert "connection was lost" in running.result()
+    return meanwhile
+
+
 @pytest.mark.parametrize("engine_name", ["duckdb", "postgres"])
 @pytest.mark.parametrize("killed", ["connection", "server"])
 def test_a_kill_in_mid_publish_leaves_the_earlier_target_and_resume_finishes(
     postgres_server, tmp_path, engine_name, killed
 ):
     counts = "SELECT (SELECT count(*) FROM cdm.a), (SELECT count(*) FROM cdm.b)"
-    with Postgres() as server, ThreadPoolExecutor(1) as pool:
+    with Postgres() as server:
         database = server.new_database()
         site = Site(tmp_path, engine_name, database.url("cdm"))
         script = ";".join(PEOPLE.replace("people", name) for name in "ab")
         site.script(script, TWO).run()
-        # The state is written last, so the run waits here with both tables refilled and nothing committed.
-        blocker = database.connect()
-        blocker.execute("BEGIN; LOCK cdm.suture_state IN SHARE MODE")
-        running = pool.submit(refusal, site.script(script, THREE))
-        backend = waiting_backend(database, "relation")
-        assert database.run(counts) == [(2, 2)]
-        if killed == "server":
-            server.stop()
-            server.start()
-        else:
-            database.run(f"SELECT pg_terminate_backend({backend})")
-        blocker.close()
-        assert "connection was lost" in running.result()
+        assert kill_in_mid_publish(site.script(script, THREE), database, killed, counts) == [(2, 2)]
         assert database.run(counts) == [(2, 2)]
         started = suture.pipeline_status(tmp_path)[0].steps[0].started
         record = site.resume()

@@ -1,6 +1,6 @@
 """A schema in PostgreSQL. As a target, it is written in one transaction, by the connection that holds its lock."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -10,11 +10,13 @@ import pyarrow as pa
 from suture.address import Address
 from suture.engines.postgres import catalog
 from suture.engines.postgres.draft import DraftSchemas
+from suture.engines.postgres.hazards import hazards
 from suture.engines.postgres.idle import GaveWayError, IdleTables
 from suture.engines.postgres.publishing import Outgoing, publish_tables
 from suture.engines.postgres.session import Session, schema_of
 from suture.engines.warehouse import Warehouse
 from suture.errors import EngineError, InputError, OutputError, Problem, listed
+from suture.files.typed import TypedTable
 from suture.plan import Statement
 from suture.schema import ReadOptions, Source, table_name
 from suture.sql.postgres import exact
@@ -34,9 +36,11 @@ class PostgresSchema(DatabaseTarget):
         self._schema = schema_of(self.address)
         self._holder: Session | None = None
         self._stamps: dict[str, str] = {}
+        self._seen: dict[str, str] = {}
+        """The stamps of the tables to be written, when the run last asked for their version."""
 
     def __reduce__(self) -> tuple[object, ...]:
-        return partial(PostgresSchema, is_target=self._is_target), (self.location,)
+        return partial(PostgresSchema, is_target=self._is_target), (self.location,), {"_seen": self._seen}
 
     def _bearings(self) -> object:
         """A source may be any of several replicas, but a target's lock is in one server."""
@@ -73,7 +77,8 @@ class PostgresSchema(DatabaseTarget):
             name = next((name for name in (table.lower(), table_name(table)) if name in objects), None)
             if name is None:
                 return None
-            return catalog.PostgresTable(session, objects[name][0], self._read, f"{self._schema}.{name}", options)
+            path, origin = objects[name][0], f"{self._schema}.{name}"
+            return catalog.PostgresTable(session, path, self._read, origin, options, is_target=self._is_target)
 
     def _read(self, query: str, schema: pa.Schema, origin: str) -> Iterator[pa.RecordBatch]:
         with Session(self.address, read_only=True) as session:
@@ -87,19 +92,26 @@ class PostgresSchema(DatabaseTarget):
 
     def stamp(self, table: str) -> str:
         if table not in self._stamps:
-            self._stamps[table] = self._stamp([table])
+            self._stamps[table] = " ".join(self._stamp([table]).values())
         return self._stamps[table]
 
-    def _stamp(self, tables: Collection[str]) -> str:
+    def _stamp(self, tables: Collection[str]) -> dict[str, str]:
         with self._session() as session:
             objects = self._objects(session)
-            return " ".join(catalog.stamp_of(session, *objects[name]) for name in sorted(objects.keys() & set(tables)))
+            return {name: catalog.stamp_of(session, *objects[name]) for name in sorted(objects.keys() & set(tables))}
 
     def version(self) -> str:
         return self.published().state or ""
 
     def version_for(self, written: Collection[str]) -> str:
-        return self.version() + self._stamp(written)
+        self._seen = self._stamp(written)
+        return self.version() + " ".join(self._seen.values())
+
+    def check_names(self, tables: Collection[str]) -> None:
+        with self._session() as session:
+            present = {name: table for name, (table, _) in self._objects(session).items() if name in tables}
+            if problems := list(hazards(session, present)):
+                raise OutputError(*problems)
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -144,9 +156,18 @@ class PostgresSchema(DatabaseTarget):
         with self._session() as session:
             return Published(sorted(self._objects(session)), catalog.read_state(session, self._schema))
 
+    def begin_draft(self, work: Path, seed: Seed) -> None:
+        """A run that starts again must not find its earlier draft in the server, and add to that."""
+        with self._session() as session:
+            if (schemas := DraftSchemas(session, self._schema)).belongs_to(work.name):
+                schemas.drop()
+
     def seed(self, warehouse: Warehouse, seed: Seed) -> None:
         """Rows that are added to a kept table get its defaults in the draft, where the engine is a database."""
-        super().seed(warehouse, seed)
+        super().seed(warehouse, seed._replace(emptied=()))
+        for name in seed.emptied:
+            if isinstance(shape := self.open_for(warehouse.workers, name, ReadOptions(max_rows=0)), TypedTable):
+                warehouse.copy_in("target", name, shape, rows=False)
         if not warehouse.capabilities.has_transactions:
             return
         sql = warehouse.dialect
@@ -184,6 +205,8 @@ class PostgresSchema(DatabaseTarget):
             names = [name for name in names if name not in present or name not in publication.unwritten]
             if views := [name for name in names if name in present and present[name][1] != "table"]:
                 raise OutputError(Problem(f"only tables can be written, and not {listed(views)}", self.label))
+            self.check_names(names)
+            self._bar_writers(session, {n: present[n][0] for n in names if n in present and n not in publication.made})
             tables = [
                 Outgoing(
                     session,
@@ -199,6 +222,15 @@ class PostgresSchema(DatabaseTarget):
             if dropped := [present[name][0] for name in publication.dropped if name in present]:
                 session.run(f"DROP TABLE {', '.join(dropped)}")
             catalog.write_state(session, schema, publication.state)
+
+    def _bar_writers(self, session: Session, tables: Mapping[str, str]) -> None:
+        """What others wrote to a site's table between the run's last look and its deletion would be lost."""
+        if not tables:
+            return
+        session.run(f"LOCK {', '.join(tables.values())} IN SHARE ROW EXCLUSIVE MODE")
+        if changed := [name for name, stamp in self._stamp(tables).items() if stamp != self._seen.get(name, stamp)]:
+            what = f"something else wrote to {listed(changed)} during the run, and publishing would undo that"
+            raise OutputError(Problem(what, self.label, advice="Resume or run again, which starts from that."))
 
     def discard_draft(self) -> None:
         assert self._holder

@@ -12,7 +12,8 @@ from suture.sql.postgres import exact
 
 STATE_TABLE = "suture_state"
 MOST_DIGITS = 38
-_FLOAT_DIGITS = 15
+FLOAT_DIGITS = 15
+_FLOAT_PLACES = 300
 _KINDS = {"r": "table", "p": "table", "v": "view", "m": "materialized view", "f": "foreign table", "S": "sequence"}
 _TYPES: dict[str, Type] = {
     **dict.fromkeys(("int2", "int4", "int8"), "integer"),
@@ -107,6 +108,15 @@ def steady_defaults(session: Session, table: str) -> Iterator[tuple[Column, str]
             yield stored.column, text
 
 
+def is_plain(session: Session, table: str) -> bool:
+    """Whether it has no trigger, rule or partition."""
+    query = """
+        SELECT NOT relhasrules AND NOT relhassubclass
+            AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal)
+        FROM pg_class c WHERE oid = to_regclass($1)"""
+    return bool(session.value(query, table))
+
+
 def has_schema(session: Session, schema: str) -> bool:
     return bool(session.fetch("SELECT 1 FROM pg_namespace WHERE nspname = $1", schema))
 
@@ -142,16 +152,20 @@ Reader = Callable[[str, pa.Schema, str], Iterator[pa.RecordBatch]]
 class PostgresTable(TypedTable):
     """Rows come in the order of the primary key, or else of all the columns, with text in code-point order."""
 
-    def __init__(self, session: Session, table: str, read: Reader, origin: str, options: ReadOptions) -> None:
+    def __init__(
+        self, session: Session, table: str, read: Reader, origin: str, options: ReadOptions, *, is_target: bool = False
+    ) -> None:
         self._table, self._read, self.origin, self.options = table, read, origin, options
         self._stored = {stored.column.name: stored for stored in columns_of(session, table)}
         self._columns = {name: stored.column for name, stored in self._stored.items()}
-        self._fit_numerics(session)
+        # Rows that a run is about to replace must not choose the type of its own.
+        if not (is_target and options.max_rows == 0):
+            self._fit_numerics(session, is_target)
         key = next(iter(unique_keys(session, table, primary=True)), list(self._stored))
         self._order = ", ".join(map(self._sort_key, key))
         self._describe(pa.schema((name, arrow_type(column)) for name, column in self._columns.items()))
 
-    def _fit_numerics(self, session: Session) -> None:
+    def _fit_numerics(self, session: Session, is_target: bool) -> None:
         """A NUMERIC with no limit is read as the first of float, decimal and text that keeps all its values' digits."""
         unlimited = [s for s in self._stored.values() if s.is_unlimited]
         figures = [
@@ -162,9 +176,17 @@ class PostgresTable(TypedTable):
         found = session.fetch(f"SELECT {', '.join(figures)} FROM {self._table}")[0] if figures else ()
         for position, stored in enumerate(unlimited):
             whole, scale, significant = (figure or 0 for figure in found[3 * position : 3 * position + 3])
-            if max(whole, significant) > _FLOAT_DIGITS or scale > MOST_DIGITS:
-                name, fits = stored.column.name, whole + scale <= MOST_DIGITS
-                self._columns[name] = Column(name, "decimal", MOST_DIGITS, scale=scale) if fits else Column(name)
+            if max(whole, significant) <= FLOAT_DIGITS and scale <= MOST_DIGITS:
+                continue
+            # A target has the floats of earlier runs, in up to 17 digits, and a decimal would round the next run's.
+            if is_target and whole <= FLOAT_DIGITS and scale <= _FLOAT_PLACES and self._are_floats(session, stored):
+                continue
+            name, fits = stored.column.name, whole + scale <= MOST_DIGITS
+            self._columns[name] = Column(name, "decimal", MOST_DIGITS, scale=scale) if fits else Column(name)
+
+    def _are_floats(self, session: Session, stored: Stored) -> bool:
+        altered = f"{stored.name}::float8::text::numeric <> {stored.name}"
+        return not session.fetch(f"SELECT 1 FROM {self._table} WHERE {altered} LIMIT 1")
 
     def _sort_key(self, name: str) -> str:
         stored = self._stored[name]
@@ -173,7 +195,7 @@ class PostgresTable(TypedTable):
     def typed_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         return self._select([self._columns[name] for name in names])
 
-    def _cell_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    def _cell_batches(self, names: Sequence[str], threads: int) -> Iterator[pa.RecordBatch]:
         # As text, an infinite date reaches the reader of dates, which rejects its row.
         stored = [self._stored[name] for name in names or list(self._stored)[:1]]
         return self._select([s.column if s.base.startswith("float") else Column(s.column.name) for s in stored])

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from suture.engines.postgres.catalog import Stored
+from suture.engines.postgres.catalog import FLOAT_DIGITS, Stored
 from suture.engines.postgres.definition import Definition
 from suture.engines.warehouse import Warehouse
 from suture.errors import Problem
@@ -15,6 +15,7 @@ _BITS = {"int2": 15, "int4": 31}
 _NUMBERS = ("integer", "float", "decimal")
 _MOST_FIGURES = 100
 _MEND = "Mend the mapping, or change the column."
+_STATE_DIGITS = "State the column's digits, as in NUMERIC(20) or NUMERIC(38, 18), or make it DOUBLE PRECISION."
 
 
 class _Test(NamedTuple):
@@ -58,13 +59,24 @@ class Fitting:
             if column.type == "float" and self._stored[name].is_unlimited and name not in as_meant:
                 size = f"abs({self._sql.quote(column.name)})"
                 what = "a number of over 15 digits, which may have been rounded on its way to a NUMERIC with no limit"
-                advice = "State the column's digits, as in NUMERIC(20), or make it DOUBLE PRECISION."
-                yield _Test(column.name, f"{size} >= {2**53} AND {size} <= {sys.float_info.max}", what, advice)
+                yield _Test(column.name, f"{size} >= {2**53} AND {size} <= {sys.float_info.max}", what, _STATE_DIGITS)
 
-    def problems(self, keys: Sequence[Sequence[str]], as_meant: Collection[str]) -> Iterator[Problem]:
-        """`as_meant` are the columns that are floats in the CDM, or have all their digits in the draft."""
+    def _cramped(self, floats: Collection[str]) -> Iterator[Problem]:
+        """A kept NUMERIC whose values are too long for floats is a decimal with just their places."""
+        for column in self.sent:
+            name = column.name.lower()
+            is_coarse = column.type == "decimal" and column.scale < FLOAT_DIGITS
+            if is_coarse and name in floats and self._stored[name].is_unlimited:
+                what = f"it has numbers too long for a float, so added ones would be rounded to {column.scale} places"
+                yield Problem(what, f"target.{self._name}", place=f"column {name}", advice=_STATE_DIGITS)
+
+    def problems(
+        self, keys: Sequence[Sequence[str]], floats: Collection[str], exact: Collection[str]
+    ) -> Iterator[Problem]:
+        """`floats` are the columns that are floats in the CDM, and the `exact` have all their digits in the draft."""
+        yield from self._cramped(floats)
         tests = [test for c in self.sent for test in _tests(self._sql, c, self._stored[c.name.lower()])]
-        tests += self._maybe_rounded(as_meant)
+        tests += self._maybe_rounded([*floats, *exact])
         counts = self._figures([f"count({case((test.condition, 1))})" for test in tests])
         yield from (self._problem(t.column, n, t.what, t.advice) for t, n in zip(tests, counts, strict=True) if n)
         for name, stored in self._stored.items():

@@ -12,11 +12,7 @@ Send = Callable[[str, str], None]
 """Puts in a table those of the draft's rows that meet a condition."""
 
 _FRESH, _SAMPLE_ROWS = "pg_temp.suture_fresh", 1000
-# A trigger or a rule may change a row on its way in, or count on seeing every one.
-_IS_PLAIN = """
-    SELECT NOT relhasrules AND NOT relhassubclass AND has_database_privilege(current_database(), 'TEMP')
-        AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal)
-    FROM pg_class c WHERE oid = to_regclass($1)"""
+_MAY_MAKE_TEMP = "SELECT has_database_privilege(current_database(), 'TEMP')"
 
 
 class Patch:
@@ -36,7 +32,9 @@ class Patch:
     def share(self) -> float:
         """About what share of the draft's rows would be written. It is 1 where rows cannot be compared."""
         has_key = bool(self._key) and set(self._key) <= set(self._names)
-        if not has_key or any(s.has_default for s in self._unsent) or not self._session.value(_IS_PLAIN, self._table):
+        # A trigger or a rule may change a row on its way in, or count on seeing every one.
+        is_plain = catalog.is_plain(self._session, self._table) and not any(s.has_default for s in self._unsent)
+        if not (has_key and is_plain and self._session.value(_MAY_MAKE_TEMP)):
             return 1
         with self._fresh(f"random() < {_SAMPLE_ROWS / self._rows:.12f}"):
             pairs = f"{_FRESH} n LEFT JOIN {self._table} o ON {self._same_row}"

@@ -25,10 +25,13 @@ FEW_ROWS = 10_000
 """Fewer are simply written anew."""
 # The shares of changed rows past which a patch is slower than building indexes anew, and than keeping them up to date.
 _REBUILD_SHARE, _REWRITE_SHARE = 0.15, 0.65
+# A table shares its rows with its partitions, and with any table of which it is one.
 _FOREIGN_KEYS = """
     SELECT conrelid::regclass::text, conname, pg_get_constraintdef(oid),
         quote_nullable(obj_description(oid, 'pg_constraint'))
-    FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 AND confrelid = ANY($1::text[]::regclass[])"""
+    FROM pg_constraint WHERE contype = 'f' AND conparentid = 0 AND confrelid IN (
+        SELECT kin FROM unnest($1::text[]::regclass[]) t, LATERAL (
+            SELECT t UNION SELECT relid FROM pg_partition_tree(t) UNION SELECT pg_partition_ancestors(t)) k (kin))"""
 # Autovacuum takes a full sample soon after the commit. Until then one row in 50 will do, and a target of 1 is 300 rows.
 _SAMPLE_SIZE = """
     SELECT set_config(name, least(reset_val::int, greatest(10, $1::bigint / 50 / 300))::text, true) FROM pg_settings
@@ -48,8 +51,8 @@ class Outgoing:
         columns = warehouse.columns("target", name) or ()
         self._key = model.key if model and model.key in [c.name.lower() for c in columns] else None
         own = {s.column.name: s for s in catalog.columns_of(session, self._draft)} if self._is_near else {}
-        floats = [name for name, column in model.columns.items() if column.type == "float"] if model else []
-        self._as_meant = [*floats, *(name for name, stored in own.items() if stored.is_unlimited)]
+        self._floats = [name for name, column in model.columns.items() if column.type == "float"] if model else []
+        self._exact = [name for name, stored in own.items() if stored.is_unlimited]
         drafted = [to_store(c, own.get(c.name.lower()), required=c.name.lower() == self._key) for c in columns]
         self._definition = Definition(session, table, drafted, hold)
         self._fitting = Fitting(warehouse, name, columns, self._definition)
@@ -60,7 +63,7 @@ class Outgoing:
         before, new_key = self._definition.before, [[self._key]] if self._key else []
         yield from self._definition.problems(self._name)
         keys = catalog.unique_keys(self._session, self.table) if before else new_key
-        yield from self._fitting.problems(keys, self._as_meant)
+        yield from self._fitting.problems(keys, self._floats, self._exact)
         for column in self._fitting.sent if before and self._hold == "filled" else ():
             if column.name.lower() not in before:
                 what = f"the site's table has no column '{column.name}'"
@@ -80,6 +83,16 @@ class Outgoing:
         else:
             definition.alter()
             self._refill(idle)
+        if definition.before and not catalog.is_plain(self._session, self.table):
+            self._check_count()
+
+    def _check_count(self) -> None:
+        """A trigger or a rule can pass over a row in silence. Leaving out new ones may be its job."""
+        found = self._session.value(f"SELECT count(*) FROM {self.table}")
+        if found > self._rows or (found < self._rows and self._hold == "kept"):
+            what = f"through a trigger or a rule, its rows would number {found:,}, where the run has {self._rows:,}"
+            advice = "Suture deletes the table's rows and writes them again. Allow that, or write to another table."
+            raise OutputError(Problem(what, f"target.{self._name}", advice=advice))
 
     def _refill(self, idle: IdleTables) -> None:
         """Most of the time goes to the table's indexes, so this takes the way that is easiest on them."""
@@ -145,6 +158,10 @@ class Outgoing:
     def _value(self, column: Column, room: catalog.Stored) -> str:
         sql = self._warehouse.dialect
         value = sql.quote(column.name)
+        if room.is_unlimited and column.type == "decimal" and column.scale:
+            # The zeros that fill a decimal's places would all be stored.
+            value = f"rtrim(rtrim({sql.cast(value, 'text')}, '0'), '.')"
+            return f"CAST({value} AS {room.declared})" if self._is_near else value
         if self._is_near:
             # Cast directly, a float would keep only 15 digits.
             return f"CAST({sql.cast(value, 'text') if room.base == 'numeric' else value} AS {room.declared})"

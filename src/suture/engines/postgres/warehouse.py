@@ -166,6 +166,9 @@ class PostgresWarehouse(Warehouse):
 
     def copy_in(self, role: Role, name: str, table: TypedTable, *, rows: bool = True) -> None:
         columns = table.column_types()
+        if role == "target":
+            # Less its spaces, a name would be published as a new column, and the values would move there.
+            columns = [column._replace(name=name) for column, name in zip(columns, table.schema.names, strict=True)]
         batches = (_plain(batch, columns, table.origin) for batch in table.typed_batches(table.schema.names))
         with self._using():
             self.create(role, {name: columns})
