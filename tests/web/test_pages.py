@@ -8,8 +8,11 @@ from playwright.sync_api import expect
 
 import suture
 from benchmarks.browser import visit
+from suture.cli.reference import reference
 from suture.pipeline.model import STEP_KINDS
+from suture.vocabulary.model import Concept, Match
 from suture.web.new_step import KINDS
+from suture.web.ways import WAYS, ways_for
 
 pytestmark = pytest.mark.xdist_group("workbench")
 
@@ -295,6 +298,41 @@ def test_a_code_is_mapped_through_to_an_ok_verdict_then_traced_and_checked(page,
     page.locator("tr", has_text="measurement_source_concept_id").first.click()
     expect(page.get_by_role("dialog")).to_contain_text("source.labs.test")
     expect(page.get_by_role("dialog").locator("tbody tr")).to_have_count(10)
+
+
+def test_only_a_strong_suggestion_is_approved_by_one_key(page, write, folder):
+    write(WARD | {"codes.csv": "source_code,source_name,count\nA,Strong,2\nB,Weak,1\n"})
+    suture.add_codes(project := suture.MappingProject(folder), folder / "codes.csv", vocabulary="ward")
+    concept = Concept(7, "Glucose", "Measurement", "LOINC", "Lab Test", "S", "1-1", None)
+    strong, weak = (code.key for code in project.codes().codes)
+    project.suggested.save({strong: [Match(concept, 0.7, "")], weak: [Match(concept, 0.69, "")]})
+    visit(page, "/concepts")
+    expect(page.locator(".candidate.here")).to_contain_text("0.70")
+    page.keyboard.press("a")
+    expect(page.get_by_text("These are weak matches")).to_be_visible()
+    expect(page.locator(".candidate.here")).to_have_count(0)
+    page.keyboard.press("a")
+    expect(page.get_by_role("alert")).to_contain_text("No concept is chosen")
+    assert [code.status for code in project.codes().codes] == ["approved", "suggested"]
+    page.keyboard.type("1a")
+    expect(page.locator(".code", has_text="Weak")).to_contain_text("approved")
+
+
+def test_a_message_that_names_an_option_says_what_to_do_here(page, write):
+    write(WARD | {"beds.sql": "CREATE TABLE target.names AS SELECT * FROM vocab.concept"})
+    visit(page, "/scripts?file=beds.sql")
+    press(page, "Validate")
+    page.locator(".note", has_text="--vocab").get_by_role("link", name="set the vocabulary at the top").click()
+    page.wait_for_url("**/pipeline")
+
+
+def test_the_options_and_commands_that_the_workbench_explains_exist():
+    known = reference()
+    for name, way in WAYS.items():
+        assert ways_for(f"Give `{name}` a try.") == [way]
+        for word in [name, *re.findall(r"--[a-z-]+|suture [a-z]+ [a-z]+", way.words)]:
+            assert re.search(rf"{word}(?![\w-])", known), word
+    assert ways_for("Give --source-vocabulary, not my--source.") == []
 
 
 def test_a_click_on_a_column_lights_up_its_impact_and_origin(page, write):

@@ -10,10 +10,11 @@ from nicegui.events import KeyEventArguments
 
 from suture.concepts.gathering import Added, add_column, add_unmapped
 from suture.concepts.generating import SCRIPT_FILE, GeneratedScript, generate_script, script_state
-from suture.concepts.model import OPEN, STANDINGS, Code, Standing, Status
+from suture.concepts.model import OPEN, STANDINGS, Code, ConceptMapping, Standing, Status
 from suture.concepts.project import CodePage, Coverage, MappingProject
 from suture.concepts.suggesting import searchable_vocabulary, suggest_mappings
 from suture.desk.looking import source_columns
+from suture.errors import Problem
 from suture.vocabulary.model import Match
 from suture.vocabulary.search import search_vocabulary
 from suture.web.parts import (
@@ -25,12 +26,16 @@ from suture.web.parts import (
     dialog,
     empty,
     icon_button,
+    message,
     place_link,
     plain_button,
+    problems,
     text,
 )
 
 _PAGE, _CANDIDATES = 12, 6
+# From this score up, the first suggestion for the benchmark's codes is mostly right, with or without their domains.
+_STRONG_SCORE = 0.7
 _FILTERS: dict[str, Sequence[Standing]] = {"all": (), "open": OPEN} | {status: (status,) for status in STANDINGS}
 _DECISIONS: dict[str, tuple[str, Status]] = {
     "a": ("Approve", "approved"),
@@ -110,7 +115,7 @@ class _Page:
 
     async def _generate(self, *, overwrite: bool = False) -> None:
         def draw(made: GeneratedScript) -> None:
-            text(
+            message(
                 " ".join([f"{made.file} loads {counted(made.mappings, 'mapping')} at the next run.", *made.notes]),
                 "note fine",
             )
@@ -196,7 +201,7 @@ class _Page:
         self._search = ui.input("Search the vocabulary").on("keydown.enter", self._look_up)
         self._matches = Panel("list")
         with self._matches:
-            self._draw_candidates(code.suggestions, None if code.mappings else 0)
+            self._draw_candidates(code.suggestions, None if code.mappings else _strong_first(code.suggestions))
         with box("line"):
             for label, status in _DECISIONS.values():
                 (ui.button if status == "approved" else plain_button)(label, on_click=partial(self._decide, status))
@@ -207,8 +212,8 @@ class _Page:
                     text(keys, tag="kbd")
                     text(effect, tag="span")
 
-    def _draw_candidates(self, matches: Sequence[Match], chosen: int | None = 0) -> None:
-        self._candidates, self._chosen = matches[:_CANDIDATES], chosen if matches else None
+    def _draw_candidates(self, matches: Sequence[Match], chosen: int | None) -> None:
+        self._candidates, self._chosen = matches[:_CANDIDATES], chosen
         for position, (concept, score, _) in enumerate(self._candidates):
             with box("choice candidate line" + " here" * (position == chosen)).on(
                 "click", partial(self._choose, position)
@@ -221,6 +226,8 @@ class _Page:
                 text(f"{score:.2f}", "quiet small")
         if not matches:
             text("No candidates. Press Suggest, or search by name, code or id.", "quiet")
+        elif chosen is None and _strong_first(matches) is None:
+            text("These are weak matches, so none is chosen for you.", "quiet small")
 
     def _choose(self, position: int) -> None:
         if position < len(self._candidates):
@@ -234,7 +241,9 @@ class _Page:
         words, self._candidates, self._chosen = self._search.value or "", (), None
         self._search.run_method("blur")
         async with self._in_turn:
-            await self._matches.fill(search, self._draw_candidates, "Searching")
+            await self._matches.fill(
+                search, lambda found: self._draw_candidates(found, _strong_first(found)), "Searching"
+            )
 
     async def _remark(self) -> None:
         if self._code and self._comment.value:
@@ -244,6 +253,11 @@ class _Page:
         if not (code := self._code):
             return
         targets = [] if self._chosen is None or status == "ignored" else [self._candidates[self._chosen]]
+        # With no target named or held, the project would take the first suggestion, however weak.
+        if status in ("approved", "rejected") and not (targets or any(map(_is_held, code.mappings))):
+            with self._said.clear():
+                problems([Problem("no concept is chosen", advice="Click a candidate or press its number, or search.")])
+            return
         decide = partial(self._project.decide, code, status, targets, comment=self._comment.value or "")
         if await self._said.attempt(decide):
             # A code that no longer passes the filter gives its place to the next.
@@ -267,6 +281,14 @@ class _Page:
                 (self._comment if key == "c" else self._search).run_method("focus")
             elif key in tuple("123456789"):
                 self._choose(int(key) - 1)
+
+
+def _strong_first(matches: Sequence[Match]) -> int | None:
+    return 0 if matches and matches[0].score >= _STRONG_SCORE else None
+
+
+def _is_held(mapping: ConceptMapping) -> bool:
+    return bool(mapping.concept_id) and mapping.standing not in ("rejected", "invalid")
 
 
 def _draw_coverage(found: Coverage) -> None:

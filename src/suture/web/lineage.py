@@ -11,7 +11,7 @@ from suture.desk.flow import published_rows
 from suture.lineage.asking import pipeline_lineage
 from suture.lineage.graph import ColumnName, Edge
 from suture.lineage.reach import Explorer, Reach
-from suture.web.parts import COLOURS, Panel, box, counted, empty, place_link, plain_button, text
+from suture.web.parts import COLOURS, Panel, box, counted, empty, message, place_link, plain_button, text
 
 _MOST_EDGES = 40
 _SERIES = {"type": "graph", "coordinateSystem": "cartesian2d", "silent": True, "symbolSize": 9,
@@ -64,7 +64,7 @@ class _Page:
             if (shown := [c for c in columns if table.startswith("source.") or ColumnName(table, c) in used])
         }
         for note in explorer.graph.notes:
-            text(note, "note warn")
+            message(note, "note warn")
         if not edges:
             empty("No step writes a column yet, so there is nothing to follow.", "Write one", "/scripts")
             return

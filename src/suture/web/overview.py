@@ -11,7 +11,7 @@ from suture.desk.overview import Overview, pipeline_overview
 from suture.package import TEMPLATE_FOLDER, template_names
 from suture.pipeline.folder import PIPELINE_FILE
 from suture.pipeline.pipeline import Pipeline
-from suture.web.parts import Panel, badge, box, empty, plain_button, problems, text, when
+from suture.web.parts import Panel, badge, box, empty, message, plain_button, problems, text, when
 
 # Markup in a README stays text, and an image, which would be fetched, becomes a link.
 _MARKDOWN = MarkdownIt("js-default", {"html": False}).disable("image")
@@ -88,7 +88,7 @@ def _offer_a_start(folder: Path) -> None:
         offer.set_visibility(False)
         text("The pipeline is started, but mind these:", "strong")
         for note in notes:
-            text(note, "note warn")
+            message(note, "note warn")
         with box():
             ui.button("Go on", on_click=ui.navigate.reload)
 

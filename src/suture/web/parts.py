@@ -15,6 +15,7 @@ from nicegui.elements.mixins.text_element import TextElement
 from suture.desk.files import SUFFIXES
 from suture.desk.looking import Preview, cell_text
 from suture.errors import MOST_PROBLEMS_SHOWN, Problem, SutureError
+from suture.web.ways import ways_for
 
 T = TypeVar("T")
 # For charts, which are drawn where the style sheet's variables do not reach.
@@ -89,11 +90,21 @@ def place_link(file: str | None, line: int | None = None) -> None:
         text(f"{file}, line {line}" if line else file, tag="b")
 
 
+def message(words: str, classes: str = "") -> None:
+    """Something that Suture says, with the way here to do whatever it asks of the command line."""
+    with box(classes):
+        text(words, "lines")
+        for way in ways_for(words):
+            with box("way"):
+                text("In the workbench, ", tag="span")
+                ui.link(f"{way.words}.", way.address) if way.address else text(f"{way.words}.", tag="span")
+
+
 def problems(found: Sequence[Problem]) -> None:
     for problem in found[:MOST_PROBLEMS_SHOWN]:
         with box("note bad").props("role=alert"):
             place_link(problem.file, problem.line)
-            text(sentence(problem._replace(file=None, line=None)), "lines")
+            message(sentence(problem._replace(file=None, line=None)))
 
 
 def _problems_of(error: SutureError | OSError) -> Sequence[Problem]:

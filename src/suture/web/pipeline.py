@@ -24,6 +24,7 @@ from suture.web.parts import (
     empty,
     icon_button,
     is_editable,
+    message,
     picker,
     place_link,
     plain_button,
@@ -162,11 +163,11 @@ class _Page:
         with self._failure.clear():
             problems([Problem(**problem) for problem in run.problems] if run and status == "failed" else [])
             for note in run.notes if run else ():
-                text(note, "note warn")
+                message(note, "note warn")
         with self._notes.clear():
             for step in run.steps if run else ():
                 for note in step.notes:
-                    text(f"{step.name}: {note}", "quiet small")
+                    message(f"{step.name}: {note}", "quiet small")
         # Of a step that runs once for each scenario, the one that has come furthest.
         records = sorted(run.steps if run else (), key=lambda step: step.started or "")
         latest = {record.name.partition(" [")[0]: record for record in records}

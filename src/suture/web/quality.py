@@ -21,6 +21,7 @@ from suture.web.parts import (
     dialog,
     empty,
     grid,
+    message,
     place_link,
     plain_button,
     sentence,
@@ -81,7 +82,7 @@ def _findings(folder: Path, found: Reconciliation) -> None:
         text(f"And {len(found.findings) - _MOST_FINDINGS:,} more: see `suture reconcile --json`.", "quiet")
     if not found.findings:
         empty("No join or filter lost a row, and nothing else stands out.")
-    text("\n".join(found.notes), "quiet small lines")
+    message("\n".join(found.notes), "quiet small")
 
 
 def _statistics(found: Reconciliation) -> None:
@@ -90,7 +91,7 @@ def _statistics(found: Reconciliation) -> None:
 
     if not (statistics := found.statistics):
         return
-    text("\n".join([*found.notes, *statistics.notes]), "quiet small lines")
+    message("\n".join([*found.notes, *statistics.notes]), "quiet small")
     with box("split"):
         figures("figure", statistics.figures)
         with box("stack"):
@@ -180,7 +181,7 @@ def _open_check(folder: Path, check: CheckResult) -> None:
             text(f"Source columns: {', '.join(map(str, behind.sources)) or 'none gives its value'}", "source")
 
     with dialog(check.summary, "wide")[1]:
-        text(" · ".join(filter(None, [check.id, check.reason])), "quiet small")
+        message(" · ".join(filter(None, [check.id, check.reason])), "quiet small")
         if check.table and check.violated:
             Panel("tight").show(partial(check_origins, [check], folder), origin, "Tracing its origin")
         if check.violated:

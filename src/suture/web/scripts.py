@@ -19,7 +19,7 @@ from suture.lineage.comparing import validate_pipeline
 from suture.pipeline.folder import PIPELINE_FILE
 from suture.pipeline.record import Runs
 from suture.pipeline.validation import Validation
-from suture.web.parts import Panel, box, dialog, plain_button, preview, problems, script_address, text
+from suture.web.parts import Panel, box, dialog, message, plain_button, preview, problems, script_address, text
 
 _LANGUAGES: dict[str, Any] = {".sql": "SQL", ".py": "Python", ".json": "JSON", ".md": "Markdown"}
 # NiceGUI's editor has no setting for completions.
@@ -150,7 +150,7 @@ class _Editor:
                 text("This is of the file as it was last saved.", "note warn")
             problems(found.problems)
             for warning in found.warnings:
-                text(warning, "note warn")
+                message(warning, "note warn")
             if not found.problems:
                 text("No problem found in any step.", "note fine")
 
