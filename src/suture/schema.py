@@ -101,10 +101,11 @@ class Source(Protocol):
     def position(self) -> int:
         """Bytes read so far."""
 
-    def read(self, columns: Sequence[int]) -> Iterator[pa.RecordBatch]:
+    def read(self, columns: Sequence[int], threads: int | None = None) -> Iterator[pa.RecordBatch]:
         """Every row in order, as `line`, `fault` and `c<position>` for each column asked for.
 
         Blank cells are null. A row that cannot be split into its cells has a `Reason` in `fault` and no cells.
+        `threads` may read at once, or else one a core. One alone reads nothing ahead, which spares memory.
         """
 
 

@@ -1,4 +1,3 @@
-import gc
 import random
 import sys
 import threading
@@ -8,7 +7,11 @@ import pyarrow as pa
 import pytest
 
 from suture.engines.duckdb import DuckDB
+from suture.files import delimited
 from suture.files.batches import in_parallel, regrouped
+from suture.files.inputs import open_table
+from suture.plan import Scan
+from suture.schema import ReadOptions
 
 
 def test_results_come_in_turn_and_an_error_only_after_those_before_it():
@@ -20,7 +23,7 @@ def test_results_come_in_turn_and_an_error_only_after_those_before_it():
         time.sleep(n % 3 / 1000)
         return n
 
-    results = in_parallel(slowly, items())
+    results = in_parallel(slowly, items(), 2)
     assert [next(results) for _ in range(20)] == list(range(20))
     with pytest.raises(OSError):
         next(results)
@@ -28,20 +31,11 @@ def test_results_come_in_turn_and_an_error_only_after_those_before_it():
 
 def test_little_is_read_ahead():
     items = iter(range(1000))
-    assert next(in_parallel(str, items)) == "0"
+    assert next(in_parallel(str, items, 64)) == "0"
     assert next(items) < 10
 
 
-@pytest.fixture
-def two_threads():
-    gc.collect()
-    before = pa.cpu_count()
-    pa.set_cpu_count(2)
-    yield
-    pa.set_cpu_count(before)
-
-
-def test_an_abandoned_reader_ends_quietly_even_in_its_own_thread(two_threads, monkeypatch):
+def test_an_abandoned_reader_ends_quietly_even_in_its_own_thread(monkeypatch):
     complaints, workers, begun, abandoned = [], [], threading.Event(), threading.Event()
     monkeypatch.setattr(sys, "unraisablehook", complaints.append)
 
@@ -52,7 +46,7 @@ def test_an_abandoned_reader_ends_quietly_even_in_its_own_thread(two_threads, mo
             abandoned.wait(10)
             readers.clear()
 
-    readers = [in_parallel(work, range(9))]
+    readers = [in_parallel(work, range(9), 2)]
     next(readers[0])
     assert begun.wait(10)
     abandoned.set()
@@ -60,16 +54,23 @@ def test_an_abandoned_reader_ends_quietly_even_in_its_own_thread(two_threads, mo
     assert (complaints, workers[0].is_alive()) == ([], False)
 
 
-def test_engines_that_overlap_keep_the_lowest_limit_and_leave_none_behind(two_threads, tmp_path):
-    limited, free = DuckDB(tmp_path, threads=1), DuckDB(tmp_path, threads=2)
-    limited.close()
-    free.close()
-    assert pa.cpu_count() == 2
-    free, limited = DuckDB(tmp_path, threads=2), DuckDB(tmp_path, "256MB")
-    free.close()
-    assert pa.cpu_count() == 1
-    limited.close()
-    assert pa.cpu_count() == 2
+def test_an_engine_that_is_short_of_memory_slows_no_other_reader(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1000)
+    (tmp_path / "wide.csv").write_text("note\n" + f"{'x' * 99}\n" * 400)
+    table, sizes, cores = open_table(tmp_path / "wide.csv", ReadOptions()), [], pa.cpu_count()
+    read = table.read
+    table.read = lambda *given: (sizes.append(len(batch)) or batch for batch in read(*given))
+
+    def largest_batch(engine):
+        sizes.clear()
+        engine.stage("staged", "SELECT * FROM given", Scan("given", table, [0]))
+        assert engine.fetch("SELECT count(c0) FROM staged") == [(400,)]
+        return max(sizes)
+
+    with DuckDB(tmp_path, "256MB") as limited, DuckDB(tmp_path) as free:
+        assert largest_batch(limited) < 20
+        assert largest_batch(free) > 20 or cores == 1
+        assert pa.cpu_count() == cores
 
 
 @pytest.mark.parametrize("seed", range(5))

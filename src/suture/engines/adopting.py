@@ -15,9 +15,9 @@ from suture.sql import Dialect
 class _Verbatim(ParquetFile):
     """Its cells as text that casts back to the same values: nothing is trimmed, and empty text is not null."""
 
-    def _batches(self, columns: Sequence[int]) -> Iterator[pa.RecordBatch]:
+    def _batches(self, columns: Sequence[int], threads: int) -> Iterator[pa.RecordBatch]:
         line = 1
-        for batch in self.typed_batches([self.schema.names[n] for n in columns]):
+        for batch in self.batches_within(threads, [self.schema.names[n] for n in columns]):
             yield sound_rows(columns, pa.arange(line, line + len(batch)), [c.cast(pa.string()) for c in batch.columns])
             line += len(batch)
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from suture.engines.base import Engine, arrow_rows
 from suture.engines.messages import without_values
 from suture.errors import EngineError, OutputError, Problem, SutureError
-from suture.files.batches import ARROW_THREADS, in_parallel, regrouped
+from suture.files.batches import in_parallel, regrouped
 from suture.files.plain import plain_schema, with_plain
 from suture.plan import Report, Row, Scan, Write
 from suture.schema import Column, source_schema
@@ -66,15 +66,15 @@ class DuckDB(Engine):
             config |= {"memory_limit": f"{memory}B", "threads": self.parallelism}
         self._database = duckdb.connect(config=config)
         self._cores = cores
-        self._spare_memory(bool(memory_limit))
+        self._is_sparing = bool(memory_limit)
+        """Reading ahead and gathering rows take memory that DuckDB does not count."""
         self._busy: set[Connection] = set()
         self._attaching = Lock()
         self._views: set[str] = set()
 
-    def _spare_memory(self, is_sparing: bool) -> None:
-        """Reading ahead and gathering rows take memory that DuckDB does not count."""
-        self._is_sparing = is_sparing
-        ARROW_THREADS.limit(self, 1 if is_sparing else self._cores)
+    @property
+    def _readers(self) -> int:
+        return 1 if self._is_sparing else min(self._cores, pa.cpu_count())
 
     def _gathered(self, batches: Iterable[pa.RecordBatch]) -> Iterable[pa.RecordBatch]:
         return batches if self._is_sparing else regrouped(batches, _ROW_GROUP)
@@ -99,9 +99,9 @@ class DuckDB(Engine):
     def stage(self, table: str, query: str, scan: Scan | None = None) -> None:
         with self._connection() as connection, ExitStack() as stack:
             if scan:
-                batches = scan.source.read(scan.columns)
+                batches = scan.source.read(scan.columns, self._readers)
                 if scan.plain:
-                    batches = in_parallel(lambda batch: with_plain(batch, scan.plain), batches)
+                    batches = in_parallel(lambda batch: with_plain(batch, scan.plain), batches, self._readers)
                 schema = plain_schema(source_schema(scan.columns), scan.plain)
                 stack.enter_context(streaming(connection, scan.name, schema, self._gathered(batches)))
             connection.execute(f"CREATE TABLE {table} AS {query}")
@@ -168,7 +168,6 @@ class DuckDB(Engine):
                 continue
 
     def close(self) -> None:
-        ARROW_THREADS.limit(self, None)
         self._database.close()
 
 

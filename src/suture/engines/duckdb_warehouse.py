@@ -161,7 +161,7 @@ class DuckDBWarehouse(DuckDB, Warehouse):
                 scan = f"read_parquet({self.dialect.literal(self._readable[-1])}, hive_partitioning = false)"
                 connection.execute(f"CREATE VIEW {self.table(role, name)} AS SELECT * FROM {scan}")
                 return
-            batches = self._gathered(table.typed_batches(table.schema.names)) if rows else ()
+            batches = self._gathered(table.batches_within(self._readers, table.schema.names)) if rows else ()
             with streaming(connection, "given", table.schema, batches):
                 connection.execute(f"CREATE TABLE {self.table(role, name)} AS SELECT * FROM given")
 
@@ -225,11 +225,11 @@ class DuckDBWarehouse(DuckDB, Warehouse):
         # Each thread holds a group of rows several times over, and that much cannot spill.
         spare = max(_SPARE_BYTES, row_bytes * _ROWS_IN_HAND)
         self._database.execute(f"SET threads = {min(threads, 2)}; SET memory_limit = '{spare}B'")
-        self._spare_memory(True)
+        self._is_sparing = True
         try:
             yield
         finally:
-            self._spare_memory(False)
+            self._is_sparing = False
             self._database.execute(f"SET threads = {threads}; SET memory_limit = '{memory}'")
 
     def seal(self) -> None:

@@ -95,7 +95,7 @@ class OtherTable(TypedTable):
             advice = "Declare the column's type under `sources:`, and such rows are rejected."
             raise InputError(Problem(what, self.origin, place=f"column {column.name}", advice=advice)) from None
 
-    def _cell_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    def _cell_batches(self, names: Sequence[str], threads: int = 1) -> Iterator[pa.RecordBatch]:
         fetched = list(dict.fromkeys([*self._key, *names]))
         schema = pa.schema((f"c{n}", pa.string()) for n in range(len(fetched)))
         with TemporaryDirectory() as scratch, DuckDB(Path(scratch)) as engine:

@@ -3,9 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from threading import RLock
 from typing import TypeVar
-from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
@@ -18,30 +16,9 @@ _MOST_THREADS = 4
 _MOST_BYTES = 16 * limits.MEBIBYTE
 
 
-class _ArrowThreads:
-    """Arrow has one number of threads for the whole process, while engines open and close in any order."""
-
-    def __init__(self) -> None:
-        self._limits, self._lock, self._unlimited = WeakKeyDictionary[object, int](), RLock(), 0
-
-    def limit(self, owner: object, threads: int | None) -> None:
-        """The lowest of all owners' limits holds. None lifts this owner's."""
-        with self._lock:
-            unlimited = self._unlimited or pa.cpu_count()
-            if threads:
-                self._limits[owner] = threads
-            else:
-                self._limits.pop(owner, None)
-            pa.set_cpu_count(min([unlimited, *self._limits.values()]))
-            self._unlimited = unlimited if self._limits else 0
-
-
-ARROW_THREADS = _ArrowThreads()
-
-
-def in_parallel(work: Callable[[_Given], _Made], items: Iterable[_Given]) -> Iterator[_Made]:
+def in_parallel(work: Callable[[_Given], _Made], items: Iterable[_Given], threads: int) -> Iterator[_Made]:
     """As `map`, with the next few items worked on meanwhile. Results and errors come in their turn."""
-    threads = min(pa.cpu_count(), _MOST_THREADS)
+    threads = min(threads, _MOST_THREADS)
     if threads == 1:
         yield from map(work, items)
         return

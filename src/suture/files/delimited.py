@@ -57,7 +57,9 @@ class DelimitedFile(FileTable):
 
     def check_text(self) -> None:
         """Raises if any of it cannot be unpacked, decoded or cut into rows."""
-        for _ in Quoting(self.delimiter, self.origin).blocks(self._row_lines(), self.layout.lines_before_rows + 1):
+        for _ in Quoting(self.delimiter, self.origin).blocks(
+            self._row_lines(BLOCK_BYTES), self.layout.lines_before_rows + 1
+        ):
             pass
 
     def _head(self) -> str:
@@ -70,19 +72,20 @@ class DelimitedFile(FileTable):
         self.position = 0
         return head.decode()
 
-    def _row_lines(self) -> Iterator[bytes]:
+    def _row_lines(self, size: int) -> Iterator[bytes]:
         skip = self.layout.lines_before_rows
-        # Threads wait less for each other over larger blocks. There is only one where memory is short.
-        for chunk in self._lines(BLOCK_BYTES * (4 if pa.cpu_count() > 1 else 1)):
+        for chunk in self._lines(size):
             if skip:
                 *skipped, chunk = chunk.split(b"\n", skip)
                 skip -= len(skipped)
             yield chunk
 
-    def _batches(self, columns: Sequence[int]) -> Iterator[pa.RecordBatch]:
+    def _batches(self, columns: Sequence[int], threads: int) -> Iterator[pa.RecordBatch]:
         quoting = Quoting(self.delimiter, self.origin)
-        blocks = quoting.blocks(self._row_lines(), self.layout.lines_before_rows + 1)
-        return in_parallel(lambda block: self._batch(block, columns), blocks)
+        # Threads wait less for each other over larger blocks.
+        lines = self._row_lines(BLOCK_BYTES * (4 if threads > 1 else 1))
+        blocks = quoting.blocks(lines, self.layout.lines_before_rows + 1)
+        return in_parallel(lambda block: self._batch(block, columns), blocks, threads)
 
     def _batch(self, block: Block, columns: Sequence[int]) -> pa.RecordBatch:
         surplus = range(len(self.columns), self.layout.width)

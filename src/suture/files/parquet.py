@@ -28,6 +28,11 @@ def parquet_file(path: Path, **reading: object) -> Iterator[parquet.ParquetFile]
         raise InputError(Problem("it is not a readable Parquet file", path.name, advice="Copy it again.")) from None
 
 
+def may_share(threads: int) -> bool:
+    """Whether Arrow may share the columns out among its threads, of which it takes all or none."""
+    return threads >= int(pa.cpu_count())
+
+
 class ParquetFile(FileTable, TypedTable):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)
@@ -35,9 +40,12 @@ class ParquetFile(FileTable, TypedTable):
             self._describe(file.schema_arrow, next(file.iter_batches(limits.TITLE_ROWS), None))
 
     def typed_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return self.batches_within(pa.cpu_count(), names)
+
+    def batches_within(self, threads: int, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         with parquet_file(self.path) as file:
             rows = 0
-            for batch in file.iter_batches(BATCH_ROWS, columns=names):
+            for batch in file.iter_batches(BATCH_ROWS, columns=names, use_threads=may_share(threads)):
                 yield batch
                 rows += len(batch)
                 self.position = self.size * rows // file.metadata.num_rows

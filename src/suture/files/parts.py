@@ -9,7 +9,7 @@ from pyarrow import parquet
 
 from suture import limits
 from suture.errors import InputError, Problem
-from suture.files.parquet import PAGE_BY_PAGE, parquet_file
+from suture.files.parquet import PAGE_BY_PAGE, may_share, parquet_file
 from suture.files.part_folders import PartFolder, partition_of
 from suture.files.typed import BATCH_ROWS, TypedTable
 from suture.schema import ReadOptions, fold
@@ -32,16 +32,20 @@ class ParquetParts(TypedTable):
         self.parts, self.origin, self.options = parts, origin, options
         self.size = sum(part.path.stat().st_size for part in parts)
         self.schema = schema
-        self._describe(schema, next(self._read(schema.names, limits.TITLE_ROWS, **PAGE_BY_PAGE), None))
+        self._describe(schema, next(self._read(schema.names, limits.TITLE_ROWS, 1, **PAGE_BY_PAGE), None))
 
     def typed_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        return self._read(names, BATCH_ROWS)
+        return self.batches_within(pa.cpu_count(), names)
 
-    def _read(self, names: Sequence[str], rows: int, **reading: object) -> Iterator[pa.RecordBatch]:
+    def batches_within(self, threads: int, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return self._read(names, BATCH_ROWS, threads)
+
+    def _read(self, names: Sequence[str], rows: int, threads: int, **reading: object) -> Iterator[pa.RecordBatch]:
         for path, groups, constants in self.parts:
             with parquet_file(path, **reading) as file:
                 stored = set(file.schema_arrow.names)
-                for batch in file.iter_batches(rows, groups, [name for name in names if name in stored]):
+                own = [name for name in names if name in stored]
+                for batch in file.iter_batches(rows, groups, own, use_threads=may_share(threads)):
                     cells = [batch[n] if n in stored else pa.repeat(constants.get(n), len(batch)) for n in names]
                     yield pa.record_batch(cells, names).cast(pa.schema(map(self.schema.field, names)))
 

@@ -103,13 +103,13 @@ class _Stretch(DelimitedFile):
             while chunk := file.read(min(size, self.end - file.tell())):
                 yield chunk
 
-    def _row_lines(self) -> Iterator[bytes]:
-        return self._lines(BLOCK_BYTES) if self.start else super()._row_lines()
+    def _row_lines(self, size: int) -> Iterator[bytes]:
+        return self._lines(size) if self.start else super()._row_lines(size)
 
     def survey(self) -> int:
         """Its lines, if they can be decoded and hold whole rows."""
         try:
-            blocks = Quoting(self.delimiter, self.origin).blocks(self._row_lines(), 1)
+            blocks = Quoting(self.delimiter, self.origin).blocks(self._row_lines(BLOCK_BYTES), 1)
             lines = sum(block.text.count(b"\n") for block in blocks)
         except InputError:
             return _UNSOUND

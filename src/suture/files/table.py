@@ -23,11 +23,11 @@ class TextTable(ABC):
     size = position = 0
 
     @abstractmethod
-    def _batches(self, columns: Sequence[int]) -> Iterator[pa.RecordBatch]: ...
+    def _batches(self, columns: Sequence[int], threads: int) -> Iterator[pa.RecordBatch]: ...
 
-    def read(self, columns: Sequence[int]) -> Iterator[pa.RecordBatch]:
+    def read(self, columns: Sequence[int], threads: int | None = None) -> Iterator[pa.RecordBatch]:
         remaining = self.options.max_rows
-        for batch in self._batches(columns):
+        for batch in self._batches(columns, threads or pa.cpu_count()):
             if remaining is not None:
                 batch = batch.slice(0, remaining)
                 remaining -= len(batch)

@@ -21,6 +21,10 @@ class TypedTable(TextTable):
     def typed_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """Every row of these columns of `schema`, always in the same order."""
 
+    def batches_within(self, threads: int, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """As `typed_batches`, by no more than this many threads. Only Parquet would use several."""
+        return self.typed_batches(names)
+
     def column_types(self) -> list[Column]:
         """The nearest of Suture's types to each column's own."""
         return [column_of(name, field.type) for name, field in zip(self.columns, self.schema, strict=True)]
@@ -37,14 +41,14 @@ class TypedTable(TextTable):
             ]
             self.sample = [[cell or "" for cell in row] for row in zip(*columns, strict=True)]
 
-    def _cell_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    def _cell_batches(self, names: Sequence[str], threads: int) -> Iterator[pa.RecordBatch]:
         """The rows that are to be read as text."""
-        return self.typed_batches(names)
+        return self.batches_within(threads, names)
 
-    def _batches(self, columns: Sequence[int]) -> Iterator[pa.RecordBatch]:
+    def _batches(self, columns: Sequence[int], threads: int) -> Iterator[pa.RecordBatch]:
         names = [self.schema.names[n] for n in columns]
         line = 1
-        for batch in self._cell_batches(list(dict.fromkeys(names))):
+        for batch in self._cell_batches(list(dict.fromkeys(names)), threads):
             cells = [self._cleaned(as_text(batch[name], self.origin, name)) for name in names]
             yield sound_rows(columns, pa.arange(line, line + len(batch)), cells)
             line += len(batch)

@@ -51,7 +51,7 @@ class WorkbookSheet(FileTable):
         self._skip = layout.lines_before_rows
         self.columns, self.sample = layout.columns, layout.sample
 
-    def _batches(self, columns: Sequence[int]) -> Iterator[pa.RecordBatch]:
+    def _batches(self, columns: Sequence[int], threads: int) -> Iterator[pa.RecordBatch]:
         with _workbook(self.path) as book:
             rows = islice(_rows(book, self.sheet), self._skip, None)
             line = self._skip + 1

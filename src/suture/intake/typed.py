@@ -104,11 +104,11 @@ class WithUnknowns:
     def position(self) -> int:
         return self.whole.position
 
-    def read(self, columns: Sequence[int]) -> Iterator[pa.RecordBatch]:
+    def read(self, columns: Sequence[int], threads: int | None = None) -> Iterator[pa.RecordBatch]:
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        for batch in self.whole.read(columns):
+        for batch in self.whole.read(columns, threads):
             for position in self._spellings.keys() & set(columns):
                 name = f"c{position}"
                 is_unknown = pc.is_in(pc.utf8_lower(batch[name]), pa.array(self._spellings[position], pa.string()))

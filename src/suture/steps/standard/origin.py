@@ -64,7 +64,7 @@ class _InEngine:
         """With no `columns`, any name is taken on trust, and the engine refuses those that the query lacks."""
         self.origin, self.query, self.is_open, self.columns = origin, query, columns is None, list(columns or ())
 
-    def read(self, columns: Sequence[int]) -> Iterator[pa.RecordBatch]:
+    def read(self, columns: Sequence[int], threads: int | None = None) -> Iterator[pa.RecordBatch]:
         raise TypeError("these rows are staged by a query")
 
 
