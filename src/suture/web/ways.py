@@ -19,7 +19,7 @@ def _setting(line: str, where: str = "in the rules step") -> Way:
 
 
 def _terminal(command: str) -> Way:
-    return Way(f"this takes a terminal: in the pipeline's folder, run `suture {command}`")
+    return Way(f"there is no such option: open a terminal in the pipeline's folder, and run `suture {command}`")
 
 
 def _button(label: str, page: str = "Pipeline") -> Way:
