@@ -51,6 +51,14 @@ def test_rows_that_no_run_made_are_never_replaced(database, tmp_path):
     assert "no rules run put there" in said and database.run("SELECT * FROM person") == [(1,)]
 
 
+def test_a_table_with_heirs_is_refused_before_any_row_is_converted(database, tmp_path, monkeypatch):
+    convert(tmp_path, "--database", database.url("cdm"))
+    database.run("CREATE TABLE archive () INHERITS (cdm.person)")
+    monkeypatch.setattr("suture.conversion.run._convert", None)
+    said = Converter(tmp_path).refused(CONDITIONS, "--database", database.url("cdm"), diagnoses=DIAGNOSES)
+    assert "inherit from it (public.archive)" in said
+
+
 def test_mapstream_numbers_persons_by_key_however_the_rows_lie(database, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     database.run("""CREATE TABLE patients (id INT PRIMARY KEY, sex TEXT, born DATE);

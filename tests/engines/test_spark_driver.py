@@ -4,19 +4,16 @@ import csv
 import json
 import pickle
 import sqlite3
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
-from functools import cache
-from hashlib import shake_128
 from pathlib import Path
 
-import psutil
-import pyarrow as pa
 import pytest
 from engines.local_spark import ON_SPARK
 from engines.sites import Site
 from engines.test_buckets import bucket  # noqa: F401
 from engines.test_spark_map import CASE, files
+from engines.traffic import TABLE_BYTES, notes, notes_in_sqlite, traffic
 from servers import HOST, PASSWORD
 from vocabulary.bundles import concept, write_bundle
 
@@ -24,39 +21,12 @@ import suture
 from suture.stores.binding import open_target
 
 pytestmark = ON_SPARK
-ROWS, WIDTH = 15_000, 1024
 COPY = "CREATE TABLE target.t AS SELECT * FROM source.notes"
-
-
-@contextmanager
-def traffic(*, with_arrow):
-    """The bytes that this process read from files, wrote to them, or held in Arrow's batches."""
-
-    def so_far():
-        counters = psutil.Process().io_counters()
-        return (
-            counters.read_chars + counters.write_chars + with_arrow * pa.default_memory_pool().total_bytes_allocated()
-        )
-
-    if not hasattr(psutil.Process(), "io_counters") or not hasattr(psutil.Process().io_counters(), "read_chars"):
-        pytest.skip("only Linux counts the bytes that a process reads")
-    moved, before = [], so_far()
-    yield moved
-    moved.append(so_far() - before)
-
-
-@cache
-def notes():
-    """No compression shrinks them."""
-    return [(n, shake_128(b"%d" % n).hexdigest(WIDTH // 2)) for n in range(1, ROWS + 1)]
 
 
 @pytest.fixture
 def from_sqlite_into_postgres(tmp_path, database):
-    with closing(sqlite3.connect(tmp_path / "ward.sqlite")) as connection, connection:
-        connection.execute("CREATE TABLE notes (id INTEGER, note TEXT)")
-        connection.executemany("INSERT INTO notes VALUES (?, ?)", notes())
-    return tmp_path / "ward.sqlite", database.url("cdm")
+    return notes_in_sqlite(tmp_path / "ward.sqlite"), database.url("cdm")
 
 
 @pytest.fixture
@@ -108,7 +78,7 @@ def test_no_table_passes_through_the_driver(spark, tmp_path, route, request, mon
 
     with traffic(with_arrow=with_arrow) as on_duckdb:
         Site(site.folder, "duckdb", target, source=source).script(COPY).run()
-    assert on_spark[0] < ROWS * WIDTH / 2 < ROWS * WIDTH < on_duckdb[0]
+    assert on_spark[0] < TABLE_BYTES / 2 < TABLE_BYTES < on_duckdb[0]
 
 
 def test_spark_is_given_no_password_and_none_is_written(spark, tmp_path, database, monkeypatch):

@@ -87,6 +87,7 @@ class OutputDatabase(OutputFolder):
     def _claim(self, tables: Collection[str]) -> Seed:
         present, append = self._published.names, self._options.append
         state = self._state = TargetState.read(self._published.state, _HOLDER).for_new_run(None, present)
+        self._store.check_names(tables)
         problems = []
         for name in tables:
             if name not in present:

@@ -1,6 +1,7 @@
 """A table that is kept as several Parquet files, one after another."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from suture import limits
 from suture.errors import InputError, Problem
 from suture.files.parquet import PAGE_BY_PAGE, may_share, parquet_file
 from suture.files.part_folders import PartFolder, partition_of
-from suture.files.typed import BATCH_ROWS, TypedTable
+from suture.files.typed import BATCH_ROWS, TypedTable, sample_of
 from suture.schema import ReadOptions, fold
 
 _GROUP_ROWS = 2**20
@@ -31,8 +32,13 @@ class ParquetParts(TypedTable):
     def __init__(self, parts: Sequence[Part], schema: pa.Schema, origin: str, options: ReadOptions) -> None:
         self.parts, self.origin, self.options = parts, origin, options
         self.size = sum(part.path.stat().st_size for part in parts)
-        self.schema = schema
-        self._describe(schema, next(self._read(schema.names, limits.TITLE_ROWS, 1, **PAGE_BY_PAGE), None))
+        self._describe(schema)
+
+    @cached_property
+    def sample(self) -> Sequence[Sequence[str]]:  # type: ignore[override]
+        """Read when it is asked for: most of these tables are Spark's results, on their way to another executor."""
+        first_rows = next(self._read(self.schema.names, limits.TITLE_ROWS, 1, **PAGE_BY_PAGE), None)
+        return sample_of(first_rows) if first_rows else ()
 
     def typed_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         return self.batches_within(pa.cpu_count(), names)

@@ -35,11 +35,7 @@ class TypedTable(TextTable):
         self.schema = schema
         self.columns = [name.strip() for name in schema.names]
         if first_rows:
-            blank = [None] * len(first_rows)
-            columns = [
-                c.to_pylist() if c.type in (pa.string(), pa.large_string()) else blank for c in first_rows.columns
-            ]
-            self.sample = [[cell or "" for cell in row] for row in zip(*columns, strict=True)]
+            self.sample = sample_of(first_rows)
 
     def _cell_batches(self, names: Sequence[str], threads: int) -> Iterator[pa.RecordBatch]:
         """The rows that are to be read as text."""
@@ -52,6 +48,12 @@ class TypedTable(TextTable):
             cells = [self._cleaned(as_text(batch[name], self.origin, name)) for name in names]
             yield sound_rows(columns, pa.arange(line, line + len(batch)), cells)
             line += len(batch)
+
+
+def sample_of(first_rows: pa.RecordBatch | pa.Table) -> list[list[str]]:
+    blank = [None] * len(first_rows)
+    columns = [c.to_pylist() if c.type in (pa.string(), pa.large_string()) else blank for c in first_rows.columns]
+    return [[cell or "" for cell in row] for row in zip(*columns, strict=True)]
 
 
 def column_of(name: str, kind: pa.DataType) -> Column:

@@ -75,6 +75,7 @@ _ON_THIS_MACHINE = {
 _starting = Lock()
 
 warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
+warnings.filterwarnings("ignore", "The SQL config 'spark.sql.parser.escapedStringLiterals' has been deprecated")
 
 
 class Session:
