@@ -25,6 +25,8 @@ COLUMNS = (
     "concept_code",
 )
 RANKS = (1, 5, 10)
+STRONG_SCORE = 0.7
+"""From this score up, the first suggestion for the benchmark's codes is mostly right."""
 
 Place = str | PathLike[str]
 

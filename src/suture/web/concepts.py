@@ -17,6 +17,7 @@ from suture.desk.looking import source_columns
 from suture.errors import Problem
 from suture.vocabulary.model import Match
 from suture.vocabulary.search import search_vocabulary
+from suture.vocabulary.suggestions import STRONG_SCORE
 from suture.web.parts import (
     Panel,
     SourcePicker,
@@ -34,8 +35,6 @@ from suture.web.parts import (
 )
 
 _PAGE, _CANDIDATES = 12, 6
-# From this score up, the first suggestion for the benchmark's codes is mostly right, with or without their domains.
-_STRONG_SCORE = 0.7
 _FILTERS: dict[str, Sequence[Standing]] = {"all": (), "open": OPEN} | {status: (status,) for status in STANDINGS}
 _DECISIONS: dict[str, tuple[str, Status]] = {
     "a": ("Approve", "approved"),
@@ -284,7 +283,7 @@ class _Page:
 
 
 def _strong_first(matches: Sequence[Match]) -> int | None:
-    return 0 if matches and matches[0].score >= _STRONG_SCORE else None
+    return 0 if matches and matches[0].score >= STRONG_SCORE else None
 
 
 def _is_held(mapping: ConceptMapping) -> bool:
