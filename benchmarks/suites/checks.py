@@ -26,10 +26,7 @@ def run(bench: Bench) -> Iterator[Table]:
         verdict = "met" if float(str(ours[1]).removesuffix(" s")) < _MOST_SECONDS else "missed"
         yield Table(table.title, table.header, [table.rows[0], (*ours, f"{_MOST_SECONDS} s, {verdict}")])
     if bench.wants("large_target"):
-        persons, concepts = (200, 40_000) if bench.quick else (100_000, 6_000_000)
-        folder = bench.cached(f"checks-{persons}", lambda new: omop_target.write(new, persons, concepts))
-        rows = sum(int(persons * share) for share in omop_target.ROWS_A_PERSON.values())
-        yield _race(bench, folder, f"{rows:,} rows, {concepts:,} concepts", 0.1)
+        yield _race(bench, *large_target(bench), 0.1)
     if bench.wants("lost_rows"):
         yield _lost_rows(bench, 200 if bench.quick else 250_000)
 
@@ -68,12 +65,20 @@ def _convert(folder: Path) -> None:
     suture.run_pipeline(folder / "pipeline", options)
 
 
-def _race(bench: Bench, folder: Path, title: str, target: float | None) -> Table:
-    omop, vocab, figures = folder / "omop.duckdb", folder / "vocab.duckdb", []
+def large_target(bench: Bench) -> tuple[Path, str]:
+    """Its folder, and its title."""
+    persons, concepts = (200, 40_000) if bench.quick else (100_000, 6_000_000)
+    folder = bench.cached(f"checks-{persons}", lambda new: omop_target.write(new, persons, concepts))
+    rows = sum(int(persons * share) for share in omop_target.ROWS_A_PERSON.values())
+    return folder, f"{rows:,} rows, {concepts:,} concepts"
+
+
+def checking(folder: Path, figures: list[dict], *flags: str) -> Contender:
+    """Its figures must equal the first that any contender put in `figures`."""
 
     def command(output: Path) -> Arguments:
-        bindings = ("--target", omop, "--vocab", vocab, "--cdm", "5.4")
-        return (*_EXPECTING_FAILURES, *SUTURE, "check", *bindings, "--output", output / "result.json")
+        bindings = ("--target", folder / "omop.duckdb", "--vocab", folder / "vocab.duckdb", "--cdm", "5.4")
+        return (*_EXPECTING_FAILURES, *SUTURE, "check", *bindings, *flags, "--output", output / "result.json")
 
     def verify(output: Path) -> None:
         found = json.loads((output / "result.json").read_text())
@@ -83,11 +88,14 @@ def _race(bench: Bench, folder: Path, title: str, target: float | None) -> Table
         expect("the number of checks", len(found), 2374)
         expect("checks whose figures differ", [name for name in found if found[name] != figures[0][name]], [])
 
-    def one_by_one(output: Path) -> Arguments:
-        return (sys.executable, query_a_check.__file__, omop, vocab, output / "result.json")
+    return Contender(" ".join(("Suture", *flags)), command, verify)
 
-    peer, ours = bench.race(
-        Contender("One query a check", one_by_one, verify, repeats=3 if target else None),
-        Contender("Suture", command, verify),
-    )
+
+def _race(bench: Bench, folder: Path, title: str, target: float | None) -> Table:
+    def one_by_one(output: Path) -> Arguments:
+        databases = (folder / "omop.duckdb", folder / "vocab.duckdb")
+        return (sys.executable, query_a_check.__file__, *databases, output / "result.json")
+
+    own = checking(folder, [])
+    peer, ours = bench.race(Contender("One query a check", one_by_one, own.verify, repeats=3 if target else None), own)
     return comparison(title, peer, (ours, target) if target else ours)

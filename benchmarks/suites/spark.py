@@ -1,4 +1,4 @@
-"""The rules workload on Spark on this machine, beside the default engine."""
+"""The rules workload and the checks on Spark on this machine, beside the default engine."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,15 +7,20 @@ from pathlib import Path
 from benchmarks import workload
 from benchmarks.harness import Bench, expect
 from benchmarks.report import Table, comparison
+from benchmarks.suites.checks import checking, large_target
 from benchmarks.suites.rules import _digest, _suture, check_counts
 
-PARTS = ("spark-small", "spark-large")
+PARTS = ("spark-small", "spark-large", "spark-checks")
 
 
 def run(bench: Bench) -> Iterator[Table]:
     for part, persons in zip(PARTS, (20,) if bench.quick else (20_000, 200_000), strict=False):
         if bench.wants(part):
             yield _race(bench, persons)
+    if bench.wants("spark-checks") and not bench.quick:
+        (folder, title), figures = large_target(bench), []
+        spark = replace(checking(folder, figures, "--spark", "local[*]"), warm_up=False)
+        yield comparison(f"All checks of {title}", *bench.race(checking(folder, figures), spark))
 
 
 def _race(bench: Bench, persons: int) -> Table:
