@@ -130,7 +130,8 @@ class Attempts:
         for (use, mark), group in unusual.items():
             text = self._by_slot([cell and self.values.key(cell) for cell in group], "text")
             position = self._by_slot([cell and str(cell.position + 1) for cell in group], "integer")
-            readings.append(read_number(self._sql, str(text), use, mark, str(position)))
+            exotic = any(self.values.cells.has_exotic_numbers(cell.position) for cell in group if cell)
+            readings.append(read_number(self._sql, str(text), use, mark, str(position), exotic=exotic))
         return readings
 
     def _look_up(

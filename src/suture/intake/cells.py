@@ -6,12 +6,13 @@ from typing import Literal, NamedTuple
 from suture.plan import Plain
 from suture.reasons import Reason
 from suture.schema import DecimalMark, Source
-from suture.sql import Dialect, any_of, case, dates, numbers
+from suture.sql import Dialect, any_of, case, coalesce, dates, numbers
 
 Use = Literal["text", "length", "date", "number", "integer"]
 
 # A problem is one integer that holds a reason and a column, and sorts by reason.
 COLUMN_SPAN = 100_000
+EXOTIC = 2
 
 
 def problem(reason: Reason | str, column: int | None = None) -> str:
@@ -73,7 +74,7 @@ class Cells:
     typed: dict[int, int] = field(default_factory=dict)
     """How many of the filled cells are in `tn`."""
     unusual: dict[tuple[Use, int], int] = field(default_factory=dict)
-    """Odd dates and numbers that are not plain, counted; for `length`, the longest."""
+    """How many dates are odd; the longest `length`; for numbers, 1 if any is not plain, or `EXOTIC` if any is that."""
     marks: dict[int, DecimalMark] = field(default_factory=dict)
 
     def use(self, column: int, how: Use, label: str | None = None, plain: Plain | None = None) -> None:
@@ -97,6 +98,9 @@ class Cells:
 
     def has_odd_dates(self, column: int) -> bool:
         return bool(self.unusual.get(("date", column)))
+
+    def has_exotic_numbers(self, column: int) -> bool:
+        return EXOTIC in (self.unusual.get(("number", column)), self.unusual.get(("integer", column)))
 
     def staged(self, column: int) -> Staged:
         is_date = "date" in self.uses[column]
@@ -149,21 +153,26 @@ class Cells:
         text, mark = f"c{column}", self.marks.get(column, "point")
         if mark == "point" and not self.unusual.get(("number", column)):
             return Reading(text)
-        return read_number(self.sql, text, "number", mark, str(column + 1))
+        return self._number(column, "number")
 
     def integer(self, column: int) -> Reading:
         text = f"c{column}"
         if not self.unusual.get(("integer", column)):
             return Reading(self.sql.cast(text, "integer"))
-        return read_number(self.sql, text, "integer", self.marks.get(column, "point"), str(column + 1))
+        return self._number(column, "integer")
+
+    def _number(self, column: int, use: Use) -> Reading:
+        mark, exotic = self.marks.get(column, "point"), self.has_exotic_numbers(column)
+        return read_number(self.sql, f"c{column}", use, mark, str(column + 1), exotic=exotic)
 
 
-def read_number(sql: Dialect, text: str, use: Use, mark: DecimalMark, position: str) -> Reading:
+def read_number(sql: Dialect, text: str, use: Use, mark: DecimalMark, position: str, *, exotic: bool) -> Reading:
     """Text of any spelling as a plain number or an integer. `position` gives its column, counted from 1."""
-    value = numbers.number(sql, text, mark)
+    value, respelt = numbers.number(sql, text, mark, exotic=exotic), numbers.respelt(sql, text) if exotic else text
+    causes = {Reason.IN_BRACKETS: numbers.is_in_brackets, Reason.MINUS_AFTER: numbers.has_minus_after} if exotic else {}
     if use == "integer":
-        value, reason = numbers.integer(sql, value), problem(Reason.NOT_AN_INTEGER)
+        value, otherwise = numbers.integer(sql, value), Reason.NOT_AN_INTEGER
     else:
-        other_mark = (numbers.is_comma(sql, text), problem(Reason.OTHER_DECIMAL_MARK))
-        reason = case(other_mark, otherwise=problem(Reason.NOT_A_NUMBER))
+        causes[Reason.OTHER_DECIMAL_MARK], otherwise = numbers.is_comma, Reason.NOT_A_NUMBER
+    reason = coalesce([*(case((fits(sql, respelt), problem(own))) for own, fits in causes.items()), problem(otherwise)])
     return Reading(value, case((f"{text} IS NOT NULL AND {value} IS NULL", f"{reason} + {position}")))

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from suture.errors import Problem, RejectedRowsError
-from suture.reasons import Reason
+from suture.reasons import UNCLEAR_NUMBERS, Reason
 
 _BAD_FORMAT = {
     *(Reason.TOO_FEW_FIELDS, Reason.TOO_MANY_FIELDS, Reason.STRAY_QUOTE),
     *(Reason.NOT_A_DATE, Reason.PARTIAL_DATE, Reason.TWO_DIGIT_YEAR, Reason.NOT_AN_AGE),
-    *(Reason.NOT_A_NUMBER, Reason.OTHER_DECIMAL_MARK, Reason.NOT_AN_INTEGER, Reason.TOO_LONG),
+    *(Reason.NOT_A_NUMBER, *UNCLEAR_NUMBERS, Reason.NOT_AN_INTEGER, Reason.TOO_LONG),
 }
 
 

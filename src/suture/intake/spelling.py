@@ -60,7 +60,8 @@ class Spelling:
             plan.append(Fetch(self._parts, dates.evidence(self._parts)))
         columns = cells.used_as("number", "integer")
         if any(cells.unusual.get((use, n)) for n in columns for use in ("number", "integer")):
-            spread = sql.spread(cells.table, {}, {"col": list(map(str, columns)), "cell": [f"c{n}" for n in columns]})
+            texts = [numbers.respelt(sql, f"c{n}") if cells.has_exotic_numbers(n) else f"c{n}" for n in columns]
+            spread = sql.spread(cells.table, {}, {"col": list(map(str, columns)), "cell": texts})
             counts = ", ".join(f"count({case((condition, 1))})" for condition in numbers.evidence(sql, "cell"))
             marked = "cell LIKE '%,%' OR cell LIKE '%.%'"
             plan.append(Fetch(self._numbers, f"SELECT col, {counts} FROM ({spread}) s WHERE {marked} GROUP BY col"))

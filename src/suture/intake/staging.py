@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from suture.intake.cells import Cells, Use
+from suture.intake.cells import EXOTIC, Cells, Use
 from suture.intake.spelling import Spelling
 from suture.plan import Decide, Fetch, Names, Operation, Plan, Results, Scan, Stage
 from suture.sql import any_of, case, coalesce, dates, numbers
@@ -86,7 +86,8 @@ def _figures(cells: Cells) -> Iterator[_Figure]:
             yield _Figure("date", n, f"o{n}", f"count(o{n})")
         for use in sorted(uses & {"number", "integer"}):
             plain = numbers.is_plain(sql, text) if use == "number" else sql.matches(text, numbers.PLAIN_INTEGER)
-            yield _Figure(use, n, text, f"count({case((f'NOT {plain}', 1))})")
+            oddness = case((numbers.is_exotic(sql, text), EXOTIC), otherwise=1)
+            yield _Figure(use, n, text, f"max({case((f'NOT {plain}', oddness))})")
 
 
 def _measure(cells: Cells) -> dict[Fetch, list[_Figure]]:

@@ -11,6 +11,11 @@ _SPACES = " '\u00a0\u202f\u2019"
 _GROUPED = f"[+-]?[1-9][0-9]{{0,2}}([,{_SPACES}][0-9]{{3}})+([.][0-9]*)?"
 _COMMA = "[+-]?[0-9]*,[0-9]+([eE][+-]?[0-9]{1,2})?"
 _COMMA_GROUPED = f"[+-]?[1-9][0-9]{{0,2}}([.{_SPACES}][0-9]{{3}})+(,[0-9]*)?"
+# The typographer's minus, and the full-width forms that East Asian keyboards give.
+_OTHER_FORMS = {"\u2212": "-", **{chr(ord(own) + 0xFEE0): own for own in "0123456789.,+-()"}}
+_OTHERS = "".join(_OTHER_FORMS)
+_EXOTIC = f"[^{_OTHERS}]*[{_OTHERS}].*|.*-|[(].*"
+_DIGITS = f"[0-9.,{_SPACES}]*"
 
 
 def is_plain(sql: Dialect, text: str) -> str:
@@ -33,14 +38,44 @@ def is_comma(sql: Dialect, text: str) -> str:
     return sql.matches(text, f"(?:{_COMMA}|{_COMMA_GROUPED})")
 
 
-def number(sql: Dialect, text: str, mark: DecimalMark) -> str:
+def number(sql: Dialect, text: str, mark: DecimalMark, *, exotic: bool) -> str:
     """The number without its grouping, or null. `1.5` can mean one thing only, so it is read under either mark."""
-    text = f"replace({text}, '\u2212', '-')"
-    branches = [(f"length({text}) > {_LONGEST}", "NULL")]
-    if mark == "comma":
-        branches.append((is_comma(sql, text), f"replace({sql.remove(text, f'[.{_SPACES}]')}, ',', '.')"))
-    branches += [(sql.matches(text, PLAIN), text), (sql.matches(text, _GROUPED), sql.remove(text, f"[,{_SPACES}]"))]
+    branches = [(f"length({text}) > {_LONGEST}", "NULL"), *_readings(sql, text, mark)]
+    if exotic:
+        # Only a cell that cannot be read as it stands pays for being respelt.
+        branches += [(f"NOT {is_exotic(sql, text)}", "NULL"), *_readings(sql, _respelling(sql, text), mark)]
     return case(*branches)
+
+
+def _readings(sql: Dialect, text: str, mark: DecimalMark) -> list[tuple[str, str]]:
+    point = [(sql.matches(text, PLAIN), text), (sql.matches(text, _GROUPED), sql.remove(text, f"[,{_SPACES}]"))]
+    comma = (is_comma(sql, text), f"replace({sql.remove(text, f'[.{_SPACES}]')}, ',', '.')")
+    return [comma, *point] if mark == "comma" else point
+
+
+def is_exotic(sql: Dialect, text: str) -> str:
+    """Whether it has a full-width form, or what may be a sign in another shape or place. Few columns have any."""
+    return sql.matches(text, _EXOTIC)
+
+
+def respelt(sql: Dialect, text: str) -> str:
+    """A number in ASCII's digits and signs, with its minus in front."""
+    return case((is_exotic(sql, text), _respelling(sql, text)), otherwise=text)
+
+
+def _respelling(sql: Dialect, text: str) -> str:
+    """SAP and mainframes put the minus last. So do `65-` and the grade `4-`, and the price `12.-`, which are left."""
+    narrow = f"translate({text}, {sql.literal(_OTHERS)}, {sql.literal(''.join(_OTHER_FORMS.values()))})"
+    return sql.rewrite(narrow, f"({_DIGITS}[.,][0-9]+)-", "-\\1")
+
+
+def is_in_brackets(sql: Dialect, text: str) -> str:
+    return sql.matches(text, f"[(][-+., ]*[0-9]{_DIGITS}[)]")
+
+
+def has_minus_after(sql: Dialect, text: str) -> str:
+    """Whether it is a whole number and a minus."""
+    return sql.matches(text, f"[0-9][0-9{_SPACES}]*-")
 
 
 def integer(sql: Dialect, plain: str) -> str:

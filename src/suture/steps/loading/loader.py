@@ -20,7 +20,10 @@ from suture.steps.loading.step import LoadSettings
 from suture.steps.styles import Delivery, Verdict, deliver, remembering, with_notes
 from suture.steps.widening import spelt
 
-_OF_ANOTHER_TYPE = {Reason.NOT_A_DATE, Reason.NOT_A_NUMBER, Reason.NOT_AN_INTEGER, Reason.NOT_YES_OR_NO}
+_OF_ANOTHER_TYPE = {
+    *(Reason.NOT_A_DATE, Reason.NOT_YES_OR_NO),
+    *(Reason.NOT_A_NUMBER, Reason.NOT_AN_INTEGER, Reason.IN_BRACKETS, Reason.MINUS_AFTER),
+}
 # Fewer bad cells than this are slips, even if they are all that a column has.
 _FEWEST_RETYPED = 5
 

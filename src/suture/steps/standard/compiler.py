@@ -8,7 +8,7 @@ from suture.intake.accounting import Accounting
 from suture.intake.cells import problem
 from suture.intake.ledger import Ledger
 from suture.plan import LEDGER, Decide, Fetch, Note, Operation, Origins, Plan, Results, Stage, Write
-from suture.reasons import Reason
+from suture.reasons import UNCLEAR_NUMBERS, Reason
 from suture.sql import Dialect, case, coalesce
 from suture.steps.base import NOTES, Context
 from suture.steps.standard.declaration import Declaration, VocabularyColumn
@@ -160,8 +160,9 @@ class Compiler:
             if coding in self._codings():
                 found.append(case((f"{alias}.reason IS NOT NULL", problem(Reason.NO_CONCEPT, cell))))
         if own.value is not None and (unread := cells.decimal(own.value).problem):
-            other_mark = problem(Reason.OTHER_DECIMAL_MARK, own.value)
-            found.append(case((f"{unread} = {other_mark}", other_mark)))
+            unclear = ", ".join(problem(reason, own.value) for reason in UNCLEAR_NUMBERS)
+            is_no_code = "coalesce(v.concept_id, 0) = 0" if VALUE in self._codings() else "TRUE"
+            found.append(case((f"{is_no_code} AND {unread} IN ({unclear})", unread)))
         found += self._cell_losses(fields)
         reached = "".join(f", max({case((among('table_name', [n]), 1), otherwise=0)}) AS in_{n}" for n in fields)
         codes = f"""(

@@ -185,9 +185,15 @@ class Fields:
         if not exact.problem:
             return None, exact.value
         rest = sql.remove(cell, f"^({'|'.join(_OPERATORS)}) *")
+        if self._cells.has_exotic_numbers(position):
+            rest = numbers.respelt(sql, rest)
         # Such cells have no say in the column's decimal mark, so a comma in one is read only if others settled it.
         has_commas = self._cells.marks.get(position) == "comma"
-        number = numbers.number(sql, rest, "comma") if has_commas else case((numbers.is_plain(sql, rest), rest))
+        number = (
+            numbers.number(sql, rest, "comma", exotic=False)
+            if has_commas
+            else case((numbers.is_plain(sql, rest), rest))
+        )
         sign = case(*((f"{cell} LIKE {sql.literal(f'{sign}%')}", concept) for sign, concept in _OPERATORS.items()))
         is_bound = f"{sign} IS NOT NULL"
         return case((is_bound, case((f"{number} IS NOT NULL", sign)))), case((is_bound, number), otherwise=exact.value)
