@@ -34,7 +34,7 @@ class Reason(IntEnum):
     OTHER_DECIMAL_MARK = 18, "decimal comma in a column of decimal points"
     NOT_AN_INTEGER = 19, "not an integer"
     IN_BRACKETS = 20, "number in brackets: may be negative, or an aside"
-    MINUS_AFTER = 21, "minus after a whole number: may be negative, a grade or an open range"
+    MINUS_AFTER = 21, "minus after a number: may be negative, a grade or an open range"
     NO_MAPPING = 22, "value has no mapping"
     TOO_LONG = 23, "longer than the column allows (kept whole)"
     CUT = 24, "longer than the column allows (cut)"

@@ -85,15 +85,15 @@ def test_dates_numbers_and_words_are_read_and_ordered_alike(on_both):
     assert [row["place"] for row in outcome.tables["words"]] == list(range(1, len(WORDS) + 1))
 
 
-def test_a_trailing_minus_and_full_width_digits_are_read_alike(on_both):
+def test_odd_signs_and_full_width_digits_are_read_alike(on_both):
     wide = "".join(chr(ord(character) + 0xFEE0) for character in "-1,234.5")
     rows = [
-        "3.50-;1.234,5-;12.0-",
+        "\u22123.50;\u22121.234,5;\u221212.0",
         f"{wide};\uff13\uff0c\uff15;\uff11\uff12",
         "(3.5);1;1",
         "1;4-;1",
         "1;1;(4)",
-        "12.-;1;1",
+        "3.5-;1;1",
     ]
     columns = {"point": "float", "comma": "decimal(6, 2)", "whole": "integer"}
     step = {"name": "t", "load": {"from": "source.t", "into": "target.t"}}
@@ -101,7 +101,7 @@ def test_a_trailing_minus_and_full_width_digits_are_read_alike(on_both):
     outcome = on_both({"sources": {"t": {"columns": columns}}, "steps": [step]}, files)
     assert {tuple(row.values()) for row in outcome.tables["t"]} == {(-3.5, -1234.5, -12), (-1234.5, 3.5, 12)}
     reasons = [line.split("\t")[3].partition(":")[0] for line in outcome.lists["t/rejects.tsv"].splitlines()[1:]]
-    assert reasons == ["number in brackets", "minus after a whole number", "number in brackets", "not a number"]
+    assert reasons == ["number in brackets", "minus after a number"] * 2
 
 
 def test_a_python_step(on_both):

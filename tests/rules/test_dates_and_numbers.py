@@ -123,11 +123,10 @@ def test_two_digit_years_need_their_century_and_order(convert, order, days):
         (["1,234"], ("--decimal-mark", "comma"), ["1.234"]),
         (["1,234"], ("--decimal-mark", "point"), ["1234"]),
         (["1.020", "1.015", "1,02"], ("--decimal-mark", "point"), ["1.020", "1.015", ""]),
-        (["3.50-", "1,234.5-", "0012.0-", "2.5"], (), ["-3.50", "-1234.5", "-0012.0", "2.5"]),
-        (["3,5-", "1.234,50-", "1.234-", "7"], (), ["-3.5", "-1234.50", "-1234", "7"]),
+        (["3.50-", "1,234.5-", "3,5-", wide("0.5-"), "2.5"], (), ["", "", "", "", "2.5"]),
         (["\u22121,5", "\u22121,234"], (), ["-1.5", "-1.234"]),
         (
-            [wide("3.5"), wide("-12"), wide("+1,234.5"), wide("0.5-"), wide("1") + "0"],
+            [wide("3.5"), wide("-12"), wide("+1,234.5"), wide("-0.5"), wide("1") + "0"],
             (),
             ["3.5", "-12", "+1234.5", "-0.5", "10"],
         ),
@@ -139,20 +138,18 @@ def test_numbers(convert, cells, flags, numbers):
     assert convert(MEASUREMENTS, *flags, labs=labs(numbers=cells)).pick("measurement", "value_as_number") == numbers
 
 
-@pytest.mark.parametrize(
-    "cells", [["1,234", "7"], ["1,234-"], ["\u22121,234"], [wide("1,234")], ["1.020", "1.015", "1,02"]]
-)
+@pytest.mark.parametrize("cells", [["1,234", "7"], ["\u22121,234"], [wide("1,234")], ["1.020", "1.015", "1,02"]])
 def test_a_mark_that_may_be_for_thousands_is_refused(convert, cells):
     assert "may mark decimals or thousands" in convert.refused(MEASUREMENTS, labs=labs(numbers=cells))
 
 
 @pytest.mark.parametrize("column", ["value_as_number", "provider_id"])
 def test_a_sign_that_may_mean_something_else_is_not_read_and_the_ledger_says_why(convert, column):
-    cells = ["(3.5)", "(1,234.50)", wide("(4)"), "4-", "1 000-", "(high)", "4.0-", wide("12")]
+    cells = ["(3.5)", "(1,234.50)", wide("(4)"), "4-", "3.5-", "(high)", wide("-4"), wide("12")]
     output = convert(rules(measurement=[measurement(**{column: "kg"})]), labs=labs(numbers=cells))
     assert [cell and float(cell) for cell in output.pick("measurement", column)] == [*[""] * 6, -4, 12]
     reasons = {line: reason.partition(":")[0] for _, line, _, reason in output.losses}
-    assert [reasons[line] for line in range(2, 7)] == ["number in brackets"] * 3 + ["minus after a whole number"] * 2
+    assert [reasons[line] for line in range(2, 7)] == ["number in brackets"] * 3 + ["minus after a number"] * 2
     assert reasons[7].startswith("not a") and len(reasons) == 6
 
 

@@ -166,13 +166,13 @@ def test_values_and_units(tmp_path):
 
 
 def test_a_value_whose_sign_is_unclear_stays_text_and_is_listed(tmp_path):
-    cells = ["3.5-", "<\uff10.\uff15", "(3.5)", "4-", "trace"]
+    cells = ["\u22123.5", "<\uff10.\uff15", "(3.5)", "3.5-", "trace"]
     events = "who,day,code,result\n" + "".join(f"a,2020-01-02,meas,{cell}\n" for cell in cells)
     run(coded(tmp_path, events, value="result"))
     found = rows(tmp_path, "measurement", "value_source_value, value_as_number")
     assert dict(found) == dict(zip(cells, [-3.5, 0.5, None, None, None], strict=True))
     lost = [(line, reason.partition(":")[0]) for line, reason in listed(tmp_path, "losses", "line", "reason")]
-    assert lost == [("4", "number in brackets"), ("5", "minus after a whole number")]
+    assert lost == [("4", "number in brackets"), ("5", "minus after a number")]
 
 
 def test_a_file_as_a_german_spreadsheet_saves_it(tmp_path):

@@ -59,14 +59,12 @@ def is_exotic(sql: Dialect, text: str) -> str:
 
 
 def respelt(sql: Dialect, text: str) -> str:
-    """A number in ASCII's digits and signs, with its minus in front."""
+    """A number in ASCII's digits and signs."""
     return case((is_exotic(sql, text), _respelling(sql, text)), otherwise=text)
 
 
 def _respelling(sql: Dialect, text: str) -> str:
-    """SAP and mainframes put the minus last. So do `65-` and the grade `4-`, and the price `12.-`, which are left."""
-    narrow = f"translate({text}, {sql.literal(_OTHERS)}, {sql.literal(''.join(_OTHER_FORMS.values()))})"
-    return sql.rewrite(narrow, f"({_DIGITS}[.,][0-9]+)-", "-\\1")
+    return f"translate({text}, {sql.literal(_OTHERS)}, {sql.literal(''.join(_OTHER_FORMS.values()))})"
 
 
 def is_in_brackets(sql: Dialect, text: str) -> str:
@@ -74,8 +72,8 @@ def is_in_brackets(sql: Dialect, text: str) -> str:
 
 
 def has_minus_after(sql: Dialect, text: str) -> str:
-    """Whether it is a whole number and a minus."""
-    return sql.matches(text, f"[0-9][0-9{_SPACES}]*-")
+    """SAP writes a negative so, but `3.5-` is also an open range, `4-` a grade and `12.-` a price."""
+    return sql.matches(text, f"[0-9]{_DIGITS}-")
 
 
 def integer(sql: Dialect, plain: str) -> str:
