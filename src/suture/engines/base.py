@@ -105,8 +105,8 @@ class Engine(ABC):
         self.close()
 
 
-def rows_in(source: Source) -> int:
-    return sum(map(len, source.read([0])))
+def rows_in(source: Source, threads: int | None = None) -> int:
+    return sum(map(len, source.read([0], threads)))
 
 
 def arrow_rows(columns: Sequence[Column], rows: Sequence[Row]) -> pa.Table:

@@ -11,13 +11,13 @@ from threading import Lock
 import duckdb
 import pyarrow as pa
 
-from suture.engines.base import Engine, arrow_rows
+from suture.engines.base import Engine, arrow_rows, rows_in
 from suture.engines.messages import without_values
 from suture.errors import EngineError, OutputError, Problem, SutureError
 from suture.files.batches import in_parallel, regrouped
 from suture.files.plain import plain_schema, with_plain
 from suture.plan import Report, Row, Scan, Write
-from suture.schema import Column, source_schema
+from suture.schema import Column, Source, source_schema
 from suture.sql import Dialect
 
 Connection = duckdb.DuckDBPyConnection
@@ -112,6 +112,9 @@ class DuckDB(Engine):
         with self._connection() as connection:
             connection.execute(f"CREATE VIEW {table} AS SELECT * FROM {rows}")
         self._views.add(table)
+
+    def count_rows(self, source: Source) -> int:
+        return rows_in(source, self._readers)
 
     def drop(self, table: str) -> None:
         with self._connection() as connection:

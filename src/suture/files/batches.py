@@ -13,7 +13,6 @@ _Given = TypeVar("_Given")
 _Made = TypeVar("_Made")
 # More would only wait for the one thread that reads the file.
 _MOST_THREADS = 4
-_MOST_BYTES = 16 * limits.MEBIBYTE
 
 
 def in_parallel(work: Callable[[_Given], _Made], items: Iterable[_Given], threads: int) -> Iterator[_Made]:
@@ -52,7 +51,7 @@ def regrouped(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Recor
         while len(batch):
             held.append(part := batch.slice(0, room))
             batch, room, size = batch.slice(len(part)), room - len(part), size + part.nbytes
-            if not room or size > _MOST_BYTES:
+            if not room or size > limits.BATCH_BYTES:
                 yield part if len(held) == 1 else pa.concat_batches(held)
                 held, room, size = [], rows, 0
     if held:
