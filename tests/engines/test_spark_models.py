@@ -2,6 +2,7 @@
 
 import io
 import os
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from textwrap import dedent
 
@@ -9,7 +10,7 @@ import pytest
 from engines.local_spark import ON_SPARK
 from engines.sites import Site
 from engines.traffic import TABLE_BYTES, notes, notes_in_sqlite, traffic
-from models.test_process import LINGERING, has_ended, lingering_processes, until
+from models.test_process import LINGERING, SUTURE, has_ended, lingering_processes, until
 
 import suture
 
@@ -56,8 +57,8 @@ def test_a_models_tables_stay_out_of_the_driver(spark, tmp_path, monkeypatch):
 
 def test_a_model_gets_its_rows_in_their_order(spark_site, as_if_large):
     """Each part is larger than the one before, and Spark reads the largest first."""
-    script = "CREATE TABLE target.t (id INT);" + "".join(
-        f"INSERT INTO target.t SELECT id FROM range({10**n // 10 + 1}, {10**n + 1}, 1, 1);" for n in range(4)
+    script = "CREATE TABLE target.t (id INT, t INT, _metadata INT);" + "".join(
+        f"INSERT INTO target.t SELECT id, 0, 0 FROM range({10**n // 10 + 1}, {10**n + 1}, 1, 1);" for n in range(4)
     )
     model = {"python": "m.py", "inputs": {"data": "target.t", "codes": [{"code": "A"}]}, "outputs": {"o": "target.o"}}
     steps = [{"name": "fill", "sql": "fill.sql"}, {"name": "model", **model}]
@@ -91,6 +92,20 @@ def test_pause_ends_the_model_and_all_that_it_started(spark_site):
         assert running.result().status == "paused"
     until(lambda: all(map(has_ended, processes)))
     assert site.resume().status == "done" and site.tables()["out"] == [{"n": 2}]
+
+
+def test_a_killed_run_leaves_no_model_or_database_on_a_connect_server(spark, tmp_path):
+    site = Site(tmp_path, "spark", tmp_path / "omop", spark=spark.connect_url)
+    with_model(site, dedent(LINGERING))
+    steps = [{"name": "one", "sql": "one.sql"}, {"name": "m", "python": "models/m.py", "outputs": {"o": "target.o"}}]
+    site.write({"steps": steps}, {"one.sql": "CREATE TABLE target.t (id INT)"})
+    before = spark.sql("SHOW DATABASES")
+    with subprocess.Popen([*SUTURE, "run", "--target", "omop", "--spark", spark.connect_url], cwd=tmp_path) as run:
+        processes = lingering_processes(tmp_path)
+        run.kill()
+    until(lambda: all(map(has_ended, processes)))
+    assert suture.stop_pipeline(tmp_path).status == "stopped" and spark.sql("SHOW DATABASES") != before
+    assert site.run().status == "done" and spark.sql("SHOW DATABASES") == before
 
 
 def test_validate_refuses_a_package_that_only_the_driver_has(spark, tmp_path, monkeypatch):

@@ -2,6 +2,8 @@
 
 import json
 import sqlite3
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,8 @@ from rules.harness import CONDITIONS
 
 import suture
 from suture.desk import looking
+from suture.pipeline.scratch import scratch_in
+from suture.stores.binding import open_store
 
 pytestmark = ON_SPARK
 SCRIPT = "CREATE TABLE target.note AS SELECT id AS note_id, id % 2 AS person_id, note AS note_text FROM source.notes"
@@ -71,13 +75,14 @@ def looked_at(folder):
 )
 def test_no_table_passes_through_the_driver(sites, command, monkeypatch):
     monkeypatch.setattr("suture.engines.spark.session.SMALL_BYTES", 2**16)
+    write_files(sites["spark"], {f".suture/scratch-{n}/left by a killed command": "" for n in (0, 3)})
     answers, moved = {}, {}
     for engine, folder in sites.items():
         with traffic() as moved[engine]:
             answers[engine] = command(folder)
     assert answers["spark"] and answers["spark"] == answers["duckdb"]
     assert moved["spark"][0] < TABLE_BYTES / 2 < TABLE_BYTES < moved["duckdb"][0]
-    assert not list(sites["spark"].glob(".suture/suture-*"))
+    assert not list(sites["spark"].glob(".suture/scratch-*/"))
 
 
 def test_a_catalog_is_checked_counted_and_previewed_in_place(spark, tmp_path, monkeypatch):
@@ -94,6 +99,43 @@ def test_a_catalog_is_checked_counted_and_previewed_in_place(spark, tmp_path, mo
     assert (statistics.source_rows, statistics.target_rows) == ({"notes": ROWS}, {"note": ROWS})
     monkeypatch.setenv("SUTURE_SPARK", spark.master)
     assert suture.scan_source(local["source"]).tables[0].rows == ROWS
+    spark.sql(f"CREATE VIEW {raw}.ages AS SELECT INTERVAL 1 YEAR AS age")
+    with pytest.raises(suture.errors.InputError, match="ages, column age: Suture has no type like interval year"):
+        suture.scan_source(local["source"])
+
+
+TWO_IMPORTS = """
+import sys, time
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+import suture.pipeline.viewing
+with ThreadPoolExecutor(5) as pool:
+    first = pool.submit(import_module, "suture.engines.spark")
+    while "pyspark" not in sys.modules:
+        time.sleep(0.001)
+    list(pool.map(import_module, [f"suture.engines.spark.{n}" for n in ("warehouse", "catalog", "engine", "session")]))
+    first.result()
+"""
+
+
+def test_the_workbenchs_threads_can_all_load_spark_at_once():
+    pytest.importorskip("pyspark")
+    subprocess.run([sys.executable, "-c", TWO_IMPORTS], check=True, timeout=120)
+
+
+def test_a_catalogs_connection_is_closed(spark):
+    store = open_store("source", f"catalog://{spark.new_database()}", spark.connect_url)
+    client = store._database._spark.client
+    del store
+    assert client.is_closed
+
+
+def test_commands_at_once_have_folders_of_their_own(tmp_path):
+    with scratch_in(tmp_path) as first:
+        (first / "rows").touch()
+        with scratch_in(tmp_path) as second:
+            assert second != first and not list(second.iterdir())
+        assert (first / "rows").exists() and not second.exists()
 
 
 def test_a_local_master_leaves_files_to_duckdb(spark_site, monkeypatch):

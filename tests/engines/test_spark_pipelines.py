@@ -202,14 +202,21 @@ def test_what_a_catalog_cannot_take_is_refused(spark, catalogs, tmp_path):
 
 def test_large_data_is_upserted_and_widened_as_on_duckdb(spark_site, duckdb_site, as_if_large):
     load = {"from": "source.t", "into": "target.ward 1", "style": "upsert", "key": "id", "changed_columns": "accept"}
-    first = "id,seen\n" + "".join(f"{n},2020-01-{n:02}\n" for n in range(1, 25))
-    for seen, text in {"date": first, "datetime": "id,seen,note\n3,2020-02-01 10:30,new\n30,,x\n"}.items():
+    first = "id,seen,t\n" + "".join(f"{n},2020-01-{n:02},a\n" for n in range(1, 25))
+    for seen, text in {"date": first, "datetime": "id,seen,t,_metadata\n3,2020-02-01 10:30,b,new\n30,,,x\n"}.items():
         sources = {"t": {"columns": {"id": "integer", "seen": seen}}}
         pipeline = {"sources": sources, "steps": [{"name": "one", "load": load}]}
         found, wanted = (site.outcome(pipeline, {"source/t.csv": text}) for site in (spark_site, duckdb_site))
         assert (found.refusal, found.ledgers, found.lists) == (None, wanted.ledgers, wanted.lists)
         assert list(found.tables.values()) == list(wanted.tables.values())
-    assert wanted.tables["ward 1"][2] == {"id": 3, "seen": datetime(2020, 2, 1, 10, 30), "note": "new"}
+    assert wanted.tables["ward 1"][2] == {"id": 3, "seen": datetime(2020, 2, 1, 10, 30), "t": "b", "_metadata": "new"}
+
+
+def test_a_load_is_validated_through_spark_connect(spark, tmp_path):
+    """Its plan has a work table without rows."""
+    site = Site(tmp_path, "spark", tmp_path / "omop", spark=spark.connect_url)
+    site.write({"steps": [{"name": "one", "load": {"from": "source.people", "into": "target.people"}}]}, PEOPLE)
+    assert site.validate().problems == []
 
 
 def test_spark_publishes_into_databases(spark, database, tmp_path):

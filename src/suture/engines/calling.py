@@ -6,14 +6,19 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from secrets import token_hex
 from tempfile import mkdtemp
 from threading import Event, Thread
+from time import monotonic
 
 from suture.engines.base import Engine
 from suture.engines.workers import HERE
+from suture.errors import EngineError, OutputError, Problem
+from suture.files.publish import exclusive
 from suture.plan import Call, Called, Calling
 
-_TICK_SECONDS = 0.1
+_TICK_SECONDS, _LOOK_SECONDS = 0.1, 1
+_HELD = Problem("the call is under way")
 
 
 def carry_out_call(call: Call, engine: Engine, folder: Path, is_ending: Event) -> object:
@@ -22,10 +27,13 @@ def carry_out_call(call: Call, engine: Engine, folder: Path, is_ending: Event) -
     show: Callable[[str], object] | None = sys.stderr.write if sys.stderr.isatty() else None
     with ExitStack() as closing:
         rows = {name: closing.enter_context(engine.offering(query)) for name, query in call.reads.items()}
-        # Another process is ended by the engine's `interrupt`, and has no terminal.
-        check = partial(_check, is_ending if engine.workers is HERE else None)
-        if show and engine.workers is not HERE:
-            show = closing.enter_context(_shown_here(folder.absolute() / f"{call.name}.txt"))
+        check: Callable[[], None] = partial(_check, is_ending)
+        if engine.workers is not HERE:
+            # Another process is ended by the engine's `interrupt`, if this one lives to call it. It has no terminal.
+            lock = folder.absolute() / f"{token_hex(4)}.lock"
+            closing.enter_context(exclusive(lock, _HELD))
+            check = _Lifeline(lock)
+            show = show and closing.enter_context(_shown_here(lock.with_suffix(".txt")))
         called = engine.workers.call(partial(_attempt, call.function, Calling(folder.absolute(), rows, check, show)))
     for table, file in called.files.items():
         engine.adopt(table, file)
@@ -37,9 +45,34 @@ def _attempt(function: Callable[[Calling], Called], calling: Calling) -> Called:
     return function(calling._replace(folder=Path(mkdtemp(dir=calling.folder))))
 
 
-def _check(is_ending: Event | None) -> None:
-    if is_ending and is_ending.is_set():
+def _check(is_ending: Event) -> None:
+    if is_ending.is_set():
         raise CancelledError
+
+
+class _Lifeline:
+    """Raises in a worker once the process that holds the lock has died, which a Spark Connect server would not notice.
+
+    Where locks do not reach from one machine to another, the worker never finds this one held. It then goes on until
+    the next run, or `stop`, deletes the file.
+    """
+
+    def __init__(self, lock: Path) -> None:
+        self._lock, self._was_held, self._next_look = lock, False, 0.0
+
+    def __call__(self) -> None:
+        if monotonic() >= self._next_look:
+            self._next_look = monotonic() + _LOOK_SECONDS
+            if not self._lock.exists() or self._is_let_go():
+                raise EngineError("the process that began this call has ended")
+
+    def _is_let_go(self) -> bool:
+        try:
+            with exclusive(self._lock, _HELD):
+                return self._was_held
+        except OutputError:
+            self._was_held = True
+            return False
 
 
 @contextmanager

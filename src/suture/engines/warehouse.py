@@ -79,7 +79,7 @@ class Warehouse(Engine):
     def save_state(self, state: str) -> None: ...
 
     def stored_order(self, role: Role, name: str) -> str:
-        """What a query of only this table, called `t`, must end in to give its rows in the order they came in."""
+        """What a query of only this table must end in to give its rows in the order they came in."""
         return ""
 
     def sparing(self, row_bytes: int) -> AbstractContextManager[None]:

@@ -162,7 +162,7 @@ class _Tracer:
         sql, key = view.warehouse.dialect, self._key()
         if not isinstance(row, Mapping):
             if not key and str(row).isdecimal() and 0 < len(str(row).lstrip("0")) < 19:
-                return f"LIMIT 1 OFFSET {int(row) - 1}"
+                return f"{view.warehouse.stored_order('target', self._name)} LIMIT 1 OFFSET {int(row) - 1}"
             if len(key) != 1:
                 advice = (
                     f"Write {' '.join(f'{name}=VALUE' for name in key)}." if key else "Give a row's number, from 1."

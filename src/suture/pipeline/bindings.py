@@ -13,6 +13,7 @@ from suture.address import is_url, without_secrets
 from suture.engines.workers import workers_in
 from suture.errors import PipelineError, Problem
 from suture.pipeline.folder import BINDINGS_FILE, PRIVATE
+from suture.pipeline.scratch import scratch_in
 from suture.schema import ROLES, TABLE_EXTENSION, Role
 from suture.stores.base import Store, TargetStore, file_stamp
 from suture.stores.binding import open_store, open_target, plain_binding
@@ -101,10 +102,13 @@ class Bindings:
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A private folder for work outside a run. A cluster shares the pipeline's folder, and seldom TMPDIR."""
-        if shared := self.engine == "spark" and self.spark and os.access(self._folder, os.W_OK):
-            (self._folder / PRIVATE).mkdir(exist_ok=True)
-        with TemporaryDirectory(prefix="suture-", dir=self._folder / PRIVATE if shared else None) as folder:
-            yield Path(folder).absolute()
+        private = (self._folder / PRIVATE).absolute()
+        if self.engine == "spark" and self.spark and os.access(private if private.exists() else self._folder, os.W_OK):
+            with scratch_in(private) as shared:
+                yield shared
+        else:
+            with TemporaryDirectory(prefix="suture-") as folder:
+                yield Path(folder).absolute()
 
     @property
     def labels(self) -> dict[str, str]:

@@ -108,8 +108,9 @@ def _spark(master: str | None, work: Path, target: TargetStore | None, *, rehear
     from suture.engines.spark.warehouse import SparkWarehouse
 
     master = (master or running_master() or "local[1]") if rehearsal else _master(master)
+    runs = work.parent if target and not rehearsal else None
     with ExitStack() as on_refusal:
-        warehouse = SparkWarehouse(master, work, rehearsal=rehearsal)
+        warehouse = SparkWarehouse(master, work, rehearsal=rehearsal, locked=runs)
         on_refusal.enter_context(warehouse)
         if target:
             target.check_writers(warehouse.workers)

@@ -11,6 +11,7 @@ from hashlib import sha256
 from pathlib import Path
 
 import pyarrow as pa
+import pyspark  # noqa: F401 - see the package's docstring
 from pyspark.sql.types import BinaryType, StructType
 
 from suture import limits
@@ -42,7 +43,7 @@ class CatalogTable(TypedTable):
     def __init__(self, session: Session, name: str, origin: str, options: ReadOptions | None = None) -> None:
         self._session, self.name, self.origin, self.options = session, name, origin, options or ReadOptions()
         with translating():
-            schema = arrow_schema(session.spark.table(name).schema)
+            schema = arrow_schema(session.spark.table(name).schema, origin)
         self._describe(schema)
         self._order = by_values(schema)
 

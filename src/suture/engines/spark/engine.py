@@ -10,13 +10,14 @@ from pathlib import Path
 from secrets import token_hex
 
 import pyarrow as pa
+import pyspark  # noqa: F401 - see the package's docstring
 from pyspark.sql import DataFrame
 
 from suture.engines.base import Engine, arrow_rows
 from suture.engines.spark.catalog import CatalogTable
 from suture.engines.spark.executors import Executors
 from suture.engines.spark.failures import translating
-from suture.engines.spark.layout import arrow_schema, has_schema, parts_in, write_parts
+from suture.engines.spark.layout import arrow_schema, has_schema, parts_in, spark_schema, write_parts
 from suture.engines.spark.session import Session, spark_path
 from suture.errors import Problem, SutureError
 from suture.files.parts import ParquetParts, Part, row_count, write_part
@@ -62,7 +63,9 @@ class Spark(Engine):
     def load(self, table: str, columns: Sequence[Column], rows: Sequence[Row]) -> None:
         sql = self.dialect
         with translating():
-            given = self._spark.createDataFrame(arrow_rows(columns, rows))
+            cells = arrow_rows(columns, rows)
+            # Spark Connect takes no schema from a table without rows.
+            given = self._spark.createDataFrame(cells, spark_schema(cells.schema, table))
             if any(column.type not in ("text", "integer") for column in columns):
                 given = given.selectExpr(
                     *(f"{sql.cast(sql.quote(c.name), c.type)} {sql.quote(c.name)}" for c in columns)

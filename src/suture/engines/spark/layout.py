@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
-from pyspark.sql.types import StructType
+from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_type
+from pyspark.sql.types import StructField, StructType
 
 from suture.engines.spark.session import spark_path
 from suture.errors import InputError, Problem
@@ -28,8 +28,15 @@ _ARROW = {
 _PART = re.compile(r"part-([0-9]+)-.*?(?:c([0-9]+))?(?:\..*)?")
 
 
-def arrow_schema(schema: StructType) -> pa.Schema:
-    return pa.schema((field.name, field.type) for field in to_arrow_schema(schema, timezone="UTC"))
+def arrow_schema(schema: StructType, origin: str | None = None) -> pa.Schema:
+    def kind(field: StructField) -> pa.DataType:
+        try:
+            return to_arrow_type(field.dataType, timezone="UTC")
+        except TypeError:
+            what = f"Suture has no type like {field.dataType.simpleString()}"
+            raise InputError(Problem(what, origin, place=f"column {field.name}", advice="Cast it to text.")) from None
+
+    return pa.schema((field.name, kind(field)) for field in schema)
 
 
 def spark_schema(schema: pa.Schema, origin: str) -> StructType:

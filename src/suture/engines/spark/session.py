@@ -5,11 +5,13 @@ import re
 import signal
 import sys
 import warnings
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Lock, current_thread, main_thread
 
+import pyspark  # noqa: F401 - see the package's docstring
 from pyspark.sql import SparkSession
 
 from suture.engines.spark.failures import FAILURES, translating
@@ -76,6 +78,7 @@ _starting = Lock()
 
 warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
 warnings.filterwarnings("ignore", "The SQL config 'spark.sql.parser.escapedStringLiterals' has been deprecated")
+warnings.filterwarnings("ignore", r"\[RETRIES_EXCEEDED\]")
 
 
 class Session:
@@ -86,6 +89,8 @@ class Session:
         self.is_remote = master.startswith("sc://")
         with _starting, translating():
             self.spark = _connect(master) if self.is_remote else _context(master).newSession()
+            # A catalog's is closed by nobody, and a Connect session that is open as Python ends can hang it.
+            self._disconnect = weakref.finalize(self, _disconnect, self.spark) if self.is_remote else None
             self._set(_MEANING)
             self._usual = {name: str(self.spark.conf.get(name)) for name in _FOR_SMALL_DATA}
             self.small_bytes = self._bytes("spark.suture.smallBytes", SMALL_BYTES)
@@ -137,9 +142,8 @@ class Session:
                 self.spark.interruptAll()
 
     def close(self) -> None:
-        if self.is_remote:
-            with suppress(*FAILURES):
-                self.spark.stop()
+        if self._disconnect:
+            self._disconnect()
 
 
 def spark_path(path: Path) -> str:
@@ -165,9 +169,18 @@ def _connect(url: str) -> SparkSession:
     return session  # type: ignore[return-value]
 
 
+def _disconnect(session: SparkSession) -> None:
+    with suppress(*FAILURES):
+        session.client.set_retry_policies([])
+        session.stop()
+
+
 def _context(master: str) -> SparkSession:
     from pyspark import SparkContext
 
+    # The workbench outlives a context whose master has gone away.
+    if (running := SparkContext._active_spark_context) and running._jsc.sc().isStopped():
+        running.stop()
     if running := SparkContext._active_spark_context:
         if running.master != master:
             what = f"this process already runs Spark on {running.master}, and can have only one master"

@@ -8,6 +8,7 @@ from hashlib import sha256
 from pathlib import Path
 from socket import gethostname
 
+import pyspark  # noqa: F401 - see the package's docstring
 from pyspark.sql.types import StructField, StructType
 
 from suture.engines.capabilities import SPARK
@@ -29,7 +30,8 @@ from suture.schema import ROLES, Column, Role, Source
 DRAFT_FOLDER = "draft.spark"
 _NAME = "`((?:[^`]|``)+)`"
 _WIDENING = re.compile(rf"ALTER TABLE target\.{_NAME} (?:ADD|ALTER) COLUMN {_NAME} (?:TYPE )?(\w+(?:\([0-9, ]+\))?)")
-_STORED_ORDER = "ORDER BY t._metadata.file_name, t._metadata.row_index"
+# In ORDER BY, a column hides a table of the same name.
+_OLD = "suture_old"
 
 
 class SparkWarehouse(Spark, Warehouse):
@@ -37,12 +39,13 @@ class SparkWarehouse(Spark, Warehouse):
     _read_only: Collection[Role] = ("source", "vocab")
     """The roles whose tables can stay where they are."""
 
-    def __init__(self, master: str, work: Path, *, rehearsal: bool = False) -> None:
+    def __init__(self, master: str, work: Path, *, rehearsal: bool = False, locked: Path | None = None) -> None:
+        """`locked` is a folder above `work` in which only one process works at a time."""
         for stale in work.glob("spark-*"):
             shutil.rmtree(stale, ignore_errors=True)
         super().__init__(master, work, rehearsal=rehearsal)
-        # The same on resuming, so that the databases of a killed process are cleared from a lasting catalog.
-        run = sha256(f"{gethostname()} {work.absolute()}".encode()).hexdigest()[:12]
+        # The next process has the same, and so clears the databases of a killed one from a lasting catalog.
+        run = sha256(f"{gethostname()} {(locked or work).absolute()}".encode()).hexdigest()[:12]
         draft = self._new_folder() if rehearsal else work.absolute() / DRAFT_FOLDER
         self._roles = {
             role: Tables(
@@ -94,7 +97,7 @@ class SparkWarehouse(Spark, Warehouse):
     def stored_order(self, role: Role, name: str) -> str:
         """Left alone, Spark reads the largest part first."""
         table = self._roles[role].held[name.lower()]
-        return _STORED_ORDER if table.folder else by_values(arrow_schema(table.schema))
+        return _by_place(table.schema) if table.folder else by_values(arrow_schema(table.schema))
 
     def stored(self, name: str) -> TypedTable:
         if self._draft.held[name].folder:
@@ -169,7 +172,7 @@ class SparkWarehouse(Spark, Warehouse):
     def _as_stored(self, schema: StructType, values: Mapping[str, str]) -> str:
         quote = self.dialect.quote
         return ", ".join(
-            f"CAST({values.get(f.name, f't.{quote(f.name)}')} AS {f.dataType.simpleString()}) AS {quote(f.name)}"
+            f"CAST({values.get(f.name, f'{_OLD}.{quote(f.name)}')} AS {f.dataType.simpleString()}) AS {quote(f.name)}"
             for f in schema
         )
 
@@ -178,17 +181,17 @@ class SparkWarehouse(Spark, Warehouse):
         quote, tables, name = self.dialect.quote, self._roles[role], write.table.lower()
         table, schema, given = self.table(role, name), tables.held[name].schema, f"suture_given_{next(self._serial)}"
         self.stage(given, f"SELECT *, TRUE AS suture_is_given FROM ({rows}) n")
-        same = " AND ".join(f"t.{quote(column)} = n.{quote(column)}" for column in write.key)
+        same = " AND ".join(f"{_OLD}.{quote(column)} = n.{quote(column)}" for column in write.key)
         changed = {column.name.lower() for column in write.columns}
         values = {
             f.name: f"CASE WHEN n.suture_is_given THEN CAST(n.{quote(f.name)} AS {f.dataType.simpleString()}) "
-            f"ELSE t.{quote(f.name)} END"
+            f"ELSE {_OLD}.{quote(f.name)} END"
             for f in schema
             if f.name.lower() in changed
         }
-        kept = f"SELECT {self._as_stored(schema, values)} FROM {table} t LEFT JOIN {given} n ON {same}"
-        added = f"SELECT {new} FROM {given} n LEFT ANTI JOIN {table} t ON {same}"
-        parts = [*self._paths(f"{kept} {_STORED_ORDER}"), *self._paths(added)]
+        kept = f"SELECT {self._as_stored(schema, values)} FROM {table} {_OLD} LEFT JOIN {given} n ON {same}"
+        added = f"SELECT {new} FROM {given} n LEFT ANTI JOIN {table} {_OLD} ON {same}"
+        parts = [*self._paths(f"{kept} {_by_place(schema, f'{_OLD}.')}"), *self._paths(added)]
         written = int(self.fetch(f"SELECT count(*) FROM {given}")[0][0])
         tables.add(name, parts, replacing=True)
         self.drop(given)
@@ -224,7 +227,7 @@ class SparkWarehouse(Spark, Warehouse):
         fields = self._draft.held[name].schema.fields
         schema = StructType([*fields, field] if is_new else [field if f.name == column else f for f in fields])
         if not is_new:
-            rows = f"SELECT {self._as_stored(schema, {})} FROM {self.table('target', name)} t {_STORED_ORDER}"
+            rows = f"SELECT {self._as_stored(schema, {})} FROM {self.table('target', name)} {_OLD} {_by_place(schema)}"
             self._draft.add(name, self._paths(rows), replacing=True)
         self._draft.redefine(name, schema)
 
@@ -247,6 +250,14 @@ class SparkWarehouse(Spark, Warehouse):
             with suppress(*FAILURES):
                 tables.close()
         super().close()
+
+
+def _by_place(schema: StructType, qualifier: str = "") -> str:
+    """Spark lengthens the name of its hidden column until the table has none like it."""
+    hidden, taken = "_metadata", {field.name.lower() for field in schema}
+    while hidden in taken:
+        hidden = f"_{hidden}"
+    return f"ORDER BY {qualifier}{hidden}.file_name, {qualifier}{hidden}.row_index"
 
 
 class SparkViewer(SparkWarehouse):

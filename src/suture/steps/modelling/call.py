@@ -46,7 +46,9 @@ class ModelCall:
 
     def operation(self) -> Call:
         model = self._wiring.model
-        return Call(ANSWER, f"{model.function}() in {model.file}", self._job().call, self._reads, list(self.made.values()))
+        return Call(
+            ANSWER, f"{model.function}() in {model.file}", self._job().call, self._reads, list(self.made.values())
+        )
 
     def _check_packages(self) -> None:
         file, workers = self._wiring.model.file, self._context.roles.workers
@@ -72,7 +74,7 @@ class ModelCall:
             raise PipelineError(Problem(f"there is no table {reading.table}", place=f"input {name}", advice=advice))
         self._columns[name] = [column for column in columns if column.name not in hidden] or columns
         share, values = self._share(reading), ", ".join(sql.quote(column.name) for column in self._columns[name])
-        rows = f"{roles.table(*reading.table)} t" + (f" WHERE {share[0]} = {sql.literal(share[1])}" if share else "")
+        rows = roles.table(*reading.table) + (f" WHERE {share[0]} = {sql.literal(share[1])}" if share else "")
         self._reads[name] = f"SELECT {values} FROM {rows} {roles.stored_order(*reading.table)}"
 
     def _require_run(self, reading: Reading) -> None:
