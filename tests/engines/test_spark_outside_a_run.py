@@ -185,3 +185,12 @@ def test_executors_take_carrots_folder_over(spark, tmp_path, monkeypatch):
     assert "already_loaded: ['b1', 'b2']" in test_etl.invoke("etl", "--config", "etl.yml", status=1)
     assert {file.name: file.read_text() for file in Path("out/replaced/carrot-1").iterdir()} == carrots
     assert json.loads(Path("out/ledger.json").read_text())["targets"] == {"person": 1}
+
+
+def test_a_catalog_is_a_batch_that_is_known_by_its_rows(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(write_files(tmp_path, {"rules.json": CONDITIONS}))
+    ward = spark.new_database()
+    spark.sql(f"CREATE VIEW {ward}.patients AS SELECT 'P1' AS id, 'F' AS sex, '1980-04-17' AS born")
+    test_etl.configure(input=None, db=f"catalog://{ward}", spark=spark.master)
+    assert test_etl.statuses() + test_etl.statuses() == ["loaded", "already loaded"]
+    assert json.loads(Path("out/ledger.json").read_text())["targets"]["person"] == 1

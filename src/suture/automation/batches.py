@@ -112,8 +112,10 @@ class Loader:
     def _contents(self, history: History, delivery: Delivery) -> dict[str, tuple[Source, Content]]:
         """Knowing a table by its rows takes reading them, which on Spark an executor does."""
         with workers_before_run(self._job.folder, self._options) as workers:
-            sources = self._sources(delivery, workers)
-            return {table: (own, workers.call(partial(history.content, table, own))) for table, own in sources}
+            return {
+                table: (own, workers.call(partial(history.content, table, workers.portable(own))))
+                for table, own in self._sources(delivery, workers)
+            }
 
     def _add(self, history: History, batch: str, delivery: Delivery, notes: list[str]) -> Collection[Place] | None:
         """Records the delivery in the history. Gives the rules that need not run, or None if none need."""

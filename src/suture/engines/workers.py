@@ -4,7 +4,10 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from suture.schema import Source
 
 T = TypeVar("T")
 
@@ -20,6 +23,10 @@ class Workers:
     def call(self, job: Callable[[], T], size: int | None = None) -> T:
         """`size` is the bytes that the job moves, where known. It may be run twice, and its paths must be absolute."""
         return job()
+
+    def portable(self, source: "Source") -> "Source":
+        """The same rows, in a form that a job can take with it."""
+        return source
 
     def check_shared(self, folder: Path) -> None:
         """Refuses a folder that they cannot write, or that is another folder for them."""

@@ -21,7 +21,7 @@ from suture.engines.spark.layout import arrow_schema, has_schema, parts_in, spar
 from suture.engines.spark.session import Session, spark_path
 from suture.errors import Problem, SutureError
 from suture.files.parts import ParquetParts, Part, row_count, write_part
-from suture.files.pieces import innermost, rewrapped
+from suture.files.pieces import innermost
 from suture.files.publish import replacing
 from suture.plan import Report, Row, Scan, Write
 from suture.schema import Column, ReadOptions, Source
@@ -88,9 +88,7 @@ class Spark(Engine):
             innermost(scan.source).position = scan.source.size  # type: ignore[misc]
 
     def _scanned(self, source: Source, columns: Sequence[int]) -> DataFrame:
-        if isinstance(table := innermost(source), CatalogTable):
-            source = rewrapped(source, table.snapshot(self._session, self._new_folder()))
-        if innermost(source).size:
+        if innermost(source := self.workers.portable(source)).size:
             return self.workers.rows_of(source, columns)
         # A database's table cannot be cut or weighed, but a copy of it can.
         self.workers.copy_rows(source, columns, file := self._new_folder())

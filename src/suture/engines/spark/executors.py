@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import partial
 from pathlib import Path
+from secrets import token_hex
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -14,6 +15,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from suture.engines.base import rows_in
+from suture.engines.spark.catalog import CatalogTable
 from suture.engines.spark.failures import packing, translating
 from suture.engines.spark.layout import spark_schema
 from suture.engines.spark.sealed import Sealed, logged_in, logins
@@ -83,6 +85,13 @@ class Executors(Workers):
         if size is not None and size < self._session.small_bytes:
             return job()
         return self.each(operator.call, [job])[0]  # type: ignore[no-any-return]
+
+    def portable(self, source: Source) -> Source:
+        """Only Spark itself can read a catalog."""
+        if not isinstance(table := innermost(source), CatalogTable):
+            return source
+        with translating():
+            return rewrapped(source, table.snapshot(self._session, self.folder / f"snapshot-{token_hex(4)}"))
 
     def _pieces(self, source: Source) -> list[Piece]:
         if isinstance(table := copy(innermost(source)), FileTable):
