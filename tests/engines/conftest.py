@@ -71,6 +71,11 @@ def spark_site(tmp_path, spark):
 
 
 @pytest.fixture
+def spark_connect_site(tmp_path, spark):
+    return Site(tmp_path / "connect", "spark", tmp_path / "omop", spark=spark.connect_url)
+
+
+@pytest.fixture
 def as_if_large(spark, monkeypatch):
     """Spark cuts files into pieces, shuffles, and keeps work tables as Parquet, however few the rows."""
     for name, size in {"SMALL_BYTES": 1, "PIECE_BYTES": 100}.items():
@@ -84,6 +89,10 @@ ENGINES = [
     pytest.param("postgres"),
     pytest.param("spark", marks=ON_SPARK),
 ]
+# Spark Connect has a client of its own, which a few broad tests go through too.
+WITH_CONNECT = pytest.mark.parametrize(
+    "engine", [*ENGINES, pytest.param("spark_connect", marks=ON_SPARK)], indirect=True
+)
 
 
 @pytest.fixture(params=ENGINES)

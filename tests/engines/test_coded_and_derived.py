@@ -4,11 +4,13 @@ import random
 from datetime import date, timedelta
 
 import pytest
+from engines.conftest import WITH_CONNECT
 from pipeline.helpers import write_files
 from steps.coded import CONCEPTS, PEOPLE, USUAL, vocabulary
 from steps.test_derive import COLUMNS, INGREDIENTS, VOCABULARY
 
 
+@WITH_CONNECT
 def test_standard_concepts(on_both, tmp_path):
     codes = [code for _, code, *_ in CONCEPTS.values()] + ["", "unknown", "Unknown", "é"]
     values = ["1.5", "<5", "pos", "", "260385009", "1e2", "high"]

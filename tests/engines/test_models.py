@@ -1,5 +1,7 @@
 """Python models give the same tables on every engine."""
 
+from engines.conftest import WITH_CONNECT
+
 MODEL = """
 import pyarrow as pa
 
@@ -16,6 +18,7 @@ PIPELINE = {
 }
 
 
+@WITH_CONNECT
 def test_a_rerun_of_one_scenario_leaves_the_other(on_both):
     on_both(PIPELINE, {"m.py": MODEL, "source/visits.csv": "id,seen\n3,2020-02-29\n"}, scenarios=["half", "tenth"])
     found = on_both(PIPELINE, {"source/visits.csv": "id,seen\n4,\n"}, scenarios=["half"])

@@ -64,6 +64,7 @@ def test_a_model_gets_its_rows_in_their_order(spark_site, as_if_large):
     steps = [{"name": "fill", "sql": "fill.sql"}, {"name": "model", **model}]
     spark_site.write({"steps": steps}, {"fill.sql": script, "m.py": NUMBERING}).run()
     assert [row["place"] for row in spark_site.tables()["o"]] == list(range(1, 1001))
+    assert suture.trace_row("t", 2, spark_site.folder, spark_site.options()).fields[0].value == 2
 
 
 class Terminal(io.StringIO):

@@ -14,6 +14,7 @@ from pipeline.helpers import make_pipeline, query, rows, run, tables, validate, 
 from vocabulary.bundles import concept, write_bundle
 
 from suture import SutureError
+from suture.pipeline.bindings import Bindings
 
 PEOPLE = [(1, "Zoë", date(1980, 2, 29), 61.5), (2, None, date(1959, 12, 31), None)]
 HEADER = ["id", "name", "born", "weight"]
@@ -128,6 +129,12 @@ def test_an_athena_folder_is_a_vocabulary_and_is_loaded_again_when_it_changes(tm
     for name in ('"Quoted" fever', "Cough"):
         run(tmp_path, vocab=write_bundle(tmp_path / "athena", concept=[concept(5, name)]))
         assert rows(tmp_path, "t") == [(5, name)]
+
+
+def test_a_changed_download_is_noticed_without_loading_it(tmp_path):
+    downloads = (write_bundle(tmp_path / "athena", concept=[concept(5, name)]) for name in ("Fever", "Dry cough"))
+    before, after = (Bindings(tmp_path, {"vocab": download}).stamps("vocab") for download in downloads)
+    assert before != after and not (tmp_path / ".suture").exists()
 
 
 @pytest.mark.parametrize("name", TARGETS)

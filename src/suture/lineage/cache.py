@@ -41,9 +41,7 @@ def graph_of(folder: Path, options: RunOptions) -> Lineage:
 def _basis(folder: Path, files: Sequence[str], bindings: Bindings, options: RunOptions) -> str:
     """A digest of all that the graph was built from."""
     facts: list[object] = [VERSION, bindings.labels, options.parameters, options.scenarios, options.studies]
-    for role in bindings.locations:
-        store = bindings.store(role)
-        facts.append(bindings.target.version() if role == "target" else [(t, store.stamp(t)) for t in store.tables()])
+    facts += (bindings.target.version() if role == "target" else bindings.stamps(role) for role in bindings.locations)
     digest = sha256(repr(facts).encode())
     for file in files:
         digest.update(sha256((folder / file.replace("\\", "/")).read_bytes()).digest())

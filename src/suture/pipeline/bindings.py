@@ -77,20 +77,32 @@ class Bindings:
         if role == "target":
             return self.target
         if role not in self._stores:
-            location = self._location(role)
-            location = self._loaded(location) if role == "vocab" else location
-            self._stores[role] = open_store(role, location, self.spark)
+            stamp = self._download_stamp(role)
+            self._stores[role] = open_store(role, self._loaded(stamp) if stamp else self._location(role), self.spark)
         return self._stores[role]
 
-    def _loaded(self, location: str) -> str:
-        """An ATHENA download is loaded once, and again when it changes."""
-        from suture.vocabulary.athena import is_athena, load_vocabulary
+    def stamps(self, role: Role) -> object:
+        """Changes with any of a source's or a vocabulary's tables. No download is loaded for it."""
+        return self._download_stamp(role) or [
+            (name, self.store(role).stamp(name)) for name in self.store(role).tables()
+        ]
 
-        path = Path(location)
-        if is_url(location) or not path.exists() or not is_athena(path):
-            return location
+    def _download_stamp(self, role: Role) -> str | None:
+        """None unless the role is the vocabulary, and is bound to an ATHENA download."""
+        if role != "vocab" or is_url(location := self._location(role)):
+            return None
+        from suture.vocabulary.athena import is_athena
+
+        if not ((path := Path(location)).exists() and is_athena(path)):
+            return None
         stamp = location + file_stamp(*(sorted(path.rglob("*")) if path.is_dir() else [path]))
-        loaded = self._folder / PRIVATE / "vocabulary" / f"{sha256(stamp.encode()).hexdigest()[:16]}.duckdb"
+        return sha256(stamp.encode()).hexdigest()[:16]
+
+    def _loaded(self, stamp: str) -> str:
+        """A download is loaded once, and again when it changes."""
+        from suture.vocabulary.athena import load_vocabulary
+
+        path, loaded = Path(self.locations["vocab"]), self._folder / PRIVATE / "vocabulary" / f"{stamp}.duckdb"
         if not loaded.exists():
             loaded.parent.mkdir(parents=True, exist_ok=True)
             for outdated in loaded.parent.glob("*.duckdb"):

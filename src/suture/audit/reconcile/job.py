@@ -28,7 +28,7 @@ from suture.pipeline.record import RunRecord, Runs, StepRecord
 from suture.pipeline.schema_mapping import PRESETS, ReconcileSettings, SchemaMapping
 from suture.pipeline.state import TargetState
 from suture.pipeline.viewing import Bound, Folder, viewing
-from suture.schema import ROLES, ReadOptions, Role, TableName
+from suture.schema import ReadOptions, TableName
 from suture.steps.standard.step import StandardiseStep
 from suture.stores.base import Store, TargetStore
 
@@ -219,9 +219,7 @@ class _Job:
         bound, pipeline = self._bound, self.pipeline
         if not (pipeline and isinstance(self._target, TargetStore) and (version := self._target.version())):
             return None
-        roles: list[Role] = [role for role in ROLES if role != "target" and role in bound.locations]
-        stores = {role: bound.store(role) for role in roles}
-        inputs = [(store.label, [store.stamp(name) for name in store.tables()]) for store in stores.values()]
+        inputs = [(bound.labels[role], bound.stamps(role)) for role in bound.locations if role != "target"]
         steps = [pipeline.definition(planned) for planned in pipeline.steps]
         settings = [self._source_mapping, self._target_mapping, pipeline.file.sources, self._options.reading]
         return sha256(
