@@ -145,6 +145,18 @@ def test_a_local_master_leaves_files_to_duckdb(spark_site, monkeypatch):
     assert checked(spark_site.folder) and counted(spark_site.folder).target_rows == {"note": 1}
 
 
+def test_files_are_not_sent_to_spark_because_another_role_is_a_catalog(tmp_path, monkeypatch):
+    source = write_files(tmp_path, {"in/note.csv": "note_id,note_text\n1,a\n"}) / "in"
+    monkeypatch.setenv("SUTURE_SPARK", "no such master")
+    monkeypatch.setenv("SUTURE_TARGET", "catalog://omop")
+    monkeypatch.setenv("SUTURE_VOCAB", "postgresql://db:port/malformed")
+    assert suture.scan_source(source).tables[0].rows == 1
+    assert suture.init_pipeline(tmp_path / "ward", source=source) == []
+    monkeypatch.setenv("SUTURE_SOURCE", "catalog://raw")
+    options = suture.CheckOptions(target=source, cdm="5.4", only=["field_isrequired_note_note_text"])
+    assert [result.denominator for result in suture.check_target(None, options).results] == [1]
+
+
 def test_text_files_have_the_same_faults_on_spark(spark, tmp_path):
     only = [name for name in STORABLE if "_measurement_" in name]
     write_files(tmp_path, csv_files(planted(*only), SOUND))

@@ -48,7 +48,7 @@ def scan_source(source: str | PathLike[str], options: ScanOptions | None = None)
 
 def scan_role(bound: Bound, role: Role, options: ScanOptions) -> SourceProfile:
     resources, limits = Resources(options.memory_limit, options.threads), (options.min_cell_count, options.max_values)
-    with viewing(bound, (), engine=bound.engine, resources=resources) as view:
+    with viewing(bound, (), engine=bound.reader_of(role), resources=resources) as view:
         tables = _tables(bound.store(role), view.warehouse.workers, options)
         profiling = Profiling(tables, view.warehouse.dialect, view.names, *limits)
         return SourceProfile(view.results(profiling.plan(lambda found: [Note("tables", found)]))["tables"], *limits)

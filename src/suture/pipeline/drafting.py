@@ -18,7 +18,7 @@ _FORMATS = {"dmy": "DD/MM/YYYY", "mdy": "MM/DD/YYYY"}
 
 def draft_sources(bound: Bound) -> tuple[CommentedMap, list[str]]:
     """The block, and notes on what it could not settle."""
-    with viewing(bound, ()) as view:
+    with viewing(bound, (), engine=bound.reader_of("source")) as view:
         return _drafted(bound.store("source"), view)
 
 

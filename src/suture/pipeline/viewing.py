@@ -41,22 +41,25 @@ class Bound(Bindings):
         """`place` is a pipeline, or else an empty folder."""
         pipeline, folder = (None, place) if isinstance(place, Path) else (place, place.folder)
         super().__init__(folder, given, spark)
-        self.pipeline, has_catalog = pipeline, any(map(is_catalog, self.locations.values()))
-        if pipeline is None:
-            is_on_spark = bool(spark) or has_catalog
-        else:
-            # With no cluster to spare this machine, DuckDB reads files many times faster.
-            is_on_spark = pipeline.file.engine == "spark" and (has_catalog or not is_one_machine(self.spark or "local"))
-        self.engine = "spark" if is_on_spark and self.spark else None
+        self.pipeline = pipeline
+        # With no cluster to spare this machine, DuckDB reads a pipeline's files many times faster.
+        self._spark_reads_all = not is_one_machine(self.spark or "local") if pipeline else bool(spark)
+        has_work = self._spark_reads_all or any(map(is_catalog, self.locations.values()))
+        if self.spark and has_work and (pipeline is None or pipeline.file.engine == "spark"):
+            self.engine = "spark"
+
+    def reader_of(self, role: Role) -> str | None:
+        """`spark` if this role's rows are to stay out of this process."""
+        return self.engine if self._spark_reads_all or is_catalog(self.locations.get(role, "")) else None
 
     def engine_for(self, roles: Collection[Role]) -> str | None:
-        """Spark's, unless these roles' tables never leave their server or are only the vocabulary's."""
+        """As `reader_of`, but a PostgreSQL target is queried in its server, and a vocabulary is light work."""
 
-        def needs_none(role: Role) -> bool:
+        def needs_reader(role: Role) -> bool:
             place = self.locations[role]
-            return not is_catalog(place) if role == "vocab" else role == "target" and is_postgres(place)
+            return is_catalog(place) if role == "vocab" else not (role == "target" and is_postgres(place))
 
-        return None if all(map(needs_none, roles or self.locations)) else self.engine
+        return next(filter(None, map(self.reader_of, filter(needs_reader, roles))), None)
 
     @classmethod
     @contextmanager
@@ -129,16 +132,15 @@ def viewing(
     The target's and the vocabulary's text is typed by `cdm`, or else the pipeline's. A column with a cell that does
     not fit stays text, as does text in a database that is read in place: `quality.tables.CdmTable` reads either.
     `engine` is for running a pipeline's own SQL. Without it, the work goes where the data is: to a PostgreSQL
-    target's server, or to the Spark of `bound.engine`.
+    target's server, or to Spark as `Bound.engine_for` says.
     `opened` is given the engine before any table is read, so that another thread can interrupt that too.
     """
     wanted: dict[Role, set[str]] = {role: set() for role in ROLES}
     for role, name in tables:
         wanted[role].add(name)
     wanted = {role: names for role, names in wanted.items() if names and role in bound.locations}
-    target = (
-        bound.store("target") if "target" in wanted or (engine == "postgres" and "target" in bound.locations) else None
-    )
+    needs_target = "target" in wanted or (engine == "postgres" and "target" in bound.locations)
+    target = bound.store("target") if needs_target else None
     cdm = cdm or (bound.pipeline.project.cdm if bound.pipeline else None)
     engine, resources = engine or bound.engine_for(wanted), resources or Resources()
     with bound.scratch() as work, open_viewer(engine, work, target, resources, bound.spark) as warehouse:
@@ -160,7 +162,7 @@ def opening(
     bound: Bound, role: Role, opened: Callable[[Warehouse], None] = lambda _: None
 ) -> AbstractContextManager[View]:
     """A view in which to open a role's tables for their columns and first rows. Plain files need no cluster."""
-    return viewing(bound, (), engine=bound.engine if bound.store(role).needs_workers else "duckdb", opened=opened)
+    return viewing(bound, (), engine=bound.reader_of(role) if bound.store(role).needs_workers else None, opened=opened)
 
 
 def _give(

@@ -25,7 +25,7 @@ def is_postgres(binding: str) -> bool:
 
 
 def is_catalog(binding: str) -> bool:
-    return _kind(binding) == "catalog"
+    return binding.lower().startswith("catalog://")
 
 
 def is_bucket(binding: str) -> bool:
