@@ -19,6 +19,8 @@ Effect = Literal["define", "ensure", "add", "change", "keep"]
 changes or deletes rows; or keeps it up to date from run to run."""
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal["point", "comma"]
+FLOAT_DIGITS, MOST_DIGITS = 15, 38
+"""The digits that a float always keeps, and that a decimal can have."""
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "colon": ":", "space": " "}
 ORDER_NAMES: dict[str, DateOrder] = {"dmy": "dmy", "day-first": "dmy", "mdy": "mdy", "month-first": "mdy", "ymd": "ymd"}
 

@@ -10,8 +10,6 @@ from suture.concepts.model import PENDING, Code, Comment, ConceptMapping, Equiva
 from suture.errors import Problem, SutureError
 from suture.vocabulary.model import Concept, Match
 
-_SET_ASIDE = ("rejected", "invalid")
-
 
 def user_name(given: str | None = None) -> str:
     try:
@@ -139,13 +137,13 @@ def _among(code: Code, concept_ids: Collection[int]) -> list[ConceptMapping]:
         raise SutureError(Problem(f"the code has no mapping to {min(absent)}"))
     if concept_ids:
         return [mapping for mapping in code.mappings if mapping.concept_id in concept_ids]
-    return [mapping for mapping in code.mappings if mapping.standing not in _SET_ASIDE] or list(code.mappings)
+    return [mapping for mapping in code.mappings if not mapping.is_set_aside] or list(code.mappings)
 
 
 def _meant(code: Code, status: Status) -> list[ConceptMapping]:
     """With no concept named, a decision is about what a list shows: the code's targets, or its best suggestion."""
     nothing = ConceptMapping(0, "unchecked")
-    standing = [m for m in code.mappings if m.concept_id and m.standing not in _SET_ASIDE]
+    standing = [m for m in code.mappings if m.concept_id and not m.is_set_aside]
     if status == "ignored" or (status == "flagged" and not standing):
         return [nothing]
     guesses = [m for m in standing if m.imported.get("usagi.mappingStatus") == "AUTO_MAPPED"]
@@ -159,11 +157,11 @@ def _meant(code: Code, status: Status) -> list[ConceptMapping]:
 
 def _gives_way(old: ConceptMapping, code: Code, status: Status, chosen: Sequence[ConceptMapping], add: bool) -> bool:
     """Whether the chosen take its place. A new main target does not inherit the last one's value or unit."""
-    if old.standing in _SET_ASIDE or status not in ("approved", "ignored"):
+    if old.is_set_aside or status not in ("approved", "ignored"):
         return False
     main = {mapping.concept_id for mapping in chosen if mapping.relationship == "Maps to"}
     if add and status == "approved":
         return bool(main) and not old.concept_id
-    before = {m.concept_id for m in code.mappings if m.relationship == "Maps to" and m.standing not in _SET_ASIDE}
+    before = {m.concept_id for m in code.mappings if m.relationship == "Maps to" and not m.is_set_aside}
     is_new = bool(main and before - {0} and not main & before)
     return is_new or old.relationship in {mapping.relationship for mapping in chosen}

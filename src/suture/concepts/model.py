@@ -94,6 +94,10 @@ class ConceptMapping:
         return votes[0] if len(set(votes)) == 1 else "disputed"
 
     @property
+    def is_set_aside(self) -> bool:
+        return self.standing in ("rejected", "invalid")
+
+    @property
     def is_locked(self) -> bool:
         return bool(self.reviews) or any(comment.by != self.author for comment in self.comments)
 

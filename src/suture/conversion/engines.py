@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -28,7 +29,8 @@ def _starts_spark(options: MapOptions) -> bool:
 @contextmanager
 def engine_before_run(output: Path, options: MapOptions) -> Iterator[Engine]:
     if not _starts_spark(options):
-        with TemporaryDirectory(prefix="suture-") as scratch, DuckDB(Path(scratch), options.memory_limit) as engine:
+        here = replace(options, spark=None)
+        with TemporaryDirectory(prefix="suture-") as scratch, open_engine(Path(scratch), here) as engine:
             yield engine
     elif options.dry_run:
         # The output's folder is not made, but the cluster shares the place where it would be.

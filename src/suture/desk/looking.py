@@ -96,14 +96,12 @@ def sample_rows(folder: Path, role: Role, table: str, most: int = 100) -> Previe
 @lru_cache(maxsize=20)
 def _kept_sample(folder: Path, role: Role, table: str, most: int, _: object) -> Preview:
     with Bound.at(folder, {}) as bound, opening(bound, role) as view:
-        store, workers = bound.store(role), view.warehouse.workers
-        source = view.roles.source(role, table) if role == "source" else store.open_for(workers, table, ReadOptions())
-        if source is None:
+        if (source := view.roles.bound_table(role, table)) is None:
             raise InputError(Problem(f"the {role} has no table '{table}'", advice="Reload the page."))
         # A server then sends no more than is shown.
         whole = innermost(source)
         whole.options = replace(whole.options, max_rows=most + 1)  # type: ignore[misc]
-        return workers.call(partial(_sample, source, most))
+        return view.warehouse.workers.call(partial(_sample, source, most))
 
 
 def _stamp(folder: Path, role: Role, table: str) -> tuple[str, str, str]:

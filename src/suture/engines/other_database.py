@@ -16,10 +16,9 @@ from suture.engines.messages import without_values
 from suture.errors import InputError, Problem
 from suture.extras import require
 from suture.files.typed import TypedTable
-from suture.schema import Column, ReadOptions, arrow_type
+from suture.schema import MOST_DIGITS, Column, ReadOptions, arrow_type
 
 _BATCH_ROWS = 50_000
-_MOST_DIGITS = 38
 
 
 class Database:
@@ -121,7 +120,7 @@ def _column(name: str, kind: Any, library: Any) -> Column:
     if isinstance(kind, library.Float):
         return Column(name, "float")
     # A number with no stated digits stays text, which loses none of them.
-    if isinstance(kind, library.Numeric) and 0 <= (kind.scale or 0) <= (kind.precision or -1) <= _MOST_DIGITS:
+    if isinstance(kind, library.Numeric) and 0 <= (kind.scale or 0) <= (kind.precision or -1) <= MOST_DIGITS:
         return Column(name, "decimal", kind.precision, scale=kind.scale or 0)
     # Oracle's DATE, which has a time of day, is a DateTime.
     if isinstance(kind, library.DateTime):

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from suture.files.table import bytes_of
 from suture.plan import Plain
-from suture.schema import Column, arrow_type
+from suture.schema import FLOAT_DIGITS, Column, arrow_type
 
-_INTEGER_DIGITS, _FLOAT_DIGITS = 18, 15
+_INTEGER_DIGITS = 18
 _TRIED_FIRST = 256
 
 
@@ -64,7 +64,7 @@ def _fractions(cells: pa.Array) -> pa.Array:
     """Numbers whose point can only be a decimal one, which that of `1.234` need not be."""
     length, point = pc.binary_length(cells), pc.find_substring(cells, ".")
     is_grouping = pc.equal(pc.subtract(length, point), len(".000"))
-    cells = _only(cells, pc.and_not(pc.greater_equal(point, 0), is_grouping), pc.less_equal(length, _FLOAT_DIGITS))
+    cells = _only(cells, pc.and_not(pc.greater_equal(point, 0), is_grouping), pc.less_equal(length, FLOAT_DIGITS))
     if bytes_of(cells).buffers()[1].to_pybytes().translate(None, b"0123456789.-"):
         cells = _only(cells, pc.match_substring_regex(cells, "^-?[0-9]+[.][0-9]+$"))
     return cells

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from suture.intake.cells import Cells
 from suture.intake.spelling import DateEvidence
 from suture.intake.staging import take_in
-from suture.intake.typed import FLOAT_DIGITS, MOST_DIGITS, header_of, is_padding
+from suture.intake.typed import header_of, is_padding
 from suture.plan import Decide, Fetch, Names, Note, Plan, Results, Stage
-from suture.schema import Column, DateOrder, Source
+from suture.schema import FLOAT_DIGITS, MOST_DIGITS, Column, DateOrder, Source
 from suture.sql import Dialect, any_of, case, dates, numbers
 
 SURVEY = "survey"

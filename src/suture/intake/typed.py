@@ -10,7 +10,7 @@ from suture.files.typed import TypedTable
 from suture.intake.cells import Cells, Reading, Use, problem
 from suture.plan import Plain
 from suture.reasons import Reason
-from suture.schema import Column, Source, Type, bare, fold
+from suture.schema import FLOAT_DIGITS, MOST_DIGITS, Column, Source, Type, bare, fold
 from suture.sql import case, coalesce
 
 if TYPE_CHECKING:
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
 TRUE_WORDS = ("yes", "y", "true", "t", "1")
 FALSE_WORDS = ("no", "n", "false", "f", "0")
-FLOAT_DIGITS = 15
-MOST_DIGITS = 38
 USES: dict[Type, Use] = {
     "integer": "integer",
     "float": "number",

@@ -59,15 +59,17 @@ class Environment:
         packages = [package for package in self._needs.packages if not _is_at_hand(Requirement(package))]
         return packages + [f"Python {self._needs.python}"] * (not _is_this_python(self._needs))
 
+    def unmet(self) -> list[str]:
+        """What keeps the model from running on this machine."""
+        return [] if self.is_built else self.lacking()
+
     def python(self, file: str) -> Path:
-        if self.is_built:
-            return self._own_python
-        if lacking := self.lacking():
+        if lacking := self.unmet():
             advice = "Build its environment with `suture pipeline prepare`; offline, add --wheels DIR."
             raise PipelineError(
                 Problem(f"the model needs {listed(lacking)}, and a run never downloads", file, advice=advice)
             )
-        return Path(sys.executable)
+        return self._own_python if self.is_built else Path(sys.executable)
 
     def build(self, file: str, wheels: Sequence[Path] = ()) -> None:
         """With folders of wheels, nothing is fetched. An environment counts only once it is whole."""

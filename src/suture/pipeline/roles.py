@@ -77,7 +77,11 @@ class BoundRoles:
     def source(self, role: Role, name: str, wanted: Collection[str] = ()) -> Source | None:
         if role == "target":
             return self._warehouse.source(role, name) if self.columns(role, name) else None
-        if role == "vocab":
+        return self.bound_table(role, name, wanted)
+
+    def bound_table(self, role: Role, name: str, wanted: Collection[str] = ()) -> Source | None:
+        """As `source`, but a target's table is the published one, and not the engine's."""
+        if role != "source":
             return self._bindings.store(role).open_for(self.workers, name, ReadOptions(), wanted)
         from suture.steps.loading.drift import own_columns
 

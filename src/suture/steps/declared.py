@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator
 
 from suture.errors import InputError, Problem, listed
-from suture.intake.typed import FALSE_WORDS, MOST_DIGITS, TRUE_WORDS, Declared
-from suture.schema import Column, DateOrder, DecimalMark, ReadOptions, Type, table_name
+from suture.intake.typed import FALSE_WORDS, TRUE_WORDS, Declared
+from suture.schema import MOST_DIGITS, Column, DateOrder, DecimalMark, ReadOptions, Type, table_name
 from suture.steps.base import Settings
 from suture.stores.base import Store
 

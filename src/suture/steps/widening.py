@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from suture.errors import PipelineError, Problem
-from suture.intake.typed import FLOAT_DIGITS, MOST_DIGITS
 from suture.plan import Statement
-from suture.schema import Column, fold
+from suture.schema import FLOAT_DIGITS, MOST_DIGITS, Column, fold
 from suture.sql import Dialect
 
 _INTEGER_DIGITS = 19

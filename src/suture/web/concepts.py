@@ -10,7 +10,7 @@ from nicegui.events import KeyEventArguments
 
 from suture.concepts.gathering import Added, add_column, add_unmapped
 from suture.concepts.generating import SCRIPT_FILE, GeneratedScript, generate_script, script_state
-from suture.concepts.model import OPEN, STANDINGS, Code, ConceptMapping, Standing, Status
+from suture.concepts.model import OPEN, STANDINGS, Code, Standing, Status
 from suture.concepts.project import CodePage, Coverage, MappingProject
 from suture.concepts.suggesting import searchable_vocabulary, suggest_mappings
 from suture.desk.looking import source_columns
@@ -253,7 +253,8 @@ class _Page:
             return
         targets = [] if self._chosen is None or status == "ignored" else [self._candidates[self._chosen]]
         # With no target named or held, the project would take the first suggestion, however weak.
-        if status in ("approved", "rejected") and not (targets or any(map(_is_held, code.mappings))):
+        is_held = any(mapping.concept_id and not mapping.is_set_aside for mapping in code.mappings)
+        if status in ("approved", "rejected") and not (targets or is_held):
             with self._said.clear():
                 problems([Problem("no concept is chosen", advice="Click a candidate or press its number, or search.")])
             return
@@ -284,10 +285,6 @@ class _Page:
 
 def _strong_first(matches: Sequence[Match]) -> int | None:
     return 0 if matches and matches[0].score >= STRONG_SCORE else None
-
-
-def _is_held(mapping: ConceptMapping) -> bool:
-    return bool(mapping.concept_id) and mapping.standing not in ("rejected", "invalid")
 
 
 def _draw_coverage(found: Coverage) -> None:

@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from functools import partial
 from itertools import accumulate
 
 from suture.audit.reconcile.results import Figure, Statistics
@@ -12,7 +11,7 @@ from suture.intake.staging import take_in
 from suture.pipeline.schema_mapping import PRESETS, Patients, SchemaMapping, Stays
 from suture.pipeline.viewing import Bound, View
 from suture.plan import Row, Stage
-from suture.schema import ReadOptions, Role, Source, bare, fold, table_name
+from suture.schema import Role, Source, bare, fold, table_name
 from suture.sql import case, dates, numbers
 
 _FIGURES = {
@@ -84,12 +83,11 @@ def _why_only_rows(tables: set[str]) -> str:
 
 def _row_counts(bound: Bound, view: View, role: Role, notes: list[str]) -> dict[str, int]:
     counts, warehouse, store = {}, view.warehouse, bound.store(role)
-    published = partial(store.open_for, warehouse.workers, options=ReadOptions())
     for name in store.tables():
         try:
             if role == "target" and warehouse.columns(role, name):
                 counts[name] = warehouse.count(name)
-            elif table := view.roles.source(role, name) if role == "source" else published(name):
+            elif table := view.roles.bound_table(role, name):
                 counts[name] = warehouse.count_rows(table)
         except InputError as error:
             notes.append(f"{role}.{name} is not counted: {error.problems[0].what}.")

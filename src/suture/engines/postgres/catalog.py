@@ -7,12 +7,10 @@ import pyarrow as pa
 
 from suture.engines.postgres.session import Session
 from suture.files.typed import TypedTable
-from suture.schema import Column, ReadOptions, Type, arrow_type
+from suture.schema import FLOAT_DIGITS, MOST_DIGITS, Column, ReadOptions, Type, arrow_type
 from suture.sql.postgres import exact
 
 STATE_TABLE = "suture_state"
-MOST_DIGITS = 38
-FLOAT_DIGITS = 15
 _FLOAT_PLACES = 300
 _KINDS = {"r": "table", "p": "table", "v": "view", "m": "materialized view", "f": "foreign table", "S": "sequence"}
 _TYPES: dict[str, Type] = {

@@ -4,11 +4,11 @@ import sys
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from suture.engines.postgres.catalog import FLOAT_DIGITS, Stored
+from suture.engines.postgres.catalog import Stored
 from suture.engines.postgres.definition import Definition
 from suture.engines.warehouse import Warehouse
 from suture.errors import Problem
-from suture.schema import Column
+from suture.schema import FLOAT_DIGITS, Column
 from suture.sql import Dialect, case
 
 _BITS = {"int2": 15, "int4": 31}

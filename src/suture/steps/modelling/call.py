@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 from suture.errors import PipelineError, Problem, did_you_mean, listed
-from suture.models.declaration import Needs
 from suture.models.environments import Environment
 from suture.models.job import ModelJob
 from suture.models.values import checked
@@ -52,9 +49,11 @@ class ModelCall:
 
     def _check_packages(self) -> None:
         file, workers = self._wiring.model.file, self._context.roles.workers
+        folder, needs = self._folder, self._wiring.needs
         if not workers.may_be_remote:
-            Environment(self._folder, self._wiring.needs).python(file)
-        elif lacking := workers.call(partial(_unmet, self._folder, self._wiring.needs)):
+            Environment(folder, needs).python(file)
+        # Its folder's name depends on the machine, so it is made there.
+        elif lacking := workers.call(lambda: Environment(folder, needs).unmet()):
             what = f"the model needs {listed(lacking)}, which Spark's executors lack"
             advice = "Install that in their Python, or run `suture pipeline prepare` on a machine that is like them."
             raise PipelineError(Problem(what, file, advice=advice))
@@ -134,8 +133,3 @@ class ModelCall:
             elif (value := wiring.scalars[name].value(self._context.project, self._scenario)) is not None:
                 value = str(value) if kind.name == "scenario" else checked(value, kind)
             yield name, {"kind": kind.name, "frame": kind.frame, "value": value}
-
-
-def _unmet(folder: Path, needs: Needs) -> list[str]:
-    environment = Environment(folder, needs)
-    return [] if environment.is_built else environment.lacking()
