@@ -62,7 +62,9 @@ def _add_page(folder: Path, title: str, page: Page) -> None:
 
 
 def _application(folder: Path) -> FastAPI:
-    for sheet in (Path(suture.core.pages.__file__).with_name("style.css"), Path(__file__).with_name("style.css")):
+    # The shared sheet comes first, so that a page's own sheet can override it.
+    sheets = sorted(Path(__file__).parent.rglob("*.css"), key=lambda sheet: (sheet.name != "style.css", sheet))
+    for sheet in (Path(suture.core.pages.__file__).with_name("style.css"), *sheets):
         ui.add_head_html(f"<style>{sheet.read_text('utf-8')}</style>", shared=True)
     app.colors(primary="var(--source)", secondary="var(--target)", negative="var(--bad)", positive="var(--good)")
     ui.button.default_props("unelevated no-caps")
