@@ -4,6 +4,7 @@ import pytest
 
 import suture
 from suture.web.actions import previews as looking
+from suture.web.actions import queries
 
 ENDLESS = "SELECT sum(a.n % 7 + b.n + c.n) FROM source.many a, source.many b, source.many c WHERE a.n + b.n > c.n"
 
@@ -18,10 +19,10 @@ def test_previews_and_results_follow_the_target_and_stop_in_time(engine):
     for rows in (1, 2):
         files["source/beds.csv"] = "bed\n" + "a\n" * rows
         engine.script(script, files, sources={"many": {"columns": {"n": "integer"}}})
-        assert len(looking.preview_query(engine.folder, script).rows) == rows
+        assert len(queries.preview_query(engine.folder, script).rows) == rows
         engine.run()
         assert looking.cached_step_results(engine.folder, "one")[0].rows == rows
-        assert looking.preview_query(engine.folder, "SELECT bed FROM target.beds") == (["bed"], [["a"]] * rows, False)
+        assert queries.preview_query(engine.folder, "SELECT bed FROM target.beds") == (["bed"], [["a"]] * rows, False)
     assert looking.sample_rows(engine.folder, "target", "beds").rows == [["a"], ["a"]]
     with pytest.raises(suture.SutureError, match="stopped after 1 s"):
-        looking.preview_query(engine.folder, ENDLESS, seconds=1)
+        queries.preview_query(engine.folder, ENDLESS, seconds=1)

@@ -20,6 +20,7 @@ from suture.backends.registry import open_store
 from suture.pipeline.bindings import scratch_in
 from suture.pipeline.init import init_pipeline
 from suture.quality.reconcile.running import ReconcileOptions
+from suture.web.actions import completions
 from suture.web.actions import previews as looking
 
 pytestmark = ON_SPARK
@@ -60,7 +61,7 @@ def gathered(folder):
 
 
 def looked_at(folder):
-    return looking.sample_rows(folder, "target", "note"), looking.source_columns(folder)
+    return looking.sample_rows(folder, "target", "note"), completions.source_columns(folder)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import suture
 from suture.cli.root import suture as command
 from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.yaml_model import pipeline_schema
-from suture.web.actions.previews import preview_query
+from suture.web.actions.queries import preview_query
 
 PIPELINE = """
     format: 1

@@ -12,7 +12,7 @@ import suture
 from suture.backends.registry import open_store
 from suture.cli.root import suture as command
 from suture.pipeline.bindings import Bindings
-from suture.web.actions import editing, previews
+from suture.web.actions import completions, editing, previews
 
 SCRIPT = """
     CREATE TABLE t AS
@@ -97,7 +97,7 @@ def test_no_place_may_be_the_target_and_only_the_source_has_several(folder):
 def test_the_workbench_shows_and_edits_the_places(folder):
     assert editing.shown_bindings(folder)["source"] == " | ".join(PLACES)
     assert "lab_codes" in previews.role_tables(folder, "source")
-    assert previews.source_columns(folder)["lab_codes"] == ["id"]
+    assert completions.source_columns(folder)["lab_codes"] == ["id"]
     assert len(previews.sample_rows(folder, "source", "lookups_wards").rows) == 2
     assert previews.table_profile(folder, "source", "audit").rows == 7
     url = "postgresql://ann:hunter2@db.invalid/ehr"

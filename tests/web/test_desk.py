@@ -8,7 +8,7 @@ import suture
 from suture.api.running import run_pipeline
 from suture.pipeline.control import pipeline_status
 from suture.sharing.deploying import deploy_pipeline
-from suture.web.actions import editing
+from suture.web.actions import completions, editing, queries
 from suture.web.actions import previews as looking
 from suture.web.actions.runs import fates_by_step, pipeline_overview, published_flow, start_run
 from suture.web.actions.yaml_text import with_item_added, with_value
@@ -159,15 +159,15 @@ def test_a_binding_given_as_it_is_shown_keeps_its_password(ward):
 )
 def test_a_preview_gives_rows_and_writes_nothing(ward, text):
     before = sorted(ward.rglob("*"))
-    assert looking.preview_query(ward, text) == (["note"], [["b"]], False)
+    assert queries.preview_query(ward, text) == (["note"], [["b"]], False)
     assert sorted(ward.rglob("*")) == before
 
 
 def test_a_preview_is_bounded_in_rows_and_time(ward):
-    found = looking.preview_query(ward, "FROM range(1000000000000)")
+    found = queries.preview_query(ward, "FROM range(1000000000000)")
     assert (len(found.rows), found.has_more) == (looking.MOST_ROWS, True)
     with pytest.raises(suture.SutureError, match=r"stopped after 0\.2 s"):
-        looking.preview_query(ward, "SELECT sum(hash(range)) FROM range(1000000000000)", seconds=0.2)
+        queries.preview_query(ward, "SELECT sum(hash(range)) FROM range(1000000000000)", seconds=0.2)
 
 
 @pytest.mark.parametrize(
@@ -177,7 +177,7 @@ def test_a_preview_is_bounded_in_rows_and_time(ward):
 def test_a_preview_refuses_writes_and_files(ward, text):
     (outside := ward.parent / "outside.csv").write_text("a\n1\n")
     with pytest.raises(suture.SutureError):
-        looking.preview_query(ward, text.format(outside))
+        queries.preview_query(ward, text.format(outside))
 
 
 def test_what_is_kept_in_memory_follows_the_data(ward):
@@ -235,8 +235,11 @@ def test_the_flow_leads_through_scripts_and_their_staging_tables(ward):
 
 def test_a_databases_columns_are_completed_and_a_preview_names_those_that_it_would_fill(ward):
     run_pipeline(ward)
-    assert looking.completions(ward).items() >= {"source.beds": ["bed", "note"], "target.beds": ["bed", "note"]}.items()
-    assert looking.preview_query(ward, "INSERT INTO target.beds (note, bed) SELECT 1 + 1, 'b'").columns == [
+    assert (
+        completions.completions(ward).items()
+        >= {"source.beds": ["bed", "note"], "target.beds": ["bed", "note"]}.items()
+    )
+    assert queries.preview_query(ward, "INSERT INTO target.beds (note, bed) SELECT 1 + 1, 'b'").columns == [
         "note",
         "bed",
     ]
@@ -244,17 +247,17 @@ def test_a_databases_columns_are_completed_and_a_preview_names_those_that_it_wou
 
 def test_completions_are_quoted_only_where_sql_needs_it(ward):
     (ward / "extract/Bed List.csv").write_text("Bed No.,order,ward\n1,2,a\n")
-    written = {option["label"]: option["apply"] for option in looking.editor_options(ward, in_sql=True)}
+    written = {option["label"]: option["apply"] for option in completions.editor_options(ward, in_sql=True)}
     assert [written[name] for name in ("Bed No.", "order", "ward")] == ['"Bed No."', '"order"', "ward"]
     assert (written["source.bed list"], written["source.beds"]) == ('source."bed list"', "source.beds")
-    assert all(option["apply"] == option["label"] for option in looking.editor_options(ward, in_sql=False))
+    assert all(option["apply"] == option["label"] for option in completions.editor_options(ward, in_sql=False))
 
 
 @pytest.mark.parametrize("role", ["source", "target"])
 def test_a_preview_of_a_mistyped_table_names_the_near_one(ward, role):
     run_pipeline(ward)
     with pytest.raises(suture.SutureError, match=f'Did you mean {role}."beds"'):
-        looking.preview_query(ward, f"SELECT * FROM {role}.bedz")
+        queries.preview_query(ward, f"SELECT * FROM {role}.bedz")
 
 
 def test_a_run_asks_for_the_vocabulary_before_it_starts(ward):

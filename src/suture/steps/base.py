@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import iter_modules
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Self, cast, get_args, get_origin
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Self, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -24,6 +24,7 @@ from suture.core.sql import Dialect
 from suture.readers.declared_types import Declared
 from suture.readers.text import read_text
 from suture.steps.codes import CodedColumn, Expected, Reader
+from suture.steps.forms import Form, required_questions
 from suture.steps.scenarios import Scenario, Scope
 
 if TYPE_CHECKING:
@@ -351,69 +352,6 @@ class SourceQuery(NamedTuple):
 def short_for(key: str, forms: Any) -> BeforeValidator:
     """Lets a text stand for `{key: TEXT}`. `forms` is the type that the JSON Schema accepts."""
     return BeforeValidator(lambda v: {key: v} if isinstance(v, str) else v, json_schema_input_type=forms)
-
-
-class Question(NamedTuple):
-    place: str
-    """Where the answer goes in the step's settings, as keys joined by dots."""
-    label: str
-    answer: Literal["text", "list", "source table", "source column", "target table", "choice", "choices"] = "text"
-    """A list is typed with commas. A source column is one of the source table that the form asks for."""
-    choices: Sequence[str] = ()
-    default: str | Sequence[str] | None = None
-    hint: str | None = None
-    is_required: bool = True
-
-    def setting(self, answer: Any) -> Any:
-        if self.answer == "list":
-            return [item.strip() for item in answer.split(",")]
-        return f"{self.answer.split()[0]}.{answer}" if self.answer.endswith("table") else answer
-
-
-def source_table(place: str) -> Question:
-    return Question(place, "From the source's table", "source table")
-
-
-def target_table(place: str) -> Question:
-    return Question(place, "Into the target's table", "target table")
-
-
-class Form(NamedTuple):
-    title: str
-    about: str
-    questions: Sequence[Question] = ()
-    file: str | None = None
-    """The path of the file that a new step starts with, if any. `{name}` stands for the step's name."""
-    file_text: str = ""
-
-    def settings(self, kind: str, name: str, answers: Mapping[str, Any]) -> dict[str, Any]:
-        """The new step as pipeline.yaml is to have it. `answers` is keyed by each question's place."""
-        step: dict[str, Any] = {"name": name, kind: self.file.format(name=name) if self.file else {}}
-        for question in self.questions:
-            if answers.get(question.place):
-                inner, (*parents, key) = step, question.place.split(".")
-                for parent in parents:
-                    inner = inner.setdefault(parent, {})
-                inner[key] = question.setting(answers[question.place])
-        return step
-
-
-def required_questions(model: type[BaseModel], prefix: str = "") -> Iterator[Question]:
-    """A question for each required field. By convention, `from` is a source table and `into` a target table."""
-    for name, setting in model.model_fields.items():
-        key, shape = setting.alias or name, setting.annotation
-        place, label = prefix + key, key.replace("_", " ").capitalize()
-        if not setting.is_required() or place == "name":
-            continue
-        if isinstance(shape, type) and issubclass(shape, BaseModel):
-            yield from required_questions(shape, f"{place}.")
-        elif key in ("from", "into"):
-            yield source_table(place) if key == "from" else target_table(place)
-        elif get_origin(shape) is Literal:
-            yield Question(place, label, "choice", get_args(shape))
-        else:
-            is_list = get_origin(shape) in (list, tuple, Sequence)
-            yield Question(place, label, "list" if is_list else "text", hint=setting.description)
 
 
 class _NamedByRole:

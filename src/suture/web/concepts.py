@@ -18,7 +18,7 @@ from suture.mappings.suggesting import searchable_vocabulary, suggest_mappings
 from suture.vocabulary.model import Match
 from suture.vocabulary.search import search_vocabulary
 from suture.vocabulary.suggestions import STRONG_SCORE
-from suture.web.actions.previews import source_columns
+from suture.web.actions.completions import source_columns
 from suture.web.parts import (
     Panel,
     SourcePicker,

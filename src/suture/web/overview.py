@@ -6,14 +6,11 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 from nicegui import ui
 
-from suture.core.package import TEMPLATE_FOLDER, template_names
-from suture.drafting.draft import Draft
-from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.folder import PIPELINE_FILE
 from suture.pipeline.ledger import PipelineLedger
-from suture.web.actions.editing import start_draft, start_pipeline
 from suture.web.actions.runs import Overview, fate_totals, pipeline_overview
-from suture.web.parts import Panel, badge, box, empty, message, plain_button, problems, text, when
+from suture.web.parts import Panel, badge, box, empty, problems, text, when
+from suture.web.starting import draw_start_screen
 
 # Markup in a README stays text, and an image, which would be fetched, becomes a link.
 _MARKDOWN = MarkdownIt("js-default", {"html": False}).disable("image")
@@ -23,7 +20,7 @@ def page(folder: Path, _: Mapping[str, str]) -> None:
     if (folder / PIPELINE_FILE).is_file():
         Panel().show(lambda: pipeline_overview(folder), _draw)
     else:
-        _draw_start_options(folder)
+        draw_start_screen(folder)
 
 
 def _draw(overview: Overview) -> None:
@@ -90,60 +87,3 @@ def _source_rows(ledger: PipelineLedger) -> None:
             with box("line"):
                 text(name, "grow")
                 text(f"{rows:,}", "number")
-
-
-def _draw_start_options(folder: Path) -> None:
-    async def start(template: str | None, place: str | None) -> None:
-        await messages.fill(lambda: start_pipeline(folder, template, place), started, "Starting")
-
-    def started(notes: list[str]) -> None:
-        if not notes:
-            ui.navigate.reload()
-            return
-        offer.set_visibility(False)
-        text("The pipeline was created. Check these points:", "strong")
-        for note in notes:
-            message(note, "note warn")
-        with box():
-            ui.button("Go on", on_click=ui.navigate.reload)
-
-    async def draft() -> None:
-        await messages.fill(lambda: start_draft(folder, source.value, vocab.value), drafted, "Drafting")
-
-    def drafted(result: Draft) -> None:
-        offer.set_visibility(False)
-        _draw_draft(result)
-
-    messages = Panel()
-    with messages:
-        text("There is no pipeline in this folder yet. Start one in either way.", "quiet")
-    with box("split") as offer:
-        with box("card of-source stack"):
-            text("From your data", tag="h2")
-            text("Suture reads the source and drafts its conversion to OMOP. It never writes there.", "quiet")
-            source = ui.input("A folder, a file or a database's URL")
-            vocab = ui.input("The vocabulary: an ATHENA download")
-            ui.button("Draft a conversion", on_click=draft).bind_enabled_from(source, "value", bool)
-            text("Or write the steps yourself. Suture then proposes only the column types.", "quiet")
-            button = plain_button("Start from this source", lambda: start(None, source.value))
-            button.bind_enabled_from(source, "value", bool)
-        with box("card of-target stack"):
-            text("From a template", tag="h2")
-            text("A pipeline to read, run and change. You can bind it to your own data later.", "quiet")
-            for name in template_names():
-                with box("line"):
-                    plain_button(name, lambda name=name: start(name, None)).style("width: 96px")
-                    text(PipelineDefinition(TEMPLATE_FOLDER / name).file.description or "", "grow small")
-
-
-def _draw_draft(draft: Draft) -> None:
-    text(f"The pipeline was drafted: {draft.headline}", "strong")
-    text("The questions, and the evidence for each step, are also in pipeline.yaml.", "quiet")
-    for number, question in enumerate(draft.questions, 1):
-        message(f"{number}. {question}", "note warn")
-    for table, why in draft.unplaced.items():
-        message(f"No step reads {table}: {why}.", "note")
-    for note in draft.notes:
-        message(note, "note")
-    with box():
-        ui.button("Go on", on_click=ui.navigate.reload)

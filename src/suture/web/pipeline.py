@@ -14,10 +14,11 @@ from suture.core.schema import ROLES, Role
 from suture.pipeline.control import pause_pipeline, stop_pipeline
 from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.record import RESUMABLE, RunRecord, Runs, StepRecord
-from suture.steps.base import Question, step_kinds
+from suture.steps.base import step_kinds
+from suture.steps.forms import Question
 from suture.web.actions import editing
+from suture.web.actions.completions import source_columns
 from suture.web.actions.editing import StepOutline
-from suture.web.actions.previews import source_columns
 from suture.web.actions.runs import FATE_TONES, ROLE_NAMES, elapsed, fates_by_step, start_run
 from suture.web.parts import (
     Panel,

@@ -11,7 +11,8 @@ from suture.core.errors import Problem
 from suture.mappings.generating import SCRIPT_FILE
 from suture.pipeline.row_counts import StepResult
 from suture.web.actions.editing import StepOutline, outline_steps
-from suture.web.actions.previews import cached_step_results, result_rows
+from suture.web.actions.previews import cached_step_results
+from suture.web.actions.queries import result_rows
 from suture.web.parts import Panel, box, empty, preview, text
 
 

@@ -11,9 +11,10 @@ from suture.core.cdm import VERSIONS, load_cdm
 from suture.core.errors import ChecksFailedError, PipelineError, Problem
 from suture.core.plan import FIGURES, NOTES, REFUSAL, Load, Note, Plan, Report
 from suture.core.schema import Column, TableName
-from suture.steps.base import Context, Footprint, Form, Project, Step
+from suture.steps.base import Context, Footprint, Project, Step
 from suture.steps.check.listing import Offenders, offenders_list
 from suture.steps.check.settings import CheckSettings
+from suture.steps.forms import Form
 
 if TYPE_CHECKING:
     from suture.steps.check.catalogue import CheckResult

@@ -13,7 +13,7 @@ from suture.core.errors import PipelineError, Problem
 from suture.core.plan import NOTES, Decide, Fetch, Note, Operation, Plan, Results, Write
 from suture.core.schema import Role, TableName
 from suture.core.sql import coalesce
-from suture.steps.base import Context, Footprint, Form, Project, Question, Settings, Step, trace_from_plan
+from suture.steps.base import Context, Footprint, Project, Settings, Step, trace_from_plan
 from suture.steps.cdm_tables import as_list, cdm_of, fill, needed_vocabulary_table, vocabulary_table
 from suture.steps.derive.doses import dose_eras
 from suture.steps.derive.periods import (
@@ -28,6 +28,7 @@ from suture.steps.derive.periods import (
     may_be_open,
     observation_periods,
 )
+from suture.steps.forms import Form, Question
 
 if TYPE_CHECKING:
     from suture.core.column_graph.scripts import StepTracer

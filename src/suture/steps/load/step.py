@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Self
 
 from suture.core.plan import Plan
 from suture.core.schema import fold
-from suture.steps.base import CellKind, Context, Footprint, Form, Project, Step, source_table, target_table
+from suture.steps.base import CellKind, Context, Footprint, Project, Step
+from suture.steps.forms import Form, source_table, target_table
 from suture.steps.load.matching import MAPPING
 from suture.steps.load.settings import Expression, LoadSettings
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from suture.core.errors import PipelineError, Problem, did_you_mean
 from suture.core.plan import FIGURES, Decide, Note, Operation, Plan, Results
 from suture.core.schema import TableName, fold
-from suture.steps.base import Context, Footprint, Form, Project, source_table, target_table
+from suture.steps.base import Context, Footprint, Project
+from suture.steps.forms import Form, source_table, target_table
 from suture.steps.load_styles import with_notes
 from suture.steps.python.settings import ModelSettings
 from suture.steps.scenarios import DEFAULT, LABELS, RUNS_TABLE, VALUES_TABLE, Scenario, Scope, varied

@@ -16,7 +16,8 @@ from suture.core.plan import Plan, Statement
 from suture.core.schema import Effect
 from suture.core.sql import Dialect
 from suture.readers.formats import table_name
-from suture.steps.base import Context, Footprint, Form, Project, Step
+from suture.steps.base import Context, Footprint, Project, Step
+from suture.steps.forms import Form
 from suture.steps.sql import ohdsi_hints
 
 if TYPE_CHECKING:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, get_args
 from suture.core.plan import NOTES, Note, Plan
 from suture.core.schema import TableName
 from suture.readers.formats import table_name
-from suture.steps.base import CellKind, Context, Footprint, Form, Project, Question, SourceQuery, Step, source_table
+from suture.steps.base import CellKind, Context, Footprint, Project, SourceQuery, Step
 from suture.steps.codes import CodedColumn, Expected, Reader
+from suture.steps.forms import Form, Question, source_table
 from suture.steps.standardise.declaration import DOMAINS, EventTable, StandardiseSettings
 
 if TYPE_CHECKING:
