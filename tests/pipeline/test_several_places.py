@@ -12,7 +12,7 @@ import suture
 from suture.backends.registry import open_store
 from suture.cli.root import suture as command
 from suture.pipeline.bindings import Bindings
-from suture.web.actions import completions, editing, previews
+from suture.web.actions import bindings, completions, previews
 
 SCRIPT = """
     CREATE TABLE t AS
@@ -95,16 +95,16 @@ def test_no_place_may_be_the_target_and_only_the_source_has_several(folder):
 
 
 def test_the_workbench_shows_and_edits_the_places(folder):
-    assert editing.shown_bindings(folder)["source"] == " | ".join(PLACES)
+    assert bindings.shown_bindings(folder)["source"] == " | ".join(PLACES)
     assert "lab_codes" in previews.role_tables(folder, "source")
     assert completions.source_columns(folder)["lab_codes"] == ["id"]
     assert len(previews.sample_rows(folder, "source", "lookups_wards").rows) == 2
     assert previews.table_profile(folder, "source", "audit").rows == 7
     url = "postgresql://ann:hunter2@db.invalid/ehr"
-    editing.bind_role(folder, "source", f"extract | {url}")
-    shown = editing.shown_bindings(folder)["source"]
+    bindings.bind_role(folder, "source", f"extract | {url}")
+    shown = bindings.shown_bindings(folder)["source"]
     assert shown == "extract | postgresql://ann@db.invalid/ehr"
-    editing.bind_role(folder, "source", f"{shown} | lookups")
+    bindings.bind_role(folder, "source", f"{shown} | lookups")
     assert Bindings(folder, {}).locations["source"].split(" | ") == [
         str(folder / "extract"),
         url,

@@ -9,7 +9,7 @@ from suture.api.running import run_job
 from suture.cli.demo_data import run_demo
 from suture.pipeline.init import init_pipeline
 from suture.sharing.deploying import deploy_pipeline
-from suture.web.actions.editing import bind_role
+from suture.web.actions.bindings import bind_role
 
 COPY = {"copy": "CREATE TABLE target.p AS SELECT * FROM source.p"}
 SOURCE = {"source/p.csv": "mrn\nMARKER\n"}

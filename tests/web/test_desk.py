@@ -8,7 +8,7 @@ import suture
 from suture.api.running import run_pipeline
 from suture.pipeline.control import pipeline_status
 from suture.sharing.deploying import deploy_pipeline
-from suture.web.actions import completions, editing, queries
+from suture.web.actions import bindings, completions, editing, files, queries
 from suture.web.actions import previews as looking
 from suture.web.actions.runs import fates_by_step, pipeline_overview, published_flow, start_run
 from suture.web.actions.yaml_text import with_item_added, with_value
@@ -117,12 +117,12 @@ def test_an_edit_that_would_reach_through_an_alias_is_refused():
 
 
 def test_a_file_changed_on_disk_is_overwritten_only_when_asked(ward):
-    opened = editing.open_file(ward, "beds.sql")
+    opened = files.open_file(ward, "beds.sql")
     (ward / "beds.sql").write_text("theirs")
-    with pytest.raises(editing.ChangedOnDiskError):
-        editing.save_file(ward, opened, "mine")
+    with pytest.raises(files.ChangedOnDiskError):
+        files.save_file(ward, opened, "mine")
     assert (ward / "beds.sql").read_text() == "theirs"
-    editing.save_file(ward, editing.save_file(ward, opened, "mine", overwrite=True), "mine again")
+    files.save_file(ward, files.save_file(ward, opened, "mine", overwrite=True), "mine again")
     assert (ward / "beds.sql").read_text() == "mine again"
 
 
@@ -130,19 +130,19 @@ def test_no_file_but_the_pipelines_own_is_listed_opened_or_saved(ward):
     (outside := ward.parent / "outside.sql").write_text("theirs")
     (ward / "link.sql").symlink_to(outside)
     (ward / "local.yaml").symlink_to(ward / "suture.local.yaml")
-    assert editing.editable_files(ward) == ["pipeline.yaml", "beds.sql"]
+    assert files.editable_files(ward) == ["pipeline.yaml", "beds.sql"]
     for name in ("../outside.sql", str(outside), "link.sql", "local.yaml", "suture.local.yaml", "extract/beds.csv"):
         with pytest.raises(suture.SutureError):
-            editing.open_file(ward, name)
+            files.open_file(ward, name)
         with pytest.raises(suture.SutureError):
-            editing.save_file(ward, editing.EditedFile(name, "", None), "mine", overwrite=True)
+            files.save_file(ward, files.EditedFile(name, "", None), "mine", overwrite=True)
     assert outside.read_text() == "theirs"
 
 
 def test_a_binding_given_as_it_is_shown_keeps_its_password(ward):
-    editing.bind_role(ward, "vocab", "postgresql://ann:hunter2@db.invalid/ehr")
-    shown = editing.shown_bindings(ward)["vocab"]
-    editing.bind_role(ward, "vocab", shown)
+    bindings.bind_role(ward, "vocab", "postgresql://ann:hunter2@db.invalid/ehr")
+    shown = bindings.shown_bindings(ward)["vocab"]
+    bindings.bind_role(ward, "vocab", shown)
     text = (ward / "suture.local.yaml").read_text()
     assert "hunter2" not in shown
     assert text.startswith("# Ours.\nsource: extract\n")

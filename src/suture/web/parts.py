@@ -13,7 +13,7 @@ from nicegui import background_tasks, ui
 from nicegui.elements.mixins.text_element import TextElement
 
 from suture.core.errors import MOST_PROBLEMS_SHOWN, Problem, SutureError
-from suture.web.actions.editing import SUFFIXES
+from suture.web.actions.files import SUFFIXES
 from suture.web.actions.previews import Preview, cell_text
 from suture.web.cli_hints import hints_for
 

@@ -16,7 +16,7 @@ from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.record import RESUMABLE, RunRecord, Runs, StepRecord
 from suture.steps.base import step_kinds
 from suture.steps.forms import Question
-from suture.web.actions import editing
+from suture.web.actions import bindings, editing
 from suture.web.actions.completions import source_columns
 from suture.web.actions.editing import StepOutline
 from suture.web.actions.runs import FATE_TONES, ROLE_NAMES, elapsed, fates_by_step, start_run
@@ -68,7 +68,7 @@ class PipelinePage:
 
     def _show_bindings(self) -> None:
         def draw(shown: dict[str, str]) -> None:
-            choices = editing.binding_choices(self._folder)
+            choices = bindings.binding_choices(self._folder)
             with box("line"):
                 for role in ROLES:
                     field = picker(ROLE_NAMES[role].capitalize(), choices, shown.get(role, ""), partial(bind, role))
@@ -76,10 +76,10 @@ class PipelinePage:
 
         async def bind(role: Role, entry: ui.input | str) -> None:
             place = entry if isinstance(entry, str) else entry.value
-            await self._messages.attempt(partial(editing.bind_role, self._folder, role, place or ""))
+            await self._messages.attempt(partial(bindings.bind_role, self._folder, role, place or ""))
             self._show_bindings()
 
-        self._bindings.show(partial(editing.shown_bindings, self._folder), draw, None)
+        self._bindings.show(partial(bindings.shown_bindings, self._folder), draw, None)
 
     async def _start(self, step: str | None = None, *, resume: bool = False) -> None:
         steps, scenarios = [step] if step else [], [] if resume else self._scenarios

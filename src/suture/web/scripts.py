@@ -18,7 +18,7 @@ from suture.pipeline.folder import PIPELINE_FILE
 from suture.pipeline.record import Runs
 from suture.pipeline.validation import Validation
 from suture.web.actions.completions import editor_options
-from suture.web.actions.editing import ChangedOnDiskError, EditedFile, editable_files, open_file, save_file
+from suture.web.actions.files import ChangedOnDiskError, EditedFile, editable_files, open_file, save_file
 from suture.web.actions.queries import MOST_SECONDS, preview_query
 from suture.web.parts import Panel, box, dialog, message, plain_button, preview, problems, script_address, text
 

@@ -7,7 +7,7 @@ from nicegui import ui
 from suture.core.package import TEMPLATE_FOLDER, template_names
 from suture.drafting.draft import Draft
 from suture.pipeline.definition import PipelineDefinition
-from suture.web.actions.editing import start_draft, start_pipeline
+from suture.web.actions.bindings import start_draft, start_pipeline
 from suture.web.parts import Panel, box, message, plain_button, text
 
 

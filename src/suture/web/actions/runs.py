@@ -28,7 +28,7 @@ from suture.pipeline.viewing import ReadBindings
 from suture.pipeline.yaml_model import PipelineFile
 from suture.sharing.contents import needed_roles
 from suture.steps.base import Footprint
-from suture.web.actions.editing import open_file
+from suture.web.actions.files import open_file
 
 ROLE_NAMES = {"source": "source", "target": "target", "vocab": "vocabulary"}
 
