@@ -65,13 +65,28 @@ def test_suggestions_wait_for_approval_and_touch_no_decision(project, ward):
     project.decide("GLU", "approved", [to(IN_URINE)])
     project.decide("NA", "flagged")
     before = (ward / "mappings/mappings.jsonl").read_bytes()
-    assert suture.suggest_mappings(project) == (2, 2)
+    assert suture.suggest_mappings(project) == (2, 2, 0)
     assert (ward / "mappings/mappings.jsonl").read_bytes() == before
     assert (project.code("FH").status, project.coverage().covered_codes) == ("suggested", 1)
     assert suture.generate_script(project).mappings == 1
     code = project.decide("NA", "approved")
     assert (code.status, approved(code), len(code.mappings)) == ("approved", [SODIUM], 1)
     assert json.loads(cli(ward, "evaluate", "--json")).items() >= {"codes": 2, "top_1": 0.5, "top_5": 1}.items()
+
+
+def test_suggesting_can_be_stopped_and_continued(project):
+    def interrupt(task, share):
+        if task == "Suggesting concepts" and share:
+            raise KeyboardInterrupt
+
+    def suggested():
+        return [code.code for code in project.codes(status=["suggested"]).codes]
+
+    assert suture.suggest_mappings(project, stop=lambda: True) == (1, 1, 2)
+    assert suggested() == ["GLU"]
+    with pytest.raises(KeyboardInterrupt):
+        suture.suggest_mappings(project, progress=interrupt)
+    assert suggested() == ["GLU", "NA"]
 
 
 def test_a_rejected_suggestion_gives_way_to_the_next(project):

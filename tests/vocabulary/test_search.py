@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from vocabulary.bundles import command, concept, write_bundle
+from vocabulary.bundles import command, concept, maps_to, write_bundle
 from vocabulary.clinic import CONDITIONS, write_clinic
 
 from benchmarks.__main__ import main as benchmarks
@@ -52,6 +52,45 @@ def test_filters(clinic):
     assert len(ids("digoxin", clinic, top=2)) == 2
     with pytest.raises(SutureError, match="Did you mean 'condition'"):
         ids("diabetes", clinic, domains=["Conditoin"])
+
+
+def test_a_class_filter_applies_to_the_concept_that_is_returned(clinic):
+    assert ids("digoxin", clinic, classes=["marketed product"]) == [47]
+    assert ids("maturity onset", clinic, classes=["Other"], standard=True) == [6]
+    assert ids("maturity onset", clinic, classes=["Marketed Product"], standard=True) == []
+    filters = open_vocabulary(clinic).filters
+    assert filters.classes == ["Marketed Product", "Other"] and "RxNorm Extension" in filters.vocabularies
+
+
+@pytest.mark.parametrize("apostrophe", ["", "'", "`", "\u00b4", "\u2019", "\u02bc"])
+def test_accents_and_apostrophes_change_no_score(clinic, apostrophe):
+    exact = search_vocabulary("Ménière's disease", clinic)[0]
+    assert search_vocabulary(f"MENIERE{apostrophe}S disease", clinic)[0][:2] == exact[:2]
+
+
+def test_pages_have_every_match_once(tmp_path):
+    # The index prefers the short names, and the scorer the long ones, so a deeper search finds better matches.
+    names = [f"Wound {n}" if n % 2 else f"Wound (of the skin, or of the like) {n}" for n in range(500)]
+    vocab = write_bundle(tmp_path, concept=[concept(n, name) for n, name in enumerate(names, 1)])
+    paged = [found for offset in range(0, 560, 70) for found in ids("wound", vocab, top=70, offset=offset)]
+    assert paged == ids("wound", vocab, top=1000) and sorted(paged) == list(range(1, 501))
+
+
+def test_a_concepts_relatives(tmp_path):
+    names = {1: "Lung disease", 2: "Asthma", 3: "Severe asthma", 4: "Mild asthma", 5: "Very mild asthma"}
+    vocab = write_bundle(
+        tmp_path,
+        concept=[concept(number, name) for number, name in names.items()],
+        concept_ancestor=[(1, 2, 1, 1), (2, 2, 0, 0), (2, 3, 1, 1), (2, 5, 2, 2), (2, 99, 1, 1)],
+        concept_relationship=[(child, 2, "Is a", *maps_to(0, 0, "D" * (child == 5))[3:]) for child in (3, 4, 5)],
+        concept_synonym=[(2, "ASTHMA", 0), (2, "Bronchial asthma", 0)],
+    )
+    shown = json.loads(command("vocab", "show", 2, "--vocab", vocab, "--json").stdout)
+    assert [[each["concept_id"] for each in shown[kind]] for kind in ("parents", "children")] == [[1], [4, 3]]
+    assert shown["synonyms"] == ["Bronchial asthma"]
+    assert "1 of its 2 children" in command("vocab", "show", 2, "--vocab", vocab, "--top", 1).stdout
+    assert "no concept 99" in command("vocab", "show", 99, "--vocab", vocab).stderr
+    assert open_vocabulary(vocab).relatives(99) == ([], [], 0, [])
 
 
 @pytest.mark.parametrize("text", ["E11.9", "50", "maturity onset"])

@@ -8,8 +8,12 @@ import click
 import suture
 from suture.cli.options import PATH, TOP, json_option, vocab_file_option, vocabularies_option
 from suture.cli.printing import echo_json, echo_notes, echo_table, progress_bar
-from suture.core.display import printable
-from suture.vocabulary.model import Match
+from suture.core.display import counted, printable
+from suture.core.errors import Problem, SutureError
+from suture.core.stored import to_json
+from suture.vocabulary.model import Concept
+
+_CONCEPT_COLUMNS = ("id", "name", "domain", "vocabulary", "class", "code", "status")
 
 
 @click.group()
@@ -46,10 +50,12 @@ def load(athena: Path, file: Path, as_json: bool) -> None:
 @vocab_file_option
 @click.option("--domain", "domains", metavar="ID", multiple=True, help="Only this domain; can be repeated.")
 @vocabularies_option
+@click.option("--class", "classes", metavar="ID", multiple=True, help="Only this concept class; can be repeated.")
 @click.option(
     "--standard", is_flag=True, help="Only valid standard concepts, also found by the concepts that map to them."
 )
 @click.option("--top", type=TOP, default=20, show_default=True, help="How many concepts to list.")
+@click.option("--offset", type=click.IntRange(0), default=0, help="How many to skip, to get the next page.")
 @json_option
 def search(*, text: tuple[str, ...], vocab: Path | None, as_json: bool, **filters: Any) -> None:
     """Find concepts by name, synonym, code or id. Typing errors and common abbreviations are understood.
@@ -66,19 +72,51 @@ def search(*, text: tuple[str, ...], vocab: Path | None, as_json: bool, **filter
     if as_json:
         echo_json(matches)
     elif matches:
-        echo_table(("id", "name", "domain", "vocabulary", "code", "status", "why"), list(map(_row, matches)))
+        echo_table((*_CONCEPT_COLUMNS, "why"), [(*_row(match.concept), match.why) for match in matches])
+    elif filters["offset"]:
+        click.echo("There are no more matches.")
     else:
         click.echo("No concept matches. Try fewer words or fewer filters.")
 
 
-def _row(match: Match) -> tuple[str, ...]:
-    concept = match.concept
+@vocab.command()
+@click.argument("concept_id", metavar="ID", type=int, help="The concept's id.")
+@vocab_file_option
+@click.option("--top", type=TOP, default=20, show_default=True, help="How many of its children to list.")
+@json_option
+def show(*, concept_id: int, vocab: Path | None, top: int, as_json: bool) -> None:
+    """Show a concept with its parents, children and synonyms.
+
+    \b
+    suture vocab show 313217 --vocab vocab.duckdb
+    """
+    from suture.mappings.suggesting import bound_vocabulary
+
+    with progress_bar() as progress:
+        vocabulary = suture.open_vocabulary(vocab or bound_vocabulary(), progress=progress)
+    if not (concept := vocabulary.concept(concept_id)):
+        advice = "Find its id with `suture vocab search TEXT`."
+        raise SutureError(Problem(f"the vocabulary has no concept {concept_id}", advice=advice))
+    relatives = vocabulary.relatives(concept_id, most_children=top)
+    if as_json:
+        echo_json(to_json(concept) | to_json(relatives))
+        return
+    groups = {"parent": relatives.parents, "concept": [concept], "child": relatives.children}
+    echo_table(("", *_CONCEPT_COLUMNS), [(kind, *_row(each)) for kind, group in groups.items() for each in group])
+    if relatives.child_count > top:
+        click.echo(f"\nThese are {top:,} of its {relatives.child_count:,} children. For more, give --top.")
+    if relatives.synonyms:
+        click.echo(f"\n{counted(len(relatives.synonyms), 'synonym')}:")
+        click.echo("\n".join(f"  {printable(synonym)}" for synonym in relatives.synonyms))
+
+
+def _row(concept: Concept) -> tuple[str, ...]:
     standing = {"S": "standard", "C": "classification"}.get(concept.standard_concept or "", "non-standard")
     standing = "invalid" if concept.invalid_reason else standing
     if concept.maps_to:
         standing += f", maps to {' '.join(map(str, concept.maps_to))}"
-    about = concept.domain_id, concept.vocabulary_id, concept.concept_code
-    return str(concept.concept_id), concept.concept_name, *about, standing, match.why
+    about = concept.domain_id, concept.vocabulary_id, concept.concept_class_id, concept.concept_code
+    return str(concept.concept_id), concept.concept_name, *about, standing
 
 
 @vocab.command("fetch-model")

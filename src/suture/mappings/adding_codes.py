@@ -18,6 +18,7 @@ from suture.pipeline.viewing import ReadBindings, viewing
 from suture.readers.formats import table_name
 from suture.steps.codes import CodedColumn
 from suture.vocabulary.codes import CODE, DOMAIN, LABEL, CodeRows, VocabularyPicker
+from suture.vocabulary.model import CodeProfile
 
 UNMAPPED_FILE = "unmapped.tsv"
 _ROWS = ("rows", "row_count", "source_frequency", "frequency", "count")
@@ -222,4 +223,5 @@ def save_codes(project: MappingProject, seen: Iterable[SiteCode], recounted: tup
 def _merged(older: SiteCode, newer: SiteCode) -> SiteCode:
     about = newer.label or older.label, newer.domain or older.domain
     counts = {**older.counts, **newer.counts}
-    return SiteCode(older.vocabulary, older.code, *about, counts, newer.imported or older.imported)
+    profile = older.profile if newer.profile == CodeProfile() else newer.profile
+    return SiteCode(older.vocabulary, older.code, *about, counts, newer.imported or older.imported, profile)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter, with_config
 
 from suture.core.stored import json_keys
-from suture.vocabulary.model import LAST_ID, Concept, Match
+from suture.vocabulary.model import LAST_ID, CodeProfile, Concept, Match
 
 Status = Literal["unchecked", "suggested", "approved", "rejected", "flagged", "invalid", "ignored"]
 Standing = Literal[Status, "disputed"]
@@ -149,6 +149,7 @@ class SiteCode:
     """Row counts by `table.column`. The key "" has an imported list's count, used until a column is counted."""
     imported: Mapping[str, str] = field(default_factory=dict)
     """The other columns of an imported list. They stay at the site, because they may describe its data."""
+    profile: CodeProfile = field(default_factory=CodeProfile)
 
     @cached_property
     def rows(self) -> int | None:
@@ -190,6 +191,8 @@ class Code(NamedTuple):
     suggestions: Sequence[Match] = ()
     """The suggestions, best first, without those that are already among its mappings."""
     imported: Mapping[str, str] = {}
+    profile: CodeProfile = CodeProfile()
+    """Its count of patients, its units and a summary of its values. They are empty until they have been collected."""
 
     @property
     def key(self) -> Key:

@@ -121,7 +121,8 @@ class MappingProject:
         taken = {mapping.concept_id for mapping in decided.mappings if mapping.relationship == "Maps to"}
         fresh = [match for match in suggestions if match.concept.concept_id not in taken]
         about = decided.label or site_code.label, decided.domain or site_code.domain, site_code.rows, self._status(key)
-        return Code(key.vocabulary, key.code, *about, decided.mappings, decided.comments, fresh, site_code.imported)
+        local = site_code.imported, site_code.profile
+        return Code(key.vocabulary, key.code, *about, decided.mappings, decided.comments, fresh, *local)
 
     def _key(self, named: Named) -> Key:
         vocabulary, code = (None, named) if isinstance(named, str) else named[:2]

@@ -1,6 +1,6 @@
 """Suggests concepts for the project's codes, and measures the suggestions against its approved mappings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -8,21 +8,24 @@ from typing import NamedTuple
 from suture.core.errors import InputError, Problem
 from suture.core.urls import is_url
 from suture.mappings.lookup import vocabulary_place
-from suture.mappings.model import OPEN, Code
+from suture.mappings.model import OPEN, Code, Key
 from suture.mappings.project import MappingProject
 from suture.pipeline.folder import PIPELINE_FILE
-from suture.vocabulary.model import Progress
+from suture.vocabulary.codes import LocalCode
+from suture.vocabulary.model import Match, Progress
 from suture.vocabulary.search import Vocabulary, open_vocabulary
-from suture.vocabulary.suggestions import Evaluation, evaluate_suggestions, suggest_concepts
+from suture.vocabulary.suggestions import Evaluation, evaluate_suggestions, suggest_each
 
-# Saved this many at a time, so that a review can start at once and an interrupted run keeps its work.
+# Saved this many at a time, so that a review can start at once.
 _BATCH = 500
 
 
 class Suggested(NamedTuple):
     codes: int
-    """How many codes were searched for: those that are neither approved nor ignored."""
+    """How many codes were searched for. Approved and ignored codes never are."""
     matched: int
+    remaining: int = 0
+    """How many codes were not reached, because the caller asked to stop."""
 
 
 def searchable_vocabulary(project: MappingProject) -> str:
@@ -45,23 +48,39 @@ def suggest_mappings(
     vocabularies: Sequence[str] = (),
     model: str | PathLike[str] | None = None,
     progress: Progress | None = None,
+    stop: Callable[[], bool] = lambda: False,
 ) -> Suggested:
-    """Recomputes the suggestions for undecided codes, most rows first. No decision is changed."""
-    place, codes = searchable_vocabulary(project), project.codes(status=OPEN, limit=None, suggestions=False).codes
-    vocabulary, matched = open_vocabulary(place, progress=progress), 0
+    """Recomputes the suggestions for undecided codes. No decision is changed.
+
+    `progress` is called before each code with the task and the share that is done. `stop` is asked after each code,
+    and can be a `threading.Event`'s `is_set`. What is done is saved when it returns true, and on Ctrl+C. Codes that
+    have no suggestions go first, most rows first, so the next call continues where this one stopped.
+    """
+    codes = project.codes(status=OPEN, limit=None, suggestions=False).codes
+    codes.sort(key=lambda code: code.key in project.suggested.keys)
+    vocabulary = open_vocabulary(searchable_vocabulary(project), progress=progress)
     queries = _queries(codes, vocabulary)
-    if model:
-        scopes = [vocabulary.scope([domain] if domain else ()) for domain in {domain for _, _, domain in queries}]
-        vocabulary.vectors(model, scopes, progress)
-    for start in range(0, len(codes), _BATCH):
-        if progress:
-            progress("Suggesting concepts", start / len(codes))
-        batch = slice(start, start + _BATCH)
-        results = suggest_concepts(queries[batch], place, top=top, vocabularies=vocabularies, model=model)
-        matched += sum(bool(each.matches) for each in results)
-        with project.writing():
-            project.suggested.save({code.key: each.matches for code, each in zip(codes[batch], results, strict=True)})
-    return Suggested(len(codes), matched)
+    results = suggest_each(queries, vocabulary, top=top, vocabularies=vocabularies, model=model, progress=progress)
+    unsaved: dict[Key, Sequence[Match]] = {}
+    done = matched = 0
+
+    def save() -> None:
+        if unsaved:
+            with project.writing():
+                project.suggested.save(unsaved)
+            unsaved.clear()
+
+    try:
+        for code, result in zip(codes, results, strict=True):
+            unsaved[code.key] = result.matches
+            done, matched = done + 1, matched + bool(result.matches)
+            if stop():
+                break
+            if len(unsaved) == _BATCH:
+                save()
+    finally:
+        save()
+    return Suggested(done, matched, len(codes) - done)
 
 
 def evaluate_mappings(
@@ -88,6 +107,6 @@ def known_domain(domain: str | None, vocabulary: Vocabulary) -> str | None:
         return None
 
 
-def _queries(codes: Sequence[Code], vocabulary: Vocabulary) -> list[tuple[str, str, str | None]]:
+def _queries(codes: Sequence[Code], vocabulary: Vocabulary) -> list[LocalCode]:
     domains = {domain: known_domain(domain, vocabulary) for domain in {code.domain for code in codes}}
-    return [(code.code, code.label, domains[code.domain]) for code in codes]
+    return [LocalCode(code.code, code.label, domains[code.domain]) for code in codes]

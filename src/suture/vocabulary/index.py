@@ -21,7 +21,7 @@ from suture.vocabulary.lexicon import analyzer
 from suture.vocabulary.model import Concept, Entry, Progress
 from suture.vocabulary.workspace import workspace
 
-FORMAT = 1
+FORMAT = 2
 CODE_NOISE = re.compile(r"[\s.\[\]{}'-]")
 _WRITER_BYTES = 1_000_000_000
 # Visiting the names that contain a word takes about 20 ms per million. So a word in more names than this is not
@@ -29,6 +29,7 @@ _WRITER_BYTES = 1_000_000_000
 _COMMON = 150_000
 _MOST_OPTIONAL = 40
 _LONGEST_WORD = 40
+_RELATIVES_FILE = "relatives.parquet"
 
 
 class Clause(NamedTuple):
@@ -76,8 +77,8 @@ def _write_words(index: Index, folder: Path) -> None:
 class NameIndex:
     """A search index that is open for reading, from any thread.
 
-    Each name has tags to filter by. `domain:` and `vocabulary:` describe its concept. `to-domain:` and `to-vocabulary:`
-    describe the standard concepts that it is or maps to, and `to-standard` says that there is one. `core` marks
+    Each name has tags to filter by. `domain:`, `vocabulary:` and `class:` describe its concept. With `to-` before them,
+    they describe the standard concepts that it is or maps to, and `to-standard` says that there is one. `core` marks
     standard concepts other than RxNorm Extension's products.
     """
 
@@ -106,6 +107,20 @@ class NameIndex:
     @cached_property
     def vocabularies(self) -> list[str]:
         return self._values("vocabulary:")
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return self._values("class:")
+
+    def example(self, tag: str) -> Concept:
+        """Returns a concept that has this tag, which must be in the index."""
+        return self._run(self._tagged([[tag]]), 1)[0].concept
+
+    def relatives(self, concept_id: int) -> tuple[list[int], list[int], list[str]]:
+        """Returns the ids of a concept's parents and children, and its synonyms."""
+        from suture.backends.duckdb.athena import read_relatives
+
+        return read_relatives(self.folder / _RELATIVES_FILE, concept_id)
 
     def _values(self, prefix: str) -> list[str]:
         return sorted(tag.removeprefix(prefix) for tag, _ in self._searcher.terms_with_prefix("tags", prefix))
@@ -177,7 +192,7 @@ class NameIndex:
         return Entry(Concept._make([*fields, tuple(sorted(set(map(int, (targets or "").split()))))]), synonym)
 
 
-_SEARCHED_TABLES = ("concept", "concept_synonym", "concept_relationship")
+_SEARCHED_TABLES = ("concept", "concept_synonym", "concept_relationship", "concept_ancestor")
 
 
 def cache_folder() -> Path:
@@ -207,7 +222,7 @@ def index_folder(vocabulary: Path) -> Path:
 
 def build_index(vocabulary: Path, folder: Path, progress: Progress | None) -> None:
     """Builds the index in `folder`, all or nothing, and removes the same vocabulary's outdated indexes."""
-    from suture.backends.duckdb.athena import name_documents
+    from suture.backends.duckdb.athena import name_documents, write_relatives
     from suture.vocabulary.athena import load_vocabulary
 
     with workspace(folder.with_name("index")) as work:
@@ -216,6 +231,7 @@ def build_index(vocabulary: Path, folder: Path, progress: Progress | None) -> No
             database = work / "bundle.duckdb"
             load_vocabulary(vocabulary, database, progress=progress, only=_SEARCHED_TABLES)
         write_index(work / "index", name_documents(database, work, CODE_NOISE.pattern), progress)
+        write_relatives(database, work, work / "index" / _RELATIVES_FILE)
         # Another process may have finished the same index meanwhile.
         with suppress(OSError):
             (work / "index").rename(folder)

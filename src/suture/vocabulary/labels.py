@@ -23,8 +23,8 @@ from suture.vocabulary.lexicon import (
     negated_words,
     stem,
     stems,
-    tidy,
 )
+from suture.vocabulary.text import comparable, tidy
 
 # The weights of a drug strength and of a word that the vocabulary lacks. A rare word weighs about 0.8.
 _STRENGTH, _UNKNOWN_WORD = 0.35, 0.4
@@ -64,6 +64,10 @@ class Label:
     @cached_property
     def weight(self) -> float:
         return sum(term.weight for term in self.terms)
+
+    @cached_property
+    def comparable(self) -> str:
+        return comparable(self.text)
 
     @cached_property
     def negated(self) -> frozenset[str]:

@@ -11,12 +11,11 @@ from functools import cache, lru_cache
 from itertools import groupby, permutations, product
 from pathlib import Path
 from typing import NamedTuple
-from unicodedata import normalize
 
 from tantivy import Filter, TextAnalyzer, TextAnalyzerBuilder, Tokenizer
 
-# Letters and digits are separate words, so "CD4" equals "CD 4" and "5mg" equals "5 MG".
-WORD = re.compile(r"[^\W\d_]+|[0-9]+(?:\.[0-9]+)?|[%#]")
+# Letters and digits are separate words, so "CD4" equals "CD 4" and "5mg" equals "5 MG". The stemmer drops a final 's.
+WORD = re.compile(r"[^\W\d_]+(?:['\u2019][sS]\b)?|[0-9]+(?:\.[0-9]+)?|[%#]")
 _NEGATION = re.compile(
     r"\bwith(?: or |/)without\b|\b(?:without|w/o|excluding|except|no|not)\b([^,;()]*?)(?= with |[,;()]|$)"
     r"|\bnon[- ](\w+)",
@@ -44,11 +43,6 @@ def stems(text: str) -> tuple[str, ...]:
 def negated_words(text: str) -> frozenset[str]:
     """Returns the words that the text negates, as in "without coma" and "non-Hodgkin"."""
     return frozenset(word for match in _NEGATION.finditer(text) for word in stems(match[1] or match[2] or ""))
-
-
-def tidy(text: str) -> str:
-    """Normalises Unicode and white space, and writes the micro sign as "u"."""
-    return " ".join(normalize("NFKC", text.encode(errors="replace").decode()).replace("\u03bc", "u").split())
 
 
 Phrase = tuple[str, ...]

@@ -21,6 +21,7 @@ from suture.vocabulary.lexicon import (
     stems,
 )
 from suture.vocabulary.model import Concept, Entry
+from suture.vocabulary.text import comparable
 
 # For each term of the label that a name contains, by position: how fully it matches, and the name's words for it.
 Readings = Mapping[int, tuple[float, Phrase]]
@@ -101,7 +102,7 @@ def read_name(entry: Entry, word_weight: Callable[[str], float]) -> Name:
         if word not in lexicon.STOP_WORDS:
             words.append(word)
             weights[word] = max(weights.get(word, 0), word_weight(word) * share)
-    return Name(text.lower(), tuple(words), weights, sum(weights.values()), negated_words(text), specimens)
+    return Name(comparable(text), tuple(words), weights, sum(weights.values()), negated_words(text), specimens)
 
 
 def fit(label: Label, name: Name) -> Fit:
@@ -119,7 +120,7 @@ def fit(label: Label, name: Name) -> Fit:
     precision = (sum(name.weights[word] * share for word, share in explained.items()) + 0.05) / (name.weight + 0.05)
     score = math.pow(recall, 0.6) * math.sqrt(precision)
     score *= 1 - _WORD_ORDER * (1 - _order(label, name, readings))
-    score *= 1 - _SPELLING * (1 - Indel.normalized_similarity(label.text.lower(), name.text))
+    score *= 1 - _SPELLING * (1 - Indel.normalized_similarity(label.comparable, name.text))
     return Fit(score * _consistency(label, name, readings, explained), readings)
 
 

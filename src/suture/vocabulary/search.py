@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Collection, Iterable, Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from os import PathLike
 from pathlib import Path
 from threading import Lock
@@ -14,15 +14,16 @@ from typing import TYPE_CHECKING, NamedTuple
 from suture.core.errors import InputError, Problem, SutureError, did_you_mean, listed
 from suture.vocabulary.index import NameIndex, build_index, index_folder
 from suture.vocabulary.labels import Label, LabelReader
-from suture.vocabulary.lexicon import tidy
-from suture.vocabulary.model import Concept, Entry, Match, Progress
+from suture.vocabulary.model import Concept, Entry, Match, Progress, Relatives, SearchFilters
 from suture.vocabulary.scoring import explain, fit, preference, read_name
+from suture.vocabulary.text import comparable, tidy
 
 if TYPE_CHECKING:
     from suture.vocabulary.embeddings import ConceptVectors
 
 LONGEST_TEXT = 1_000
 _CANDIDATES = 100
+_MOST_CANDIDATES = 6_400
 _NEAREST = 30
 # With an embedding model: its share of the score, the expanded label's share of the query vector, and the factor on the
 # score of a concept that has no vector.
@@ -31,21 +32,26 @@ _THROUGH_SYNONYM, _THROUGH_MAPPING, _NOT_A_TARGET = 0.98, 0.97, 0.95
 
 
 class SearchScope(NamedTuple):
-    """Which concepts a search may return. Domains and vocabularies are in lower case."""
+    """Which concepts a search may return. Domains, vocabularies and classes are in lower case."""
 
     domains: Sequence[str] = ()
     vocabularies: Sequence[str] = ()
     standard: bool = True
+    classes: Sequence[str] = ()
 
     @property
     def tags(self) -> list[list[str]]:
         to = "to-" if self.standard else ""
-        groups = [[f"{to}domain:{d}" for d in self.domains], [f"{to}vocabulary:{v}" for v in self.vocabularies]]
-        return [group for group in groups if group] or [["to-standard"]] * self.standard
+        filters = {"domain": self.domains, "vocabulary": self.vocabularies, "class": self.classes}
+        groups = [[f"{to}{kind}:{name}" for name in names] for kind, names in filters.items() if names]
+        return groups or [["to-standard"]] * self.standard
 
     def allows(self, concept: Concept) -> bool:
-        in_domain = not self.domains or concept.domain_id.lower() in self.domains
-        return in_domain and (not self.vocabularies or concept.vocabulary_id.lower() in self.vocabularies)
+        return (
+            (not self.domains or concept.domain_id.lower() in self.domains)
+            and (not self.vocabularies or concept.vocabulary_id.lower() in self.vocabularies)
+            and (not self.classes or concept.concept_class_id.lower() in self.classes)
+        )
 
 
 class _Candidate(NamedTuple):
@@ -70,12 +76,40 @@ class Vocabulary:
     def concept(self, concept_id: int) -> Concept | None:
         return self._index.concept(concept_id)
 
+    def relatives(self, concept_id: int, *, most_children: int = 100) -> Relatives:
+        """Returns a concept's parents, children and synonyms. An id that the vocabulary lacks has none."""
+        parents, children, synonyms = self._index.relatives(concept_id)
+        name = concept.concept_name.casefold() if (concept := self.concept(concept_id)) else None
+        others = sorted((each for each in synonyms if each.casefold() != name), key=comparable)
+        return Relatives(self._by_name(parents), self._by_name(children[:most_children]), len(children), others)
+
+    def _by_name(self, ids: Iterable[int]) -> list[Concept]:
+        return sorted(filter(None, map(self.concept, ids)), key=lambda concept: comparable(concept.concept_name))
+
+    @cached_property
+    def filters(self) -> SearchFilters:
+        """The domains, vocabularies and classes that `search` accepts."""
+        index = self._index
+        return SearchFilters(
+            [index.example(f"domain:{name}").domain_id for name in index.domains if name],
+            [index.example(f"vocabulary:{name}").vocabulary_id for name in index.vocabularies if name],
+            [index.example(f"class:{name}").concept_class_id for name in index.classes if name],
+        )
+
     def scope(
-        self, domains: Collection[str] = (), vocabularies: Collection[str] = (), standard: bool = True
+        self,
+        domains: Collection[str] = (),
+        vocabularies: Collection[str] = (),
+        standard: bool = True,
+        classes: Collection[str] = (),
     ) -> SearchScope:
-        """Builds a search scope, and refuses a domain or vocabulary that no concept has."""
-        domains = _check_names(domains, self._index.domains, "domain")
-        return SearchScope(domains, _check_names(vocabularies, self._index.vocabularies, "vocabulary"), standard)
+        """Builds a search scope, and refuses a domain, vocabulary or class that no concept has."""
+        return SearchScope(
+            _check_names(domains, self._index.domains, "domain"),
+            _check_names(vocabularies, self._index.vocabularies, "vocabulary"),
+            standard,
+            _check_names(classes, self._index.classes, "class"),
+        )
 
     def search(
         self,
@@ -83,28 +117,42 @@ class Vocabulary:
         *,
         domains: Collection[str] = (),
         vocabularies: Collection[str] = (),
+        classes: Collection[str] = (),
         standard: bool = False,
         top: int = 20,
+        offset: int = 0,
     ) -> list[Match]:
-        """Finds concepts by id, code, name or synonym. `standard` replaces non-standard ones by what they map to."""
-        scope, text = self.scope(domains, vocabularies, standard), text[:LONGEST_TEXT]
+        """Finds concepts by id, code, name or synonym, ignoring letter case, accents and the kind of apostrophe.
+
+        `standard` replaces non-standard concepts by what they map to. The result is the `top` matches that follow the
+        first `offset`. Pages never overlap or skip a match, and one with fewer than `top` is the last. They end
+        after several thousand matches.
+        """
+        scope, text = self.scope(domains, vocabularies, standard, classes), text[:LONGEST_TEXT]
         label = self._label(text, scope, unfinished=not text.endswith(" "))
         # Rank a matching id or code first, then an exact name, even if its concept is not standard.
-        candidates = []
-        for each in self._by_words(label, scope, top):
-            is_exact = each.entry.text.lower() == label.text.lower()
-            candidates.append(each._replace(score=0.97 + each.score / 60 if is_exact else 0.97 * each.score))
-        candidates += self._by_code(label, scope)
+        by_code = self._by_code(label, scope)
         if label.text.isdecimal() and (concept := self.concept(int(label.text))):
-            candidates += self._candidates(Entry(concept), 1.0, scope, f"id {concept.concept_id}", by_words=False)
-        return self._best(label, candidates, top)
+            by_code += self._candidates(Entry(concept), 1.0, scope, f"id {concept.concept_id}", by_words=False)
+        # A deeper search only adds to the end of the list, so that the order is the same for every page.
+        ranked: dict[int, _Candidate] = {}
+        depth, names_seen = _CANDIDATES, -1
+        while len(ranked) < offset + top and depth <= _MOST_CANDIDATES:
+            entries = self._entries(label, scope, depth)
+            if len(entries) == names_seen:
+                break
+            by_words = [_exact_first(label, each) for each in self._by_words(label, scope, entries)]
+            for each in _ranked(by_words + by_code):
+                ranked.setdefault(each.concept.concept_id, each)
+            depth, names_seen = depth * 4, len(entries)
+        return self._matches(label, list(ranked.values())[offset : offset + top])
 
     def suggest(
         self, name: str, scope: SearchScope, *, code: str = "", top: int = 10, vectors: ConceptVectors | None = None
     ) -> list[Match]:
         """Suggests valid standard concepts for one label. `suggest_concepts` does this for a list."""
         label = self._label(name[:LONGEST_TEXT] or code[:LONGEST_TEXT], scope)
-        candidates = self._by_words(label, scope, top)
+        candidates = self._by_words(label, scope, self._entries(label, scope, max(_CANDIDATES, 2 * top)))
         if vectors and label.terms:
             candidates = self._with_meaning(label, candidates, scope, vectors)
         if not name or scope.domains == ["unit"]:
@@ -114,7 +162,7 @@ class Vocabulary:
             if (score := fit(label, self._name(entry)).score) >= 0.5:
                 note = f"same code ({entry.concept.concept_code})"
                 candidates += self._candidates(entry, (3 + score) / 4, scope, note)
-        return self._best(label, candidates, top)
+        return self._matches(label, _ranked(candidates)[:top])
 
     def vectors(
         self, model: str | PathLike[str], scopes: Iterable[SearchScope], progress: Progress | None
@@ -130,12 +178,15 @@ class Vocabulary:
     def _label(self, text: str, scope: SearchScope, *, unfinished: bool = False) -> Label:
         return self._reader.read(text, scope.domains[0] if len(scope.domains) == 1 else None, unfinished=unfinished)
 
-    def _by_words(self, label: Label, scope: SearchScope, top: int) -> list[_Candidate]:
-        clauses, most = label.clauses(), max(_CANDIDATES, 2 * top)
+    def _entries(self, label: Label, scope: SearchScope, most: int) -> list[Entry]:
+        clauses = label.clauses()
         entries = self._index.find(clauses, [*scope.tags, ["core"]], most)
         # Searched together, a drug's thousands of packs and billing codes would crowd out the drug itself.
         entries += self._index.find(clauses, scope.tags, most // 2 if len(entries) == most else most)
-        scores = ((entry, fit(label, self._name(entry)).score) for entry in dict.fromkeys(entries))
+        return list(dict.fromkeys(entries))
+
+    def _by_words(self, label: Label, scope: SearchScope, entries: Iterable[Entry]) -> list[_Candidate]:
+        scores = ((entry, fit(label, self._name(entry)).score) for entry in entries)
         return [candidate for entry, score in scores if score for candidate in self._candidates(entry, score, scope)]
 
     def _by_code(self, label: Label, scope: SearchScope) -> list[_Candidate]:
@@ -184,12 +235,8 @@ class Vocabulary:
                 blended.append(each._replace(score=min(score, 1), note=f"meaning {cosine:.2f}"))
         return blended
 
-    def _best(self, label: Label, candidates: list[_Candidate], top: int) -> list[Match]:
-        best: dict[int, _Candidate] = {}
-        for each in sorted(candidates, key=lambda f: (-round(f.score, 6), f.concept.concept_id, f.entry.text)):
-            if len(best) < top:
-                best.setdefault(each.concept.concept_id, each)
-        return [Match(each.concept, round(each.score, 3), self._why(label, each)) for each in best.values()]
+    def _matches(self, label: Label, candidates: Iterable[_Candidate]) -> list[Match]:
+        return [Match(each.concept, round(each.score, 3), self._why(label, each)) for each in candidates]
 
     def _why(self, label: Label, candidate: _Candidate) -> str:
         entry, source, reasons = candidate.entry, candidate.entry.concept, []
@@ -200,6 +247,19 @@ class Vocabulary:
         if candidate.by_words:
             reasons += explain(label, entry, self._name(entry), fit(label, self._name(entry)))
         return "; ".join([*reasons, *filter(None, [candidate.note])])
+
+
+def _exact_first(label: Label, candidate: _Candidate) -> _Candidate:
+    is_exact = comparable(candidate.entry.text) == label.comparable
+    return candidate._replace(score=0.97 + candidate.score / 60 if is_exact else 0.97 * candidate.score)
+
+
+def _ranked(candidates: Iterable[_Candidate]) -> list[_Candidate]:
+    """Returns each concept's best candidate, starting with the highest score."""
+    best: dict[int, _Candidate] = {}
+    for each in sorted(candidates, key=lambda c: (-round(c.score, 6), c.concept.concept_id, c.entry.text)):
+        best.setdefault(each.concept.concept_id, each)
+    return list(best.values())
 
 
 def _check_names(requested: Collection[str], known: Sequence[str], kind: str) -> list[str]:
@@ -241,10 +301,14 @@ def search_vocabulary(
     *,
     domains: Collection[str] = (),
     vocabularies: Collection[str] = (),
+    classes: Collection[str] = (),
     standard: bool = False,
     top: int = 20,
+    offset: int = 0,
     progress: Progress | None = None,
 ) -> list[Match]:
     """Opens the vocabulary's index, rebuilding it if it is out of date, and calls `Vocabulary.search`."""
     opened = open_vocabulary(vocab, progress=progress)
-    return opened.search(text, domains=domains, vocabularies=vocabularies, standard=standard, top=top)
+    return opened.search(
+        text, domains=domains, vocabularies=vocabularies, classes=classes, standard=standard, top=top, offset=offset
+    )

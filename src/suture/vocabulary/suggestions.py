@@ -1,6 +1,6 @@
 """Suggests standard concepts for a list of local codes, and scores such suggestions against approved mappings."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from typing import NamedTuple
 
@@ -8,9 +8,9 @@ from suture.core.errors import InputError, Problem
 from suture.core.spreadsheet import check_header, write_table
 from suture.core.stored import json_keys
 from suture.vocabulary.codes import LocalCode, MappedCode
-from suture.vocabulary.lexicon import tidy
 from suture.vocabulary.model import Match, Progress
-from suture.vocabulary.search import open_vocabulary
+from suture.vocabulary.search import Vocabulary, open_vocabulary
+from suture.vocabulary.text import tidy
 
 COLUMNS = (
     "source_code",
@@ -71,6 +71,19 @@ def suggest_concepts(
 ) -> list[Suggestions]:
     """Suggests valid standard concepts for each (code, name, domain), independently of the other codes."""
     local, vocabulary = [LocalCode(*code) for code in codes], open_vocabulary(vocab, progress=progress)
+    return list(suggest_each(local, vocabulary, top=top, vocabularies=vocabularies, model=model, progress=progress))
+
+
+def suggest_each(
+    local: Sequence[LocalCode],
+    vocabulary: Vocabulary,
+    *,
+    top: int,
+    vocabularies: Sequence[str],
+    model: Place | None,
+    progress: Progress | None,
+) -> Iterator[Suggestions]:
+    """Yields each code's suggestions as soon as they are ready."""
     vocabulary.scope((), vocabularies)
     scopes = {}
     for position, code in enumerate(local, 1):
@@ -80,13 +93,11 @@ def suggest_concepts(
         except InputError as error:
             raise InputError(error.problems[0]._replace(place=f"domain_id of code {position:,} in the list")) from None
     vectors = vocabulary.vectors(model, scopes.values(), progress) if model else None
-    suggestions = []
     for position, code in enumerate(local):
         if progress:
             progress("Suggesting concepts", position / len(local))
         matches = vocabulary.suggest(code.name, scopes[code.domain], code=code.code, top=top, vectors=vectors)
-        suggestions.append(Suggestions(code, matches))
-    return suggestions
+        yield Suggestions(code, matches)
 
 
 def evaluate_suggestions(

@@ -1,4 +1,4 @@
-"""Loads ATHENA's text files into a DuckDB file, and reads every name of every concept for the search index."""
+"""Loads ATHENA's text files into a DuckDB file, and reads the concepts' names and relatives for the search index."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -106,6 +106,9 @@ _OPTIONAL = {
     "concept_relationship": (
         "(SELECT 0 AS concept_id_1, 0 AS concept_id_2, '' AS relationship_id, '' AS invalid_reason LIMIT 0)"
     ),
+    "concept_ancestor": (
+        "(SELECT 0 AS ancestor_concept_id, 0 AS descendant_concept_id, 0 AS min_levels_of_separation LIMIT 0)"
+    ),
 }
 _CONCEPTS = """
 CREATE TEMP VIEW concepts AS
@@ -119,7 +122,8 @@ FROM concept
 _TARGETS = """
 CREATE TEMP TABLE targets AS
 SELECT CAST(concept_id_1 AS BIGINT) AS id, string_agg(t.id, ' ') AS target_ids,
-    string_agg(concat('to-domain:', lower(t.domain), '\tto-vocabulary:', lower(t.vocabulary)), '\t') AS target_tags
+    string_agg(concat('to-domain:', lower(t.domain), '\tto-vocabulary:', lower(t.vocabulary),
+        '\tto-class:', lower(t.class)), '\t') AS target_tags
 FROM {concept_relationship} r JOIN concepts t ON t.id = CAST(concept_id_2 AS BIGINT) AND t.usable
 WHERE relationship_id = 'Maps to' AND concept_id_1 <> concept_id_2
     AND coalesce(CAST(r.invalid_reason AS VARCHAR), '') = ''
@@ -135,10 +139,11 @@ WITH names AS (
 )
 SELECT json_object(
     'text', coalesce(synonym, name),
-    'tags', concat_ws('\t', 'domain:' || lower(domain), 'vocabulary:' || lower(vocabulary),
+    'tags', concat_ws('\t', 'domain:' || lower(domain), 'vocabulary:' || lower(vocabulary), 'class:' || lower(class),
         CASE WHEN synonym IS NULL
             THEN concat('id:', id, '\tcode:', regexp_replace(lower(code), {code_noise}, '', 'g')) END,
-        CASE WHEN usable THEN concat('to-domain:', lower(domain), '\tto-vocabulary:', lower(vocabulary))
+        CASE WHEN usable
+            THEN concat('to-domain:', lower(domain), '\tto-vocabulary:', lower(vocabulary), '\tto-class:', lower(class))
             ELSE target_tags END,
         CASE WHEN usable OR target_tags IS NOT NULL THEN 'to-standard' END,
         CASE WHEN usable AND vocabulary <> 'RxNorm Extension' OR usable AND class = 'Ingredient' THEN 'core' END),
@@ -146,24 +151,62 @@ SELECT json_object(
         CASE WHEN NOT usable THEN target_ids END, synonym) AS VARCHAR))))
 FROM (SELECT * FROM names LEFT JOIN targets USING (id) ORDER BY id, synonym NULLS FIRST)
 """
+# Only standard concepts are in concept_ancestor, so `Is a` adds the hierarchies of others, such as ICD's.
+# Sorting by id lets a reader skip nearly all of the file.
+_RELATIVES = """
+WITH links AS (
+    SELECT CAST(ancestor_concept_id AS BIGINT) AS parent, CAST(descendant_concept_id AS BIGINT) AS child
+    FROM {concept_ancestor} a WHERE CAST(min_levels_of_separation AS BIGINT) = 1
+    UNION
+    SELECT CAST(concept_id_2 AS BIGINT), CAST(concept_id_1 AS BIGINT) FROM {concept_relationship} r
+    WHERE relationship_id = 'Is a' AND coalesce(CAST(r.invalid_reason AS VARCHAR), '') = ''
+), known AS (
+    FROM links WHERE parent <> child AND parent IN (SELECT id FROM concepts) AND child IN (SELECT id FROM concepts)
+)
+SELECT child AS id, parent FROM known
+UNION ALL BY NAME SELECT parent AS id, child FROM known
+UNION ALL BY NAME SELECT CAST(concept_id AS BIGINT) AS id, concept_synonym_name AS synonym FROM {concept_synonym} s
+ORDER BY id
+"""
 
 
-def name_documents(file: Path, scratch: Path, code_noise: str) -> Iterator[tuple[list[str], float]]:
-    """Yields batches of JSON documents, each with the fraction of the work that is done."""
+@contextmanager
+def _indexing(file: Path, scratch: Path) -> Iterator[tuple[Connection, dict[str, str]]]:
+    """Yields a connection that has the view `concepts`, and SQL for each table that a vocabulary may lack."""
     with reading(file) as connection:
         tables = {name.lower() for (name,) in connection.execute("SHOW TABLES").fetchall()}
         if "concept" not in tables:
             advice = "Give a file that `suture vocab load` made, or an ATHENA zip or folder."
             raise InputError(Problem("it has no concept table", str(file), advice=advice))
-        names = {table: table if table in tables else empty for table, empty in _OPTIONAL.items()}
-        literal = SQL.literal
-        connection.execute(f"SET memory_limit='{_MEMORY}'; SET temp_directory={literal(str(scratch / 'spill'))}")
-        connection.execute(f"SET enable_progress_bar=false; {_CONCEPTS}; {_TARGETS.format(**names)}")
+        connection.execute(f"SET memory_limit='{_MEMORY}'; SET temp_directory={SQL.literal(str(scratch / 'spill'))}")
+        connection.execute(f"SET enable_progress_bar=false; {_CONCEPTS}")
+        yield connection, {table: table if table in tables else empty for table, empty in _OPTIONAL.items()}
+
+
+def name_documents(file: Path, scratch: Path, code_noise: str) -> Iterator[tuple[list[str], float]]:
+    """Yields batches of JSON documents, each with the fraction of the work that is done."""
+    with _indexing(file, scratch) as (connection, names):
+        connection.execute(_TARGETS.format(**names))
         total, done = _count(connection, "concept") + _count(connection, names["concept_synonym"]), 0
-        query = _DOCUMENTS.format(code_noise=literal(code_noise), **names)
+        query = _DOCUMENTS.format(code_noise=SQL.literal(code_noise), **names)
         for batch in connection.sql(query).to_arrow_reader(_BATCH_ROWS):
             done += len(batch)
             yield batch[0].to_pylist(), done / total
+
+
+def write_relatives(file: Path, scratch: Path, output: Path) -> None:
+    """Writes a Parquet file with a row for each parent, child and synonym of each concept."""
+    with _indexing(file, scratch) as (connection, names):
+        connection.execute(f"COPY ({_RELATIVES.format(**names)}) TO {SQL.literal(str(output))} (FORMAT parquet)")
+
+
+def read_relatives(file: Path, concept_id: int) -> tuple[list[int], list[int], list[str]]:
+    """Returns a concept's parents, children and synonyms from the file that `write_relatives` made."""
+    lists = (f"list(DISTINCT {name}) FILTER ({name} IS NOT NULL)" for name in ("parent", "child", "synonym"))
+    rows = f"read_parquet({SQL.literal(escape(str(file)))}, hive_partitioning=false) WHERE id = {concept_id:d}"
+    with translating(), duckdb.connect() as connection:
+        parents, children, synonyms = connection.execute(f"SELECT {', '.join(lists)} FROM {rows}").fetchall()[0]
+    return sorted(parents or ()), sorted(children or ()), synonyms or []
 
 
 def _count(connection: Connection, table: str) -> int:
