@@ -1,17 +1,43 @@
 """One workbench and one browser for all the tests here. Each test fills the workbench's folder anew."""
 
+import re
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
+from web.relay import Relay
 
 import suture
 from benchmarks.browser import chromium, workbench
 from suture.pipeline.control import stop_pipeline
+
+VIEWPORT = {"width": 1280, "height": 800}
+CUT_OFF = re.compile("net::ERR_|WebSocket (connection to|is already in CLOS)")
+"""What the browser logs when the relay cuts its connection."""
+_browser, _contexts = ExitStack(), []
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Sends the tests that use the workbench to one worker, so that it starts only once."""
+    for item in items:
+        if "served" in item.fixturenames and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group("workbench"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(nextitem):
+    """Closes the browser before any other folder's test, because Playwright keeps an event loop in this thread."""
+    try:
+        return (yield)
+    finally:
+        if not (nextitem and nextitem.path.is_relative_to(Path(__file__).parent)):
+            _browser.close()
 
 
 @pytest.fixture(scope="session")
@@ -57,24 +83,33 @@ def terminal(folder):
         process.wait()
 
 
-# Playwright keeps an event loop running in this thread, so it ends with its tests.
-@pytest.fixture(scope="module")
-def context(served):
-    if not shutil.which("chromium"):
-        pytest.skip("Chromium is absent; .ci/install-servers installs it")
-    _, address = served
-    expect.set_options(timeout=60_000)
-    with chromium() as browser:
-        context = browser.new_context(viewport={"width": 1280, "height": 800}, base_url=address.partition("/?")[0])
-        context.set_default_timeout(60_000)
-        context.request.get(address, max_redirects=0)
-        yield context
+@pytest.fixture
+def relay(served):
+    """A way to the workbench that can be slowed and cut. Use it as in `visit(page, f"{relay.url}/scripts")`."""
+    with Relay(urlsplit(served[1]).port) as relay:
+        yield relay
 
 
 @pytest.fixture
-def page(context, served, folder):
+def context(served):
+    if not shutil.which("chromium"):
+        pytest.skip("Chromium is absent; .ci/install-servers installs it")
+    if not _contexts:
+        _, address = served
+        expect.set_options(timeout=60_000)
+        browser = _browser.enter_context(chromium())
+        _contexts.append(browser.new_context(viewport=VIEWPORT, base_url=address.partition("/?")[0]))
+        _browser.callback(_contexts.clear)
+        _contexts[0].set_default_timeout(60_000)
+        _contexts[0].request.get(address, max_redirects=0)
+    return _contexts[0]
+
+
+@pytest.fixture
+def page(request, context, served, folder):
     """Any test fails if a request leaves the workbench, or if a page's script fails or is refused."""
     asked, errors = [], []
+    relay = request.getfixturevalue("relay") if "relay" in request.fixturenames else None
     with context.new_page() as page:
         page.on("request", lambda request: asked.append(request.url))
         page.on("websocket", lambda socket: asked.append(socket.url))
@@ -82,5 +117,6 @@ def page(context, served, folder):
         page.on("console", lambda said: said.type == "error" and errors.append(said.text))
         yield page
     hosts = {urlsplit(url).netloc for url in asked if not url.startswith(("blob:", "data:"))}
-    assert hosts == {urlsplit(served[1]).netloc}
-    assert errors == []
+    assert hosts
+    assert hosts <= {urlsplit(url).netloc for url in (served[1], relay and relay.url) if url}
+    assert [error for error in errors if not (relay and CUT_OFF.search(error))] == []

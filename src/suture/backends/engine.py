@@ -237,6 +237,10 @@ class Engine(ABC):
         """Returns the clause that makes a query of this one table give its rows in the order of writing."""
         return ""
 
+    def row_number(self, role: Role, name: str) -> str | None:
+        """Returns SQL for an integer that tells this table's rows apart, in the order of writing, if there is one."""
+        return None
+
     def stored(self, name: str) -> TypedTable:
         """Opens a table of the target in a form that workers can read. Only an engine with workers needs this."""
         raise NotImplementedError

@@ -5,10 +5,14 @@ import re
 from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from suture.core.errors import OutputError, Problem
 from suture.core.files import replacing
 from suture.core.sql import Dialect, case
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # Text that already starts with quotes gets one more, so that removing one always restores the original.
 _FORMULA = r"^'*(\s*[=+@-]|[\t\r])"
@@ -25,6 +29,15 @@ def as_text_in_sql(sql: Dialect, cell: str) -> str:
     """Does the same as `as_text` in SQL, for a file that an engine writes."""
     is_formula = f"{sql.remove(cell, _FORMULA)} <> {cell} AND NOT {sql.matches(cell, _NUMBER)}"
     return case((is_formula, sql.concat([sql.literal("'"), cell])), otherwise=cell)
+
+
+def as_text_in_arrow(cells: "pa.Array") -> "pa.Array":
+    """Does the same as `as_text` for a column of text."""
+    import pyarrow.compute as pc
+
+    is_number = pc.match_substring_regex(cells, f"^{_NUMBER}$")
+    is_formula = pc.and_not(pc.match_substring_regex(cells, _FORMULA), is_number)
+    return pc.if_else(is_formula, pc.utf8_replace_slice(cells, 0, 0, "'"), cells)
 
 
 def original_text(cell: str) -> str:

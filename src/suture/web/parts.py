@@ -9,12 +9,13 @@ from pathlib import PurePath
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
-from nicegui import background_tasks, ui
+from nicegui import app, background_tasks, ui
 from nicegui.elements.mixins.text_element import TextElement
 
 from suture.core.errors import MOST_PROBLEMS_SHOWN, Problem, SutureError
 from suture.web.actions.files import SUFFIXES
 from suture.web.actions.previews import Preview, cell_text
+from suture.web.address import address
 from suture.web.cli_hints import hints_for
 
 T = TypeVar("T")
@@ -64,11 +65,11 @@ def when(moment: str) -> str:
     return datetime.fromisoformat(moment).astimezone().strftime("%d %b %Y, %H:%M")
 
 
-def empty(words: str, action: str | None = None, address: str = "") -> None:
+def empty(words: str, action: str | None = None, link: str = "") -> None:
     with box("empty"):
         text(words)
         if action:
-            ui.link(action, address)
+            ui.link(action, link)
 
 
 def script_address(file: str, line: int | None = None) -> str:
@@ -103,6 +104,17 @@ def problems(all_problems: Sequence[Problem]) -> None:
             message(sentence(problem._replace(file=None, line=None)))
 
 
+def problems_in(error: Exception) -> Sequence[Problem]:
+    """Returns what to tell the user about an error. One that is Suture's own fault is also logged."""
+    if isinstance(error, SutureError):
+        return error.problems
+    if isinstance(error, OSError):
+        return [Problem(error.strerror or str(error), error.filename and str(error.filename))]
+    app.handle_exception(error)
+    advice = "The terminal that runs `suture ui` has the details."
+    return [Problem(f"Suture itself failed here ({type(error).__name__})", advice=advice)]
+
+
 class Panel(ui.element):
     """A part of a page with a loading state and an error state. Its work runs in a thread, so pages stay responsive."""
 
@@ -117,17 +129,19 @@ class Panel(ui.element):
         with self:
             try:
                 yield
-            except SutureError as error:
-                problems(error.problems)
-            except OSError as error:
-                problems([Problem(error.strerror or str(error), error.filename and str(error.filename))])
             except Exception as error:
-                advice = "The terminal that runs `suture ui` has the details."
-                problems([Problem(f"Suture itself failed here ({type(error).__name__})", advice=advice)])
-                raise
+                problems(problems_in(error))
 
     def show(self, work: Callable[[], T], draw: Callable[[T], object], doing: str | None = "Loading") -> None:
-        background_tasks.create(self.fill(work, draw, doing))
+        # The spinner is drawn at once, so that it is part of a page that is still being built.
+        self._show_spinner(doing)
+        background_tasks.create(self.fill(work, draw, None))
+
+    def _show_spinner(self, doing: str | None) -> None:
+        if doing and not self.is_deleted:
+            with self.clear(), box("line quiet loading").props("role=status"):
+                ui.spinner()
+                text(f"{doing}…")
 
     async def fill(self, work: Callable[[], T], draw: Callable[[T], object], doing: str | None = "Loading") -> None:
         """Runs `work` in a thread and draws its result, unless a later call has started since.
@@ -135,10 +149,7 @@ class Panel(ui.element):
         Meanwhile it shows a spinner labelled `doing`, or keeps the old content if `doing` is None.
         """
         self._latest_call = call = self._latest_call + 1
-        if doing and not self.is_deleted:
-            with self.clear(), box("line quiet loading"):
-                ui.spinner()
-                text(f"{doing}…")
+        self._show_spinner(doing)
         done = asyncio.ensure_future(asyncio.to_thread(work))
         await asyncio.wait([done])
         done.exception()
@@ -236,16 +247,20 @@ def dialog(title: str, classes: str = "") -> tuple[ui.dialog, ui.element]:
     return window, card
 
 
-def tabs(parts: dict[str, Callable[[], object]], first: str | None = None) -> None:
-    """Shows tabs, drawing the content of each only when it is chosen."""
+def tabs(parts: Mapping[str, Callable[[], object]], name: str = "tab") -> None:
+    """Shows tabs, drawing the content of each only when it is chosen. The address keeps the choice under `name`."""
 
-    def draw(name: str) -> None:
+    def choose(title: str) -> None:
+        address().go(**{name: title})
+        draw(title)
+
+    def draw(title: str) -> None:
         with body.clear().showing_errors():
-            parts[name]()
+            parts[title]()
 
-    first = first if first in parts else next(iter(parts))
-    with ui.tabs(value=first, on_change=lambda event: draw(str(event.value))).props("dense no-caps align=left"):  # type: ignore[arg-type]
-        for name in parts:
-            ui.tab(name)
+    first = address().get(name) if address().get(name) in parts else next(iter(parts))
+    with ui.tabs(value=first, on_change=lambda event: choose(str(event.value))).props("dense no-caps align=left"):  # type: ignore[arg-type]
+        for title in parts:
+            ui.tab(title)
     body = Panel()
-    draw(str(first))
+    draw(first)

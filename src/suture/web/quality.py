@@ -51,7 +51,7 @@ def page(folder: Path, query: Mapping[str, str]) -> None:
             "Concepts": partial(compared, _verdicts),
             "Checks": partial(_cached, folder, last_checks, check_target, "Run the checks", partial(_checks, folder)),
         }
-        tabs(parts, query.get("tab"))
+        tabs(parts)
 
     Panel().show(partial(role_tables, folder, "target"), draw)
 

@@ -9,15 +9,17 @@ from nicegui import ui
 from suture.core.schema import Role
 from suture.quality.profiling import ColumnProfile, TableProfile
 from suture.web.actions.previews import role_tables, sample_rows, table_profile
+from suture.web.actions.tables import target_rows
 from suture.web.field_mappings import FieldMappings
+from suture.web.grid import Grid
 from suture.web.parts import Panel, box, empty, preview, tabs, text
 
 _NONE = {"source": ("No source is bound, or it has no tables.", "Bind it"),
          "target": ("The target has no tables until a run has published them.", "Run the pipeline")}  # fmt: skip
 
 
-def page(folder: Path, query: Mapping[str, str]) -> None:
-    tabs({"Tables": partial(_sides, folder), "Field mappings": partial(FieldMappings, folder)}, query.get("tab"))
+def page(folder: Path, _: Mapping[str, str]) -> None:
+    tabs({"Tables": partial(_sides, folder), "Field mappings": partial(FieldMappings, folder)})
 
 
 def _sides(folder: Path) -> None:
@@ -30,7 +32,10 @@ def _sides(folder: Path) -> None:
 
 def _side(folder: Path, role: Role, tables: list[str]) -> None:
     def show() -> None:
-        if view.value == "Rows":
+        if view.value == "Rows" and role == "target":
+            with body.clear():
+                Grid(target_rows(folder, table.value), name=role, title=table.value, height=None)
+        elif view.value == "Rows":
             body.show(partial(sample_rows, folder, role, table.value), preview)
         else:
             body.show(partial(table_profile, folder, role, table.value), _profile, "Reading every row")

@@ -18,6 +18,7 @@ from suture.core.errors import Problem, SutureError
 from suture.pipeline.bindings import Binding
 from suture.pipeline.folder import PIPELINE_FILE
 from suture.web import concepts, lineage, overview, pipeline, quality, results, schemas, scripts
+from suture.web.address import Address
 from suture.web.guard import RequestGuard
 from suture.web.parts import Panel, box, empty, text
 
@@ -45,6 +46,7 @@ def _address(title: str) -> str:
 def _add_page(folder: Path, title: str, page: Page) -> None:
     @ui.page(_address(title), title=f"{title} · Suture")
     def show(request: Request) -> None:
+        Address(request.query_params)
         with ui.element("nav"):
             text("Suture", "brand")
             text(folder.name, "quiet folder")

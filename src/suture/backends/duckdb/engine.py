@@ -279,6 +279,10 @@ class DuckDB(Engine):
                 self._numbered[name] = Numbered(f"({rows})", (LINE, "rowid") if has_rowid else (LINE,))
         return self._numbered.get(name)
 
+    def row_number(self, role: Role, name: str) -> str | None:
+        is_hidden = any(column.name.lower() == "rowid" for column in self.all_columns(role, name) or ())
+        return "rowid" if self.objects(role).get(name) == "table" and not is_hidden else None
+
     def drop_columns(self, tables: Collection[str], columns: Collection[str]) -> None:
         if tables:
             with self._database.transaction(), self._connection() as connection:

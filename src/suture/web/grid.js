@@ -1,0 +1,277 @@
+// The browser's half of grid.py: AG Grid's infinite row model, under a bar with the total and the tools.
+import { AllCommunityModule, ModuleRegistry, createGrid, themeQuartz } from "nicegui-aggrid";
+
+ModuleRegistry.registerModules([AllCommunityModule]);
+
+const ROW = 28, HEADER = 32, SCROLLBAR = 16, FEW = 10, CHARACTER = 7.4, WIDEST = 420, LEAST_ROWS = 6;
+const THEME = themeQuartz.withParams({
+  accentColor: "var(--source)",
+  foregroundColor: "var(--ink)",
+  borderColor: "var(--line)",
+  headerBackgroundColor: "var(--wash)",
+  headerFontWeight: 600,
+  fontFamily: "inherit",
+  fontSize: 13,
+  dataFontSize: 13,
+  headerFontSize: 12,
+  spacing: 5,
+  cellHorizontalPadding: 10,
+  wrapperBorderRadius: 6,
+});
+const count = (number) => number.toLocaleString("en-US");
+
+export default {
+  template: `
+    <div class="data-grid" :class="{ full: isFull, opens, loading: !columns && !error }" role="group" :aria-label="label"
+         :aria-busy="pending > 0" @keydown.esc="leaveFull" @keyup.esc="$event => justLeft && stopOnce($event)">
+      <div class="grid-bar">
+        <span class="grid-total" aria-live="polite">{{ summary }}</span>
+        <q-spinner v-if="pending" />
+        <button v-if="isFiltered" class="grid-clear" @click="clearFilters">Clear filters</button>
+        <span class="grow"></span>
+        <input v-if="columns?.length > ${FEW}" v-model="sought" type="search" class="grid-search"
+               placeholder="Find a column" aria-label="Find a column">
+        <q-btn v-if="unfiltered" flat round dense size="sm" icon="filter_list" aria-label="Filters" :title="help"
+               :aria-pressed="hasFilterRow" @click="showFilters(!hasFilterRow)" />
+        <q-btn v-if="total" flat round dense size="sm" icon="download" aria-label="Download" title="Download">
+          <q-menu auto-close><q-list dense>
+            <q-item v-for="kind in ['CSV', 'Parquet']" clickable role="menuitem" :href="download(kind)" download>
+              <q-item-section>{{ rowCount(total) }} as {{ kind }}</q-item-section>
+            </q-item>
+          </q-list></q-menu>
+        </q-btn>
+        <q-btn v-if="unfiltered" flat round dense size="sm" :icon="isFull ? 'fullscreen_exit' : 'fullscreen'"
+               aria-label="Full window" title="Full window" :aria-pressed="isFull" @click="isFull = !isFull" />
+      </div>
+      <div v-if="error" class="note bad lines" role="alert">{{ error }}
+        <button class="grid-clear" @click="refresh">Try again</button>
+      </div>
+      <div ref="table" v-show="columns?.length" class="grid-table" :style="{ height: pixels + 'px' }"></div>
+    </div>`,
+  props: {
+    url: String, label: String, initial: String, height: Number, block: Number, marked: Array, links: Array,
+    opens: Boolean, selects: Boolean, keyed: Boolean, help: String,
+  },
+  emits: ["view", "open", "choose"],
+  data() {
+    return {
+      view: this.initial, columns: null, total: 0, unfiltered: 0, pending: 0, error: "", sought: "",
+      isFull: false, justLeft: false, hasFilterRow: false, rowsThatFit: LEAST_ROWS,
+    };
+  },
+  computed: {
+    isFiltered() {
+      return Object.keys(JSON.parse(this.view).filters ?? {}).length > 0;
+    },
+    summary() {
+      if (!this.columns) return this.error ? "" : "Reading the rows…";
+      const rows = (this.total < this.unfiltered ? `${count(this.total)} of ` : "") + this.rowCount(this.unfiltered);
+      const found = this.sought ? `${this.columns.filter(this.isSought).length} of ` : "";
+      return this.columns.length > FEW ? `${rows} · ${found}${this.columns.length} columns` : rows;
+    },
+    pixels() {
+      const rows = Math.max(1, Math.min(this.unfiltered, this.height ?? this.rowsThatFit));
+      return rows * ROW + HEADER * (this.hasFilterRow ? 2 : 1) + SCROLLBAR;
+    },
+  },
+  watch: {
+    sought() {
+      const state = this.columns.map((column, n) => ({ colId: `${n}`, hide: !this.isSought(column) }));
+      this.api.applyColumnState({ state });
+    },
+  },
+  mounted() {
+    this.refresh();
+    addEventListener("resize", this.measure);
+  },
+  unmounted() {
+    removeEventListener("resize", this.measure);
+    this.isGone = true;
+    this.api?.destroy();
+  },
+  methods: {
+    rowCount: (rows) => `${count(rows)} ${rows === 1 ? "row" : "rows"}`,
+    isSought(column) {
+      return column.name.toLowerCase().includes(this.sought.trim().toLowerCase());
+    },
+    download(kind) {
+      return `${this.url}/${kind.toLowerCase()}?${new URLSearchParams({ view: this.view })}`;
+    },
+    measure() {
+      const free = innerHeight - (this.$el.getBoundingClientRect().top + scrollY) - 3 * HEADER - SCROLLBAR - 36;
+      this.rowsThatFit = Math.max(LEAST_ROWS, Math.floor(free / ROW));
+    },
+    leaveFull(event) {
+      this.justLeft = this.isFull;
+      this.isFull = false;
+      if (this.justLeft) event.stopPropagation();
+    },
+    // Otherwise the same Escape would also close a dialog around the grid.
+    stopOnce(event) {
+      this.justLeft = false;
+      event.stopPropagation();
+    },
+
+    // Reading rows
+
+    async read(view, start) {
+      this.pending++;
+      const page = await fetch(`${this.url}?${new URLSearchParams({ view, start })}`)
+        .then((response) => response.json())
+        .catch(() => ({ error: "The workbench did not answer. Check that `suture ui` is still running." }));
+      this.pending--;
+      if (view === this.view) {
+        this.error = page.error ?? "";
+        if (!page.error) [this.total, this.unfiltered] = [page.total, page.unfiltered];
+      }
+      return page.error || this.isGone ? null : page;
+    },
+    async refresh() {
+      const view = this.view, turn = (this.turn = Symbol());
+      const page = await this.read(view, 0);
+      if (!page || turn !== this.turn) return;
+      this.first = { view, page };
+      if (JSON.stringify(page.columns) !== JSON.stringify(this.columns)) return this.build(page);
+      this.api.setRowCount(this.total, true);
+      // With no rows the grid has no block to read again.
+      this.api.getRenderedNodes().some((node) => node.data) ? this.api.refreshInfiniteCache() : this.api.purgeInfiniteCache();
+    },
+    async getRows({ startRow, successCallback }) {
+      const view = this.currentView();
+      if (view !== this.view) this.$emit("view", (this.view = view));
+      const isRead = startRow === 0 && this.first?.view === view;
+      const page = isRead ? this.first.page : await this.read(view, startRow);
+      if (startRow === 0) this.first = null;
+      if (!this.isGone) successCallback(page?.rows ?? [], page?.total ?? 0);
+    },
+    currentView() {
+      const name = (id) => this.columns[id].name;
+      const sorted = this.api.getColumnState().filter((each) => each.sort).sort((a, b) => a.sortIndex - b.sortIndex);
+      const sort = sorted.map((each) => [name(each.colId), each.sort]);
+      const filters = Object.entries(this.api.getFilterModel()).map(([id, model]) => [name(id), model.filter]);
+      const parts = Object.entries({ sort, filters }).filter(([, pairs]) => pairs.length);
+      return JSON.stringify(Object.fromEntries(parts.map(([part, pairs]) => [part, Object.fromEntries(pairs)])));
+    },
+
+    // Drawing them
+
+    build(page) {
+      const { sort = {}, filters = {} } = JSON.parse(this.view);
+      const byId = (chosen, make) =>
+        Object.entries(chosen).flatMap(([name, value]) => {
+          const position = page.columns.findIndex((column) => column.name === name);
+          return position < 0 ? [] : [make(`${position}`, value)];
+        });
+      this.api?.destroy();
+      this.columns = page.columns;
+      this.sought = "";
+      this.hasFilterRow = page.unfiltered > FEW || this.isFiltered;
+      this.measure();
+      this.api = createGrid(this.$refs.table, {
+        theme: THEME,
+        rowHeight: ROW,
+        headerHeight: HEADER,
+        floatingFiltersHeight: HEADER,
+        rowModelType: "infinite",
+        cacheBlockSize: this.block,
+        maxBlocksInCache: 50,
+        blockLoadDebounceMillis: page.unfiltered > 10 * this.block ? 40 : undefined,
+        animateRows: false,
+        enableCellTextSelection: true,
+        enableBrowserTooltips: true,
+        ensureDomOrder: true,
+        suppressDragLeaveHidesColumns: true,
+        suppressColumnVirtualisation: page.columns.length <= 30,
+        columnDefs: page.columns.map((column, position) => this.columnDefinition(column, position, page.rows)),
+        defaultColDef: this.columnDefaults(),
+        initialState: {
+          partialColumnState: true,
+          sort: { sortModel: byId(sort, (colId, way) => ({ colId, sort: way })) },
+          filter: {
+            filterModel: Object.fromEntries(byId(filters, (id, filter) => [id, { filterType: "text", type: "contains", filter }])),
+          },
+        },
+        getRowId: this.keyed ? ({ data }) => data.key : undefined,
+        rowSelection: this.selects ? { mode: "multiRow", headerCheckbox: false } : undefined,
+        selectionColumnDef: { width: 36, maxWidth: 36, pinned: "left" },
+        // The arrow keys move between cells, so that Tab can leave a grid of any size.
+        tabToNextCell: () => false,
+        tabToNextHeader: ({ backwards }) => !backwards && this.focusFirstCell(),
+        onCellClicked: (cell) => getSelection().isCollapsed && this.open(cell),
+        onCellKeyDown: (cell) => cell.event.key === "Enter" && this.open(cell),
+        onSelectionChanged: ({ api }) => this.$emit("choose", { keys: api.getSelectedRows().map((row) => row.key) }),
+        onGridReady: ({ api }) => {
+          api.setGridOption("datasource", { getRows: this.getRows });
+          this.showMarked(page);
+        },
+      });
+    },
+    columnDefaults() {
+      return {
+        filter: "agTextColumnFilter",
+        filterParams: { filterOptions: ["contains"], maxNumConditions: 1, debounceMs: 300 },
+        floatingFilter: this.hasFilterRow,
+        suppressFloatingFilterButton: true,
+        suppressHeaderFilterButton: true,
+      };
+    },
+    columnDefinition(column, position, rows) {
+      const longest = Math.max(column.name.length + 2, ...rows.map((row) => (row.cells[position]?.length ?? 0) + 1));
+      const width = Math.min(WIDEST, Math.max(72, Math.ceil(longest * CHARACTER) + 22));
+      const role = column.name.split(" ")[0];
+      const classes = (row) => (Object.hasOwn(row?.classes ?? {}, column.name) ? row.classes[column.name] : "");
+      return {
+        colId: `${position}`,
+        headerName: column.name,
+        headerTooltip: `${column.name} (${column.type})`,
+        headerClass: [column.isNumber && "ag-right-aligned-header", ["source", "target"].includes(role) && role].filter(Boolean),
+        // Columns share any spare width. Long text may also shrink, so that a narrow table needs no scrolling.
+        flex: width,
+        minWidth: Math.min(width, this.columns.length > FEW ? WIDEST : 200),
+        // The value holds the classes too, so that a refresh redraws a cell when either has changed.
+        valueGetter: ({ data }) => data && JSON.stringify([data.cells[position], classes(data)]),
+        cellClassRules: {
+          number: () => column.isNumber,
+          marked: ({ data }) => data && (this.marked.includes(column.name) || classes(data) === "marked"),
+          link: ({ data }) => data && this.links.includes(column.name) && ![null, "0"].includes(data.cells[position]),
+        },
+        cellRenderer: ({ data }) => {
+          const span = document.createElement("span");
+          span.title = span.textContent = data?.cells[position] ?? "";
+          span.className = span.textContent ? classes(data) : "";
+          return span;
+        },
+      };
+    },
+    showMarked(page) {
+      const isMarked = ({ name }) => this.marked.includes(name) || page.rows[0]?.classes?.[name] === "marked";
+      const position = page.columns.findIndex(isMarked);
+      if (position >= 0) requestAnimationFrame(() => this.isGone || this.api.ensureColumnVisible(`${position}`));
+    },
+    focusFirstCell() {
+      if (!this.total) return false;
+      const rowIndex = Math.max(0, Math.ceil(this.api.getVerticalPixelRange().top / ROW));
+      this.api.setFocusedCell(rowIndex, this.api.getAllDisplayedVirtualColumns()[0]);
+      return true;
+    },
+    showFilters(isShown) {
+      this.hasFilterRow = isShown;
+      if (!isShown) this.clearFilters();
+      this.api.setGridOption("defaultColDef", this.columnDefaults());
+    },
+    clearFilters() {
+      if (this.api) return this.api.setFilterModel(null);
+      this.$emit("view", (this.view = "{}"));
+      this.refresh();
+    },
+    clearSelection() {
+      this.api?.deselectAll();
+    },
+    open({ data, column }) {
+      const name = this.columns[column.getColId()]?.name;
+      if (data && name !== undefined && (this.opens || this.links.includes(name))) {
+        this.$emit("open", { key: data.key, column: name });
+      }
+    },
+  },
+};

@@ -1,0 +1,84 @@
+"""Rows that are held in memory, as an Arrow table."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
+from functools import reduce
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from suture.core.schema import Column
+from suture.web.rows import Page, View, columns_of, is_number, with_distinct_names
+from suture.web.rows.filters import Condition, conditions
+
+_COMPARISONS = {"=": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
+
+
+class MemoryRows:
+    def __init__(self, table: pa.Table) -> None:
+        self._columns = with_distinct_names(columns_of(table.schema))
+        cells = [
+            _text(each) if c.type == "text" else each for c, each in zip(self._columns, table.columns, strict=True)
+        ]
+        self._table = pa.table(cells, [column.name for column in self._columns])
+
+    @classmethod
+    def of(cls, header: Sequence[str], rows: Iterable[Sequence[object]]) -> "MemoryRows":
+        """Takes rows of Python values. Each column's values must have one type, or be None."""
+        by_column = list(zip(*rows, strict=True)) or [() for _ in header]
+        return cls(pa.table([pa.array(cells) for cells in by_column], list(header)))
+
+    def page(self, view: View, start: int, size: int) -> Page:
+        chosen = self._positions(view)
+        cells = zip(self._columns, self._table.take(chosen[start : start + size]).columns, strict=True)
+        rows = list(zip(*(_comparable(column, each).to_pylist() for column, each in cells), strict=True))
+        return Page(self._columns, rows, len(chosen), len(self._table))
+
+    def batches(self, view: View) -> Iterator[pa.RecordBatch]:
+        table = self._table.take(self._positions(view))
+        yield from table.to_batches() or [pa.RecordBatch.from_pylist([], table.schema)]
+
+    def close(self) -> None:
+        """There is nothing to free."""
+
+    def _positions(self, view: View) -> pa.Array:
+        table = self._table
+        keys = [(name, f"{way}ending") for name, way in view.sort.items() if name in table.column_names]
+        order = pc.sort_indices(table, keys) if keys else pa.arange(0, len(table))
+        tests = [
+            _passes(each, _comparable(self._columns[each.position], table[each.position]))
+            for each in conditions(view, self._columns)
+        ]
+        return order.filter(reduce(pc.and_, tests).take(order).combine_chunks()) if tests else order
+
+
+def _text(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_string(cells.type):
+        return cells
+    if pa.types.is_boolean(cells.type):
+        return cells.cast(pa.string())
+    return pa.chunked_array([[None if cell is None else str(cell) for cell in cells.to_pylist()]], pa.string())
+
+
+def _comparable(column: Column, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Returns numbers as they are, and anything else as the text that is shown."""
+    if column.type == "datetime":
+        return pc.replace_substring_regex(cells.cast(pa.string()), r"\.0+(Z?)$", r"\1")
+    return cells if is_number(column) else cells.cast(pa.string())
+
+
+def _passes(condition: Condition, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    _, operator, value, prefix = condition
+    if operator in ("empty", "filled"):
+        filled = pc.not_equal(cells.cast(pa.string()), "")
+        result = filled if operator == "filled" else pc.invert(filled)
+    elif operator in ("contains", "lacks"):
+        found = pc.match_substring(cells, value, ignore_case=True)
+        result = found if operator == "contains" else pc.invert(found)
+    elif not isinstance(value, Decimal):
+        compared = pc.utf8_slice_codeunits(cells, 0, prefix) if prefix else cells
+        result = pc.call_function(_COMPARISONS[operator], [compared, pa.scalar(value)])
+    else:
+        number = pa.scalar(float(value) if pa.types.is_floating(cells.type) else value)
+        result = pc.call_function(_COMPARISONS[operator], [cells, number])
+    return result.fill_null(condition.keeps_empty)
