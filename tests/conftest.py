@@ -31,8 +31,8 @@ def cache(tmp_path_factory):
     """Tests stay out of the user's own cache and bindings."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SUTURE_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
-        for role in ("SOURCE", "TARGET", "VOCAB"):
-            patch.delenv(f"SUTURE_{role}", raising=False)
+        for name in ("SOURCE", "TARGET", "VOCAB", "MEMORY_LIMIT"):
+            patch.delenv(f"SUTURE_{name}", raising=False)
         yield folder
 
 

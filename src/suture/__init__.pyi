@@ -6,6 +6,7 @@ from .carrot.pseudonyms import pseudonymise as pseudonymise
 from .carrot.run import run_map as run_map
 from .core.column_graph.graph import Lineage as Lineage
 from .core.errors import SutureError as SutureError
+from .core.limits import resource_limits as resource_limits
 from .core.schema import ReadOptions as ReadOptions
 from .lineage.diff import RunDiff as RunDiff
 from .lineage.diff import diff_runs as diff_runs

@@ -6,6 +6,7 @@ import time
 import pyarrow as pa
 import pytest
 
+from suture import resource_limits
 from suture.backends.duckdb.engine import DuckDB
 from suture.core.plan import Scan
 from suture.core.schema import ReadOptions
@@ -67,7 +68,9 @@ def test_an_engine_that_is_short_of_memory_slows_no_other_reader(tmp_path, monke
         assert engine.fetch("SELECT count(c0) FROM staged") == [(400,)]
         return max(sizes)
 
-    with DuckDB(tmp_path, "256MB") as limited, DuckDB(tmp_path) as free:
+    with resource_limits("256MB"):
+        limited = DuckDB(tmp_path)
+    with limited, DuckDB(tmp_path) as free:
         assert largest_batch(limited) < 20
         assert largest_batch(free) > 20 or cores == 1
         assert pa.cpu_count() == cores

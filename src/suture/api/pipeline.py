@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
+from inspect import isfunction
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import suture
 from suture.core.display import ResultList
 from suture.core.errors import Problem, SutureError
+from suture.core.limits import resource_limits, within_limits
 from suture.core.schema import ReadOptions
 from suture.core.urls import one_binding
 
@@ -47,6 +49,15 @@ Names = str | Iterable[str]
 Places = Place | Iterable[Place]
 
 
+def _with_limited_methods(cls: type[T]) -> type[T]:
+    """Keeps every public method, including any that is added later, to the pipeline's `memory_limit` and `threads`."""
+    for name, method in list(vars(cls).items()):
+        if isfunction(method) and not name.startswith("_"):
+            setattr(cls, name, within_limits(method))
+    return cls
+
+
+@_with_limited_methods
 class Pipeline:
     """A pipeline's folder, together with the data that it works on at this site.
 
@@ -67,6 +78,7 @@ class Pipeline:
         threads: int | None = None,
     ) -> None:
         self.folder, self._given_folder = Path(folder or "."), folder
+        self.memory_limit, self.threads = memory_limit, threads
         self.notes: list[str] = []
         """What `init` could not decide from the source's data."""
         self.draft: Draft | None = None
@@ -80,23 +92,33 @@ class Pipeline:
         return f"Pipeline({str(self.folder)!r})"
 
     @classmethod
-    def init(cls, folder: Place, *, template: str | None = None, draft: bool = False, **bindings: Any) -> Self:
+    def init(
+        cls,
+        folder: Place,
+        *,
+        template: str | None = None,
+        draft: bool = False,
+        memory_limit: str | None = None,
+        **bindings: Any,
+    ) -> Self:
         """Starts a pipeline in `folder`. The `bindings` are `source`, `target`, `vocab` and `spark`.
 
         With `draft`, it works out a whole first conversion from the source's data and the vocabulary.
         """
         from suture.pipeline.init import init_pipeline
 
-        pipeline = cls(folder, **bindings)
+        pipeline = cls(folder, memory_limit=memory_limit, **bindings)
         if not draft:
-            pipeline.notes = init_pipeline(folder, template=template, **bindings)
+            with resource_limits(memory_limit):
+                pipeline.notes = init_pipeline(folder, template=template, **bindings)
             return pipeline
         if template or bindings.pop("spark", None):
             what = "a draft is written for DuckDB, and from the data alone"
             raise SutureError(Problem(what, advice=f"Leave out --draft or --{'template' if template else 'spark'}."))
         from suture.drafting.drafter import draft_pipeline
 
-        pipeline.draft = draft_pipeline(pipeline.folder, **bindings)
+        with resource_limits(memory_limit):
+            pipeline.draft = draft_pipeline(pipeline.folder, **bindings)
         pipeline.notes = list(pipeline.draft.notes)
         return pipeline
 
@@ -206,13 +228,12 @@ class Pipeline:
         self, table: str, fate: Names = (), *, limit: int = 20, offset: int = 0, output: Place | None = None
     ) -> LedgerRows:
         """Lists a source table's rows that have this fate, or that were not loaded. `output` saves them all."""
-        from suture.backends.engine import Resources
         from suture.pipeline.ledger_rows import ledger_rows
 
-        resources, file = Resources(self._site["memory_limit"], self._site["threads"]), Path(output) if output else None
+        file = Path(output) if output else None
         with self._read_bindings() as bindings:
             fates = _as_tuple(fate)
-            return ledger_rows(bindings, table, fates, limit=limit, offset=offset, output=file, resources=resources)
+            return ledger_rows(bindings, table, fates, limit=limit, offset=offset, output=file)
 
     def diff(self, run: str | None = None, against: str | None = None) -> suture.RunDiff:
         """Compares the rows of two runs: by default, the last run and the one before it."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from suture.core.errors import PipelineError, SutureError
+from suture.core.limits import within_limits
 from suture.pipeline import starting
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.control import pipeline_lock
@@ -55,6 +56,7 @@ def plan_pipeline(folder: str | PathLike[str], options: RunOptions, watch: Watch
     return plan_of(root, record)
 
 
+@within_limits
 def validate_pipeline(folder: str | PathLike[str] = ".", options: RunOptions | None = None) -> "Validation":
     """Finds every problem that needs no rows to be read, and what any changed source column affects.
 

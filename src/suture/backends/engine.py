@@ -92,11 +92,6 @@ def with_lines(name: str) -> str:
     return WITH_LINES + sha256(name.encode()).hexdigest()[:12]
 
 
-class Resources(NamedTuple):
-    memory_limit: str | None = None
-    threads: int | None = None
-
-
 class Engine(ABC):
     """Holds a run's work tables and the tables of its three roles. Up to `parallelism` threads may call it at once.
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import partial
 from heapq import heappop, heappush
@@ -103,7 +104,7 @@ class Execution:
                 while ready or running:
                     while ready and len(running) < self.engine.parallelism:
                         _, position = heappop(ready)
-                        running[pool.submit(self._timed, plan[position])] = position
+                        running[pool.submit(copy_context().run, self._timed, plan[position])] = position
                     self.progress.running = [plan[position] for position in running.values()]
                     self.watch(self.progress)
                     for future in wait(running, _TICK_SECONDS, FIRST_COMPLETED).done:

@@ -10,9 +10,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Literal, get_args
 
-from suture.backends.engine import HERE, Capabilities, Engine, Purpose, Resources, Workers
+from suture.backends.engine import HERE, Capabilities, Engine, Purpose, Workers
 from suture.backends.store import DatabaseTarget, Publication, Store, TargetStore, database_kind
 from suture.core.errors import PipelineError, Problem
+from suture.core.limits import resource_limits
 from suture.core.schema import Role
 from suture.core.sql import Dialect
 from suture.core.urls import Address, is_url, places_in
@@ -31,9 +32,7 @@ class Backend(ABC):
     """The URL schemes that `open_store` takes."""
 
     @abstractmethod
-    def open_engine(
-        self, work: Path, purpose: Purpose, target: Store | None, resources: Resources, spark: str | None
-    ) -> Engine: ...
+    def open_engine(self, work: Path, purpose: Purpose, target: Store | None, spark: str | None) -> Engine: ...
 
     @abstractmethod
     def open_store(self, location: str, spark: str | None, *, is_target: bool) -> TargetStore: ...
@@ -74,19 +73,13 @@ def open_engine(
     work: Path,
     purpose: Purpose,
     target: Store | None = None,
-    resources: Resources | None = None,
     spark: str | None = None,
 ) -> Engine:
     """Opens an engine that keeps its files in the folder `work`. With no name, uses the one that suits the target."""
-    engine_name, resources = engine_name or (target or Store).engine_name, resources or Resources()
-    backend = backend_of(engine_name)
-    if purpose in ("run", "dry_run"):
-        if any(resources) and not backend.capabilities.has_resource_limits:
-            what = f"the {engine_name} engine does not take a memory limit or a number of threads"
-            raise PipelineError(Problem(what, advice="Leave those options out, and set its limits on the server."))
-        if isinstance(target, TargetStore):
-            backend.check_target(target)
-    return backend.open_engine(work, purpose, target, resources, spark)
+    backend = backend_of(engine_name or (target or Store).engine_name)
+    if purpose in ("run", "dry_run") and isinstance(target, TargetStore):
+        backend.check_target(target)
+    return backend.open_engine(work, purpose, target, spark)
 
 
 def clear_staging(work: Path, next_target: TargetStore | None = None) -> None:
@@ -220,7 +213,8 @@ def _publish(
     with (
         store.joining_lock(ticket),
         TemporaryDirectory(dir=folder) as work,
-        DuckDB(Path(work), _MEMORY, _THREADS, purpose="throwaway", staging=Path(work, "draft.duckdb")) as engine,
+        resource_limits(_MEMORY, _THREADS),
+        DuckDB(Path(work), purpose="throwaway", staging=Path(work, "draft.duckdb")) as engine,
     ):
         for name, table in tables.items():
             engine.copy_in("target", name, table)

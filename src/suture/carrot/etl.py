@@ -16,6 +16,7 @@ from suture.carrot.etl_config import Job, read_config
 from suture.carrot.logs import log_path, logging_to
 from suture.core.errors import Problem, SutureError
 from suture.core.files import PRIVATE, exclusive
+from suture.core.limits import memory_for_children
 
 logger = logging.getLogger("suture")
 PID_FILE = Path("etl.pid")
@@ -60,7 +61,13 @@ def start_etl(config: str | PathLike[str], log_file: str | PathLike[str] = "carr
     Path(log_file).touch()
     nothing, detached = subprocess.DEVNULL, getattr(subprocess, "DETACHED_PROCESS", 0)
     process = psutil.Popen(
-        command, stdin=nothing, stdout=nothing, stderr=nothing, start_new_session=True, creationflags=detached
+        command,
+        env=os.environ | memory_for_children(),
+        stdin=nothing,
+        stdout=nothing,
+        stderr=nothing,
+        start_new_session=True,
+        creationflags=detached,
     )
     PID_FILE.write_text(f"{process.pid}\n")
     return process.pid

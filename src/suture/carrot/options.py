@@ -7,7 +7,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any, Literal
 
-from suture.backends.engine import Engine, Purpose, Resources
+from suture.backends.engine import Engine, Purpose
 from suture.backends.registry import engine_for, open_engine, plain_binding
 from suture.backends.store import Store
 from suture.core.cdm import Cdm, load_cdm
@@ -104,8 +104,7 @@ class MapOptions:
         return self.database and without_secrets(plain_binding(self.database))
 
     def open_engine(self, work: Path, purpose: Purpose = "read", target: Store | None = None) -> Engine:
-        resources = Resources(self.memory_limit, self.threads)
-        return open_engine(engine_for(self.spark), work, purpose, target, resources, self.spark)
+        return open_engine(engine_for(self.spark), work, purpose, target, self.spark)
 
 
 def cdm_of(options: MapOptions) -> Cdm:

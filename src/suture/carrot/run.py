@@ -20,6 +20,7 @@ from suture.carrot.folder import OutputDatabase, OutputFolder
 from suture.carrot.options import MapOptions
 from suture.carrot.reporter import MapReporter, Watcher, profiling
 from suture.carrot.step import EarlierRuns, MapStep, RunInputs, workers_before_run
+from suture.core.limits import within_limits
 from suture.core.plan import LEDGER, Check, Results
 from suture.core.stored import json_keys, to_json
 from suture.core.urls import is_url
@@ -51,6 +52,7 @@ class MapResult:
     """Where the tables are, if not in `output`."""
 
 
+@within_limits
 def run_map(
     rules: AnyPath,
     inputs: AnyPath | Iterable[AnyPath],

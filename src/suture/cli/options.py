@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import suture
+from suture.core.limits import MEMORY_VARIABLE
 from suture.core.schema import ORDER_NAMES, SEPARATOR_NAMES, DateOrder, ReadOptions
 
 Command = Callable[..., None]
@@ -137,8 +138,11 @@ parameter_option = click.option(
     help="Set a parameter.",
 )
 site_options = options(binding_options, spark_option, parameter_option)
+memory_option = click.option(
+    "--memory-limit", metavar="SIZE", help=f"Use at most this much memory, such as 4GB.  [env var: {MEMORY_VARIABLE}]"
+)
 resource_options = options(
-    click.option("--memory-limit", metavar="SIZE", help="Use at most this much memory, such as 4GB."),
+    memory_option,
     click.option("--threads", type=click.IntRange(1), help="Use this many processor cores.  [default: all]"),
 )
 run_options = options(

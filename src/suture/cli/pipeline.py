@@ -64,7 +64,7 @@ def init(folder: Path, template: str | None, draft: bool, **bindings: str | None
 
 
 @pipeline.command()
-@with_pipeline(run_options)
+@with_pipeline(run_options, resource_options)
 @json_option
 def validate(pipeline: Pipeline, as_json: bool, **options: Any) -> None:
     """Find bad YAML, missing files, and unknown tables and columns, without running anything.

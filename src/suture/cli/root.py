@@ -2,13 +2,16 @@
 
 import logging
 import sys
+from functools import partial
 from importlib import import_module
 
 import click
 
 from suture import SutureError, __version__
+from suture.cli.options import Command, memory_option
 from suture.core.display import printable
 from suture.core.errors import ChecksFailedError
+from suture.core.limits import resource_limits
 
 # The module of each command, in the order that --help lists them.
 _COMMANDS = {
@@ -30,6 +33,11 @@ _COMMANDS = {
     "display": "display",
     "info": "starting",
 }
+# Every other command gets --memory-limit, so that a new one cannot lack it.
+_READING_NO_DATA = {
+    *(f"pipeline {name}" for name in ("pause", "stop", "status", "prepare", "schema", "export", "import", "rollback")),
+    *("vocab fetch-model", "display json", "display rules", "display cdm", "info"),
+}
 _LEVELS = (logging.ERROR, logging.WARNING, logging.INFO, logging.DEBUG)
 
 
@@ -45,6 +53,23 @@ def _with_full_summaries(command: click.Command) -> click.Command:
     return command
 
 
+def _add_memory_limit(command: click.Command, path: str) -> None:
+    """A command that saves its limit, as a run does, declares the option itself."""
+    if path in _READING_NO_DATA:
+        return
+    if isinstance(command, click.Group):
+        for name, each in command.commands.items():
+            _add_memory_limit(each, f"{path} {name}")
+    elif command.callback and not any(parameter.name == "memory_limit" for parameter in command.params):
+        command.callback = partial(_call_within_limit, command.callback)
+        memory_option(command)
+
+
+def _call_within_limit(function: Command, /, memory_limit: str | None, **given: object) -> None:
+    with resource_limits(memory_limit):
+        function(**given)
+
+
 class _Root(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -52,7 +77,9 @@ class _Root(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        return _with_full_summaries(getattr(import_module(f"suture.cli.{_COMMANDS[cmd_name]}"), cmd_name))
+        command = getattr(import_module(f"suture.cli.{_COMMANDS[cmd_name]}"), cmd_name)
+        _add_memory_limit(command, cmd_name)
+        return _with_full_summaries(command)
 
     def invoke(self, ctx: click.Context) -> object:
         try:

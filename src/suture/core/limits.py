@@ -1,4 +1,17 @@
-"""The sizes past which input is refused. docs/reference/files.md states each of them."""
+"""The sizes past which input is refused, and the memory and cores that the current call may use.
+
+docs/reference/files.md states each size. Code that needs much memory asks `resources`, so no limit is passed down.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from typing import NamedTuple, ParamSpec, TypeVar
+
+from suture.core.errors import Problem, SutureError
 
 MEBIBYTE = 1 << 20
 
@@ -32,3 +45,62 @@ BATCH_BYTES = 16 * MEBIBYTE
 
 def is_bomb(packed: int, unpacked: int) -> bool:
     return unpacked > max(UNPACKED_FREELY, packed * UNPACKED_RATIO)
+
+
+MEMORY_VARIABLE = "SUTURE_MEMORY_LIMIT"
+_SMALLEST_MEMORY = 256 * 10**6
+_SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) *([kmgt])(i?)b?", re.IGNORECASE)
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+class Resources(NamedTuple):
+    memory: int | None = None
+    """In bytes, for the whole process."""
+    threads: int | None = None
+
+
+_GIVEN: ContextVar[Resources] = ContextVar("resources", default=Resources())  # noqa: B039 - it is immutable
+
+
+def resources() -> Resources:
+    """Returns the limits of the current call. A new thread has them only if it runs in a copy of this context."""
+    given, by_default = _GIVEN.get(), os.environ.get(MEMORY_VARIABLE)
+    return given._replace(memory=_memory_bytes(by_default)) if by_default and not given.memory else given
+
+
+def memory_for_children() -> dict[str, str]:
+    """Returns the environment variable that passes the current memory limit on to another process of Suture."""
+    return {MEMORY_VARIABLE: f"{memory // 1000}kB"} if (memory := resources().memory) else {}
+
+
+@contextmanager
+def resource_limits(memory_limit: str | None = None, threads: int | None = None) -> Iterator[None]:
+    """Keeps Suture's work in the block to this much memory, such as "4GB". A smaller limit around it still holds."""
+    asked = (_memory_bytes(memory_limit) if memory_limit else None, threads)
+    smaller = (min(filter(None, pair), default=None) for pair in zip(_GIVEN.get(), asked, strict=True))
+    token = _GIVEN.set(Resources(*smaller))
+    try:
+        yield
+    finally:
+        _GIVEN.reset(token)
+
+
+def within_limits(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Keeps a function to the `memory_limit` and `threads` of the argument that has them, such as its options."""
+
+    @wraps(function)
+    def call(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
+        given = next((each for each in (*arguments, *named.values()) if hasattr(each, "memory_limit")), None)
+        with resource_limits(getattr(given, "memory_limit", None), getattr(given, "threads", None)):
+            return function(*arguments, **named)
+
+    return call
+
+
+def _memory_bytes(size: str) -> int:
+    match = _SIZE.fullmatch(size.strip())
+    amount = int(float(match[1]) * (1024 if match[3] else 1000) ** ("kmgt".index(match[2].lower()) + 1)) if match else 0
+    if amount < _SMALLEST_MEMORY:
+        raise SutureError(Problem(f"'{size}' is not a usable memory limit", advice="Give 256MB or more, as in 4GB."))
+    return amount

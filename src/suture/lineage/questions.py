@@ -12,6 +12,7 @@ from suture.backends.registry import backend_of
 from suture.core.column_graph.graph import ANY, CONSTANT, ROWS, ColumnName, Edge, Lineage, Link, Site
 from suture.core.errors import PipelineError, Problem, SutureError, listed
 from suture.core.files import PRIVATE
+from suture.core.limits import within_limits
 from suture.core.package import VERSION
 from suture.core.schema import fold
 from suture.core.stored import Document, json_keys
@@ -27,6 +28,7 @@ _GRAPH = Document("this cached graph", 2)
 _CACHE = "lineage.json"
 
 
+@within_limits
 def graph_of(folder: Path, options: RunOptions) -> Lineage:
     folder = pipeline_folder(folder)
     cache, bindings = folder / PRIVATE / _CACHE, Bindings(folder, options.bindings, options.spark)

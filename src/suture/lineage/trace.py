@@ -9,6 +9,7 @@ from typing import NamedTuple
 from suture.core.column_graph.graph import ColumnName, Site, TracedRule
 from suture.core.display import Blocks, Line, Table, displayed, note_lines
 from suture.core.errors import PipelineError, Problem, did_you_mean
+from suture.core.limits import within_limits
 from suture.core.plan import Row
 from suture.core.schema import Column, TableName, bare, fold
 from suture.core.stored import json_keys
@@ -85,6 +86,7 @@ class Trace:
         yield from ("", Table(("column", "value", "source columns", "how"), rows))
 
 
+@within_limits
 def trace_row(
     table: str,
     row: int | str | Mapping[str, object],

@@ -8,9 +8,10 @@ from functools import partial
 from time import perf_counter
 from typing import NoReturn
 
-from suture.backends.engine import Engine, Resources
+from suture.backends.engine import Engine
 from suture.backends.store import Publication
 from suture.core.errors import SutureError, listed
+from suture.core.limits import resource_limits
 from suture.core.plan import LEDGER, MEMORY, Results
 from suture.core.schema import TableName
 from suture.core.stored import to_json
@@ -87,7 +88,9 @@ class BoundPipeline:
         self._destination = folder_for_target(pipeline.folder, bindings.labels["target"] if bindings.is_trial else None)
 
     def run(self) -> RunRecord:
-        return Run(self, self._control.record, self._control).carry_out()
+        self._options.require_limits_to_apply(self._pipeline.file.engine)
+        with resource_limits(self._options.memory_limit, self._options.threads):
+            return Run(self, self._control.record, self._control).carry_out()
 
     def stage(self, run: Run, closing: ExitStack) -> bool:
         record, options, pipeline, bindings = run.record, self._options, self._pipeline, self._bindings
@@ -107,8 +110,7 @@ class BoundPipeline:
         closing.enter_context(self._finishing(record))
         self._control.show("Preparing the target")
         self._inputs = closing.enter_context(watching_inputs(pipeline, bindings))
-        resources = Resources(options.memory_limit, options.threads)
-        staged = self._staged = StagedTarget(pipeline, bindings, self.work, resources, closing)
+        staged = self._staged = StagedTarget(pipeline, bindings, self.work, closing)
         # The target now shows whether an earlier attempt published its result.
         record.notes = [FINISHED_PUBLISHING] if change == FINISHED_PUBLISHING or staged.before.run == record.id else []
         self._ledger = self._earlier_ledger = PipelineLedger.read(staged.before.origins.ledger or {})

@@ -11,7 +11,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from suture.backends.engine import Resources
 from suture.core.display import Blocks, Table, counted, displayed, note_lines
 from suture.core.errors import InputError, PipelineError, Problem, SutureError, did_you_mean, listed
 from suture.core.origins import FATES, LINES, ORIGIN, Fate, published_tables
@@ -109,7 +108,6 @@ def ledger_rows(
     limit: int = 20,
     offset: int = 0,
     output: Path | None = None,
-    resources: Resources | None = None,
 ) -> LedgerRows:
     """Returns some of the rows that have these fates, or else saves them all. By default they are those not loaded."""
     tracking = state_with_ledger(bindings).origins
@@ -121,7 +119,7 @@ def ledger_rows(
     elif not found.total:
         return found
     listing = _Listing(bindings, tracking, name, account, chosen)
-    with listing.opened(resources) as view:
+    with listing.opened() as view:
         found.notes = listing.notes
         if output:
             write_row_file(output, view.engine, *listing.rows(view))
@@ -132,13 +130,11 @@ def ledger_rows(
     return found
 
 
-def rows_at_lines(
-    bindings: ReadBindings, table: str, lines: Sequence[int], resources: Resources | None = None
-) -> tuple[list[SourceRow], list[str]]:
+def rows_at_lines(bindings: ReadBindings, table: str, lines: Sequence[int]) -> tuple[list[SourceRow], list[str]]:
     """Returns the rows at these lines of a source table, for their cells, and notes on why there are no cells."""
     tracking = state_with_ledger(bindings).origins
     listing = _GivenLines(bindings, tracking, *_table_named(table, PipelineLedger.read(tracking.ledger or {})), lines)
-    with listing.opened(resources) as view:
+    with listing.opened() as view:
         query, columns = listing.rows(view, len(lines))
         rows = view.engine.fetch(f"SELECT * FROM ({query}) r ORDER BY line")
     return [_source_row(row, columns) for row in rows], listing.notes
@@ -186,7 +182,7 @@ class _Listing:
         self.notes: list[str] = []
 
     @contextmanager
-    def opened(self, resources: Resources | None) -> Iterator[Session]:
+    def opened(self) -> Iterator[Session]:
         """Opens an engine on the published tables that are needed, and the source if it is as the run read it."""
         obstacle = self._obstacle()
         # Reading all the origins is slow, and the loaded rows are often simply those that have no other fate.
@@ -197,7 +193,7 @@ class _Listing:
         needed = [self._fates] * bool(self._places) + [self._origins] * self._reads_origins
         tables = [TableName("target", name) for name in needed]
         engine_name = self._bindings.engine_for(["source", "target"])
-        with viewing(self._bindings, tables, engine_name=engine_name, resources=resources) as view:
+        with viewing(self._bindings, tables, engine_name=engine_name) as view:
             if missing := [name for name in needed if not view.engine.columns("target", name)]:
                 what, advice = f"the target's table {missing[0]} is gone", "Make it again with `suture pipeline run`."
                 raise PipelineError(Problem(what, self._bindings.labels["target"], advice=advice))

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from suture.backends.registry import plain_binding
+from suture.backends.registry import backend_of, plain_binding
 from suture.core.errors import PipelineError, Problem
 from suture.core.files import replace_text
 from suture.core.schema import ROLES, Role
@@ -32,6 +32,12 @@ class SiteOptions:
     @property
     def bindings(self) -> dict[Role, Binding]:
         return {role: getattr(self, role) for role in ROLES}
+
+    def require_limits_to_apply(self, engine_name: str) -> None:
+        """Refuses limits that were given for a run whose steps are computed on a server."""
+        if (self.memory_limit or self.threads) and not backend_of(engine_name).capabilities.has_resource_limits:
+            what = f"the {engine_name} engine does not take a memory limit or a number of threads"
+            raise PipelineError(Problem(what, advice="Leave those options out, and set its limits on the server."))
 
 
 @dataclass(frozen=True, kw_only=True)

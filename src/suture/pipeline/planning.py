@@ -25,6 +25,7 @@ def plan_run(folder: str | PathLike[str], options: RunOptions | None, watch: Wat
             advice = "Continue it with `suture pipeline resume`, or end it with `suture pipeline stop`."
             raise PipelineError(Problem("a run of this pipeline is paused", advice=advice))
         pipeline = PipelineDefinition(root, options.parameters, options.scenarios, options.studies)
+        options.require_limits_to_apply(pipeline.file.engine)
         bindings = Bindings(root, options.bindings, options.spark, pipeline.file.engine)
         update_ignore_rules(root, pipeline.files())
         discard_plan(root)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from suture.backends.engine import Engine, Resources
+from suture.backends.engine import Engine
 from suture.backends.registry import open_engine
 from suture.backends.store import InitialTables, Publication
 from suture.core.errors import PipelineError, Problem, listed
@@ -62,10 +62,8 @@ class StagedTarget(StagedTables):
 
     steps: list[PlannedStep]
 
-    def __init__(
-        self, pipeline: PipelineDefinition, bindings: Bindings, work: Path, resources: Resources, closing: ExitStack
-    ) -> None:
-        self._pipeline, self._resources, self._closing, self._spark = pipeline, resources, closing, bindings.spark
+    def __init__(self, pipeline: PipelineDefinition, bindings: Bindings, work: Path, closing: ExitStack) -> None:
+        self._pipeline, self._closing, self._spark = pipeline, closing, bindings.spark
         super().__init__(bindings.target, pipeline.file.name, work, bindings.cluster, closing)
         self.watch(self.before.written_by(self.before.done).union(*(p.footprint.writes for p in pipeline.steps)))
         self.before.release_user_loaded_tables(self._target, self.workers)
@@ -82,7 +80,7 @@ class StagedTarget(StagedTables):
             self.notes.append("The last run had `exclude_persons`, and this one has not, so those persons come back.")
 
     def _open(self) -> Engine:
-        engine = open_engine(self._pipeline.file.engine, self._work, "run", self._target, self._resources, self._spark)
+        engine = open_engine(self._pipeline.file.engine, self._work, "run", self._target, self._spark)
         self._closing.enter_context(engine)
         for planned in self._pipeline.steps:
             engine.spell(planned.footprint.spellings)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from sqlglot import TokenType
 
-from suture.backends.engine import Engine, Resources
+from suture.backends.engine import Engine
 from suture.backends.registry import open_engine
 from suture.core.display import Blocks, Line, Table, counted, displayed
 from suture.core.errors import Problem, SutureError, did_you_mean, listed
@@ -78,6 +78,7 @@ def validate_steps(folder: str | PathLike[str] = ".", options: RunOptions | None
         if not found.problems:
             pipeline.steps = steps  # So that they are not examined twice.
             update_ignore_rules(pipeline.folder, pipeline.files())
+        options.require_limits_to_apply(pipeline.file.engine)
         dry_run(pipeline, steps, options, found)
     return found
 
@@ -98,12 +99,12 @@ def dry_run(
     observer: DryRunObserver | None = None,
 ) -> None:
     bindings = Bindings(pipeline.folder, options.bindings, options.spark, pipeline.file.engine)
-    target, resources = None, Resources(options.memory_limit, options.threads)
+    target = None
     with found.collecting():
         target = bindings.target if "target" in bindings.locations else None
     with (
         bindings.scratch() as work,
-        open_engine(pipeline.file.engine, work, "dry_run", target, resources, bindings.spark) as engine,
+        open_engine(pipeline.file.engine, work, "dry_run", target, bindings.spark) as engine,
     ):
         _DryRun(pipeline, bindings, engine, found).run(steps, options, observer)
 

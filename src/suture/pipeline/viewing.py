@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from suture.backends.engine import Engine, Resources
+from suture.backends.engine import Engine
 from suture.backends.engine_choice import choose_engine
 from suture.backends.registry import backend_of, open_engine, open_store
 from suture.backends.store import Store
@@ -88,7 +88,6 @@ def viewing(
     *,
     cdm: Cdm | None = None,
     engine_name: str | None = None,
-    resources: Resources | None = None,
     reading: ReadOptions | None = None,
     opened: Callable[[Engine], None] = lambda _: None,
 ) -> Iterator[Session]:
@@ -109,10 +108,10 @@ def viewing(
     needs_target = "target" in wanted or (runs_in_target and "target" in bindings.locations)
     target = bindings.store("target") if needs_target else None
     cdm = cdm or (bindings.pipeline.project.cdm if bindings.pipeline else None)
-    engine_name, resources = engine_name or bindings.engine_for(wanted), resources or Resources()
+    engine_name = engine_name or bindings.engine_for(wanted)
     with (
         bindings.scratch() as work,
-        open_engine(engine_name, work, "read", target, resources, bindings.spark) as engine,
+        open_engine(engine_name, work, "read", target, bindings.spark) as engine,
     ):
         opened(engine)
         view = Session(bindings.pipeline, bindings, engine)

@@ -12,13 +12,13 @@ from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from suture.backends.engine import Engine, Resources
+from suture.backends.engine import Engine
 from suture.backends.store import TargetStore
 from suture.core.cdm import VERSIONS, Cdm, load_cdm
 from suture.core.display import Blocks, Line, Table, displayed
 from suture.core.errors import PipelineError, Problem, SutureError, did_you_mean
 from suture.core.files import PRIVATE, replace_text
-from suture.core.limits import SCRIPT_BYTES
+from suture.core.limits import SCRIPT_BYTES, within_limits
 from suture.core.origins import published_tables
 from suture.core.plan import Note, Row
 from suture.core.schema import ReadOptions, TableName, fold
@@ -112,6 +112,7 @@ class OffendingRows(NamedTuple):
         yield self.headline
 
 
+@within_limits
 def check_target(folder: Folder = None, options: CheckOptions | None = None) -> CheckReport:
     """Runs DQD's checks and the site's. With no folder, it uses the pipeline in the current folder, if any."""
     options, started, start = options or CheckOptions(), datetime.now().astimezone(), perf_counter()
@@ -143,6 +144,7 @@ def last_checks(folder: Folder = None, options: CheckOptions | None = None) -> C
     return None
 
 
+@within_limits
 def offending_rows(
     check_id: str, folder: Folder = None, options: CheckOptions | None = None, *, limit: int = 100, offset: int = 0
 ) -> OffendingRows:
@@ -238,8 +240,7 @@ class _Job:
             yield view, checking
 
     def view(self, tables: Collection[TableName], engine_name: str | None = None) -> AbstractContextManager[Session]:
-        resources, reading = Resources(self._options.memory_limit, self._options.threads), self._options.reading
-        return viewing(self._bound, tables, cdm=self.cdm, engine_name=engine_name, resources=resources, reading=reading)
+        return viewing(self._bound, tables, cdm=self.cdm, engine_name=engine_name, reading=self._options.reading)
 
     def site_check_view(self, checks: Sequence[SiteCheck], *others: str) -> AbstractContextManager[Session]:
         """Opens the pipeline's engine, since the site's queries are written in its dialect."""

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 from suture.core.display import Blocks, displayed, note_lines
 from suture.core.errors import OutputError, Problem, SutureError
 from suture.core.files import ignore_file, replace_text
+from suture.core.limits import within_limits
 from suture.core.origins import FATES
 from suture.core.pages import render
 from suture.pipeline.viewing import Folder, ReadBindings
@@ -170,6 +171,7 @@ class QualityReport(NamedTuple):
         yield self.headline
 
 
+@within_limits
 def write_report(
     file: str | PathLike[str],
     folder: Folder = None,

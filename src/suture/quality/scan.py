@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
-from suture.backends.engine import Resources, Workers
+from suture.backends.engine import Workers
 from suture.backends.store import Store
 from suture.core.errors import InputError, NotATableError, OutputError, Problem, SutureError, did_you_mean
 from suture.core.files import replacing
+from suture.core.limits import within_limits
 from suture.core.plan import Note
 from suture.core.schema import ReadOptions, Role, fold
 from suture.core.stored import to_json
@@ -41,6 +42,7 @@ class ScanOptions:
     """The Spark to run on: a master URL, or the URL of a Spark Connect server."""
 
 
+@within_limits
 def scan_source(source: str | PathLike[str], options: ScanOptions | None = None) -> SourceProfile:
     """Profiles every table and column of a file, folder or database, using all of its rows."""
     options = options or ScanOptions()
@@ -49,8 +51,8 @@ def scan_source(source: str | PathLike[str], options: ScanOptions | None = None)
 
 
 def scan_role(bound: ReadBindings, role: Role, options: ScanOptions) -> SourceProfile:
-    resources, limits = Resources(options.memory_limit, options.threads), (options.min_cell_count, options.max_values)
-    with viewing(bound, (), engine_name=bound.reader_of(role), resources=resources) as view:
+    limits = options.min_cell_count, options.max_values
+    with viewing(bound, (), engine_name=bound.reader_of(role)) as view:
         tables, notes = _tables(bound.store(role), view.engine.workers, options)
         profiling = Profiling(tables, view.engine.dialect, view.names, *limits)
         profiles = view.results(profiling.plan(lambda result: [Note("tables", result)]))["tables"]

@@ -16,6 +16,7 @@ from platformdirs import user_cache_path
 from tantivy import DocAddress, Index, Occur, Query, SchemaBuilder, TextAnalyzerBuilder, Tokenizer
 
 from suture.core.errors import InputError, OutputError, Problem
+from suture.core.limits import resources
 from suture.vocabulary.athena_files import find_members
 from suture.vocabulary.lexicon import analyzer
 from suture.vocabulary.model import Concept, Entry, Progress
@@ -50,7 +51,8 @@ def write_index(folder: Path, batches: Iterable[tuple[list[str], float]], progre
         index.register_tokenizer("words", analyzer())
         index.register_tokenizer("tags", TextAnalyzerBuilder(Tokenizer.regex(r"[^\t]+")).build())
         # With one thread the names are stored in the order given, so ties always break the same way.
-        writer = index.writer(_WRITER_BYTES, num_threads=1)
+        limit = resources().memory
+        writer = index.writer(min(_WRITER_BYTES, limit // 5) if limit else _WRITER_BYTES, num_threads=1)
         for documents, share in batches:
             for document in documents:
                 writer.add_json(document)

@@ -15,6 +15,7 @@ from nicegui import app, ui
 
 import suture.core.pages
 from suture.core.errors import Problem, SutureError
+from suture.core.limits import memory_for_children
 from suture.pipeline.bindings import Binding
 from suture.pipeline.folder import PIPELINE_FILE
 from suture.web import concepts, lineage, overview, pipeline, quality, results, schemas, scripts
@@ -101,6 +102,7 @@ def serve_workbench(
     for name, binding in {"source": source, "target": target, "vocab": vocab, "spark": spark}.items():
         if binding:
             os.environ[f"SUTURE_{name.upper()}"] = os.fspath(binding)
+    os.environ.update(memory_for_children())
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError:

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from suture.backends.engine import Capabilities, Engine, Purpose, Resources
+from suture.backends.engine import Capabilities, Engine, Purpose
 from suture.backends.registry import Backend
 from suture.backends.store import LocalStore, Store, TargetStore
 from suture.core.sql import Dialect
@@ -27,15 +27,13 @@ _LEFTOVERS_FILE = "leftovers.json"
 class DuckDBBackend(Backend):
     dialect, capabilities = Dialect(), CAPABILITIES
 
-    def open_engine(
-        self, work: Path, purpose: Purpose, target: Store | None, resources: Resources, spark: str | None
-    ) -> Engine:
+    def open_engine(self, work: Path, purpose: Purpose, target: Store | None, spark: str | None) -> Engine:
         from suture.backends.duckdb.engine import DuckDB
 
         staging = work / "draft.duckdb" if purpose == "throwaway" else None
         if purpose == "run" and isinstance(target, TargetStore):
             staging = target.staging_file(work)
-        engine = DuckDB(work, *resources, purpose=purpose, staging=staging)
+        engine = DuckDB(work, purpose=purpose, staging=staging)
         if purpose == "run" and isinstance(target, LocalStore) and target.is_database:
             engine.allow_reading(Path(target.location))
         return engine

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import duckdb
 
-from suture.backends.duckdb.connection import PUBLISHING, SQL, Connection, translating
+from suture.backends.duckdb.connection import PUBLISHING, SQL, Connection, memory_setting, translating
 from suture.backends.duckdb.file_table import reading
 from suture.core.cdm import Table
 from suture.core.errors import InputError, Problem
+from suture.core.limits import resources
 from suture.core.schema import Column
 from suture.core.threads import repeating
 
@@ -72,7 +73,7 @@ class VocabularyWriter:
 
 @contextmanager
 def writing_vocabulary(file: Path) -> Iterator[VocabularyWriter]:
-    with translating(), duckdb.connect(file, config={**PUBLISHING}) as connection:
+    with translating(), duckdb.connect(file, config=PUBLISHING | memory_setting()) as connection:
         connection.execute("SET enable_progress_bar=true; SET enable_progress_bar_print=false")
         connection.execute("SET progress_bar_time=0")
         yield VocabularyWriter(connection)
@@ -98,7 +99,7 @@ def changes_since_load(file: Path) -> list[str] | None:
 
 
 # With the index writer's memory, this keeps a build under 4 GB.
-_MEMORY = "1500MB"
+_MEMORY = 1_500_000_000
 _BATCH_ROWS = 20_000
 
 _OPTIONAL = {
@@ -178,7 +179,8 @@ def _indexing(file: Path, scratch: Path) -> Iterator[tuple[Connection, dict[str,
         if "concept" not in tables:
             advice = "Give a file that `suture vocab load` made, or an ATHENA zip or folder."
             raise InputError(Problem("it has no concept table", str(file), advice=advice))
-        connection.execute(f"SET memory_limit='{_MEMORY}'; SET temp_directory={SQL.literal(str(scratch / 'spill'))}")
+        memory = min(_MEMORY, limit // 3) if (limit := resources().memory) else _MEMORY
+        connection.execute(f"SET memory_limit='{memory}B'; SET temp_directory={SQL.literal(str(scratch / 'spill'))}")
         connection.execute(f"SET enable_progress_bar=false; {_CONCEPTS}")
         yield connection, {table: table if table in tables else empty for table, empty in _OPTIONAL.items()}
 

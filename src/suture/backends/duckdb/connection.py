@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from itertools import pairwise
 from pathlib import Path
 from threading import get_ident
@@ -15,6 +16,7 @@ import pyarrow as pa
 
 from suture.backends.messages import WITHHELD, without_values, without_values_as_names
 from suture.core.errors import EngineError, OutputError, Problem, ScriptError, SutureError
+from suture.core.limits import resources
 from suture.core.plan import Row, Statement
 from suture.core.sql import Dialect
 from suture.readers.batches import regrouped
@@ -34,10 +36,8 @@ PUBLISHING: Config = {**OFFLINE, "storage_compatibility_version": STORAGE_VERSIO
 BATCH_ROWS = 100_000
 # DuckDB stores a batch of this size as it comes, and copies smaller ones a second time.
 _ROW_GROUP = 122_880
-_SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?) *([kmgt])(i?)b?", re.IGNORECASE)
-SMALLEST_MEMORY = 256 * 10**6
 # DuckDB's limit does not count the interpreter, the readers' buffers or its overheads, so it gets only a share.
-_ENGINE_SHARE = 0.6
+_ENGINE_SHARE, _READER_SHARE = 0.6, 0.2
 _MEMORY_FOR_A_THREAD = 250 * 10**6
 _ABOUT_SQL = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.DependencyException)
 _ENGINE_OPENINGS = (
@@ -51,18 +51,17 @@ _AT_COMMIT = "Failed to commit: "
 SQL = Dialect()
 
 
-def memory_bytes(size: str) -> int:
-    match = _SIZE.fullmatch(size.strip())
-    amount = int(float(match[1]) * (1024 if match[3] else 1000) ** ("kmgt".index(match[2].lower()) + 1)) if match else 0
-    if amount < SMALLEST_MEMORY:
-        raise SutureError(Problem(f"'{size}' is not a usable memory limit", advice="Give 256MB or more, as in 4GB."))
-    return amount
+def memory_setting(*, is_beside_engine: bool = False) -> Config:
+    """Returns DuckDB's part of the memory limit, if there is one. Reading a file for an engine takes a smaller part."""
+    memory, share = resources().memory, _READER_SHARE if is_beside_engine else _ENGINE_SHARE
+    return {"memory_limit": f"{int(memory * share)}B"} if memory else {}
 
 
 class Database:
     """One DuckDB instance in this process, which gives each call a connection."""
 
-    def __init__(self, scratch: Path, memory_limit: str | None = None, threads: int | None = None) -> None:
+    def __init__(self, scratch: Path) -> None:
+        memory_limit, threads = resources()
         config: Config = {**OFFLINE, "temp_directory": str(scratch / "spill")}
         cores = threads or os.cpu_count() or 1
         self.parallelism = min(cores + 1, 8) if cores > 1 else 1
@@ -72,7 +71,7 @@ class Database:
             # Otherwise half of all checkpoints use one core fewer, while the calling thread only waits.
             config["external_threads"] = 0
         if memory_limit:
-            memory = int(memory_bytes(memory_limit) * _ENGINE_SHARE)
+            memory = int(memory_limit * _ENGINE_SHARE)
             # Each thread needs working memory that cannot spill to disk.
             self.parallelism = max(1, min(cores, memory // _MEMORY_FOR_A_THREAD))
             config |= {"memory_limit": f"{memory}B", "threads": self.parallelism}
@@ -160,10 +159,13 @@ def streaming(
 ) -> Iterator[None]:
     """Lets the connection read the batches once. An error in their reader is raised as it is, not wrapped by DuckDB."""
     failures: list[Exception] = []
+    # DuckDB asks for the batches from its own threads, which do not have the caller's limits.
+    context, remaining = copy_context(), iter(batches)
 
     def guarded() -> Iterator[pa.RecordBatch]:
         try:
-            yield from batches
+            while (batch := context.run(next, remaining, None)) is not None:
+                yield batch
         except Exception as error:
             failures.append(error)
 

@@ -71,17 +71,9 @@ class DuckDB(Engine):
     dialect = Dialect()
     capabilities = CAPABILITIES
 
-    def __init__(
-        self,
-        work: Path,
-        memory_limit: str | None = None,
-        threads: int | None = None,
-        *,
-        purpose: Purpose = "read",
-        staging: Path | None = None,
-    ) -> None:
+    def __init__(self, work: Path, *, purpose: Purpose = "read", staging: Path | None = None) -> None:
         """Keeps the staging tables in the file `staging`, or else in memory. Other files go in the folder `work`."""
-        self._database = Database(work, memory_limit, threads)
+        self._database = Database(work)
         self._connection, self.parallelism = self._database.connection, self._database.parallelism
         self._work, self.purpose, self._in_memory = work.absolute(), purpose, purpose != "read" and staging is None
         self._attaching = Lock()

@@ -21,6 +21,7 @@ from suture.backends.duckdb.connection import (
     STORAGE_VERSION,
     Connection,
     called_functions,
+    memory_setting,
     translating,
     words_of,
 )
@@ -45,7 +46,7 @@ def in_file(table: str) -> str:
 @contextmanager
 def reading(path: Path) -> Iterator[Connection]:
     try:
-        with duckdb.connect(config={**OFFLINE}) as connection:
+        with duckdb.connect(config=OFFLINE | memory_setting(is_beside_engine=True)) as connection:
             # Attach the file. Connecting could reuse this process's handle on an older file of the same name.
             file = SQL.literal(str(path.absolute()))
             connection.execute(
@@ -102,7 +103,10 @@ def read_state(connection: Connection, database: str | None = None) -> str | Non
 def writing(path: Path) -> Iterator[Connection]:
     """Opens a file for writing. A new file gets the storage version that Suture publishes."""
     spill = f"{path.absolute()}.tmp"
-    with translating(), duckdb.connect(config={**PUBLISHING, "temp_directory": spill}) as connection:
+    with (
+        translating(),
+        duckdb.connect(config={**PUBLISHING, **memory_setting(), "temp_directory": spill}) as connection,
+    ):
         file = SQL.literal(str(path.absolute()))
         connection.execute(f"ATTACH {file} AS staging_file (TYPE duckdb); USE staging_file")
         yield connection

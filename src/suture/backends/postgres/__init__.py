@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from suture.backends.engine import Capabilities, Engine, Purpose, Resources
+from suture.backends.engine import Capabilities, Engine, Purpose
 from suture.backends.postgres.dialect import PostgresDialect
 from suture.backends.registry import Backend
 from suture.backends.store import Store, TargetStore
@@ -25,9 +25,7 @@ CAPABILITIES = Capabilities(
 class PostgresBackend(Backend):
     dialect, capabilities, schemes = PostgresDialect(), CAPABILITIES, ("postgres", "postgresql")
 
-    def open_engine(
-        self, work: Path, purpose: Purpose, target: Store | None, resources: Resources, spark: str | None
-    ) -> Engine:
+    def open_engine(self, work: Path, purpose: Purpose, target: Store | None, spark: str | None) -> Engine:
         if target is None or target.engine_name != "postgres":
             if purpose == "read":
                 raise PipelineError(Problem("outside a run, the postgres engine cannot query this target"))

@@ -10,7 +10,7 @@ import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
-from suture.backends.engine import Capabilities, Engine, Purpose, Resources
+from suture.backends.engine import Capabilities, Engine, Purpose
 from suture.backends.registry import Backend
 from suture.backends.spark.dialect import SparkDialect
 from suture.backends.store import Store, TargetStore
@@ -34,9 +34,7 @@ STAGING_FOLDER = "draft.spark"
 class SparkBackend(Backend):
     dialect, capabilities, schemes = SparkDialect(), CAPABILITIES, ("catalog",)
 
-    def open_engine(
-        self, work: Path, purpose: Purpose, target: Store | None, resources: Resources, spark: str | None
-    ) -> Engine:
+    def open_engine(self, work: Path, purpose: Purpose, target: Store | None, spark: str | None) -> Engine:
         require("pyspark", "spark", "Spark")
         from suture.backends.spark.engine import Spark
         from suture.backends.spark.session import running_master

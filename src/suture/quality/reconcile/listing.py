@@ -3,7 +3,7 @@
 import shlex
 from typing import NamedTuple
 
-from suture.backends.engine import Engine, Resources
+from suture.backends.engine import Engine
 from suture.core.errors import PipelineError, Problem
 from suture.core.origins import LINES, ORIGIN, published_tables
 from suture.core.schema import TableName
@@ -25,9 +25,7 @@ class Page(NamedTuple):
     total: int
 
 
-def lines_of_loss(
-    bindings: ReadBindings, ledger: PipelineLedger, loss: Loss, limit: int, offset: int, resources: Resources
-) -> Page:
+def lines_of_loss(bindings: ReadBindings, ledger: PipelineLedger, loss: Loss, limit: int, offset: int) -> Page:
     assert bindings.pipeline
     table, key = ledger.sources[loss.table], (loss.fate, loss.step, loss.file, loss.line, loss.clause)
     outcome = next(each for each in table.outcomes if (each.fate, each.step, each.file, each.line, each.clause) == key)
@@ -35,7 +33,7 @@ def lines_of_loss(
         advice = f"Run: {shlex.join(['suture', 'ledger', '--rows', loss.table, '--fate', loss.fate])}"
         raise PipelineError(Problem(f"the rows at '{loss.id}' are known only by their fate", advice=advice))
     fates = TableName("target", published_tables(bindings.pipeline.file.name).fates)
-    with viewing(bindings, [fates], resources=resources) as view:
+    with viewing(bindings, [fates]) as view:
         if not view.engine.columns(*fates):
             advice = "Make it again with `suture pipeline run`."
             raise PipelineError(Problem(f"the target's table {fates.name} is gone", advice=advice))
@@ -74,8 +72,8 @@ def _page(engine: Engine, origins: str, delivery: int, limit: int, offset: int) 
     return Page([int(line) for (line,) in page], int(total))
 
 
-def with_cells(bindings: ReadBindings, table: str, page: Page, resources: Resources) -> OffendingRows:
-    rows, notes = rows_at_lines(bindings, table, page.lines, resources)
+def with_cells(bindings: ReadBindings, table: str, page: Page) -> OffendingRows:
+    rows, notes = rows_at_lines(bindings, table, page.lines)
     columns = ["source_line", *(rows[0].cells or () if rows else ())]
     cells = [(row.source_line, *(row.cells or {}).values()) for row in rows]
     return OffendingRows(table, columns, cells, page.total, warnings=notes)

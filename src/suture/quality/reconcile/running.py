@@ -13,11 +13,11 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from suture.backends.engine import Resources
 from suture.backends.store import Store, TargetStore
 from suture.core.cdm import load_cdm
 from suture.core.errors import PipelineError, Problem, SutureError, did_you_mean, listed
 from suture.core.files import PRIVATE
+from suture.core.limits import within_limits
 from suture.core.schema import ReadOptions, TableName
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.folder import LEDGER_FOLDER, ignore_site_files
@@ -54,6 +54,7 @@ class ReconcileOptions(SiteOptions):
     """How to read a target that is made of text files."""
 
 
+@within_limits
 def reconcile(
     folder: Folder = None, options: ReconcileOptions | None = None, progress: Progress | None = None
 ) -> Reconciliation:
@@ -79,6 +80,7 @@ def last_reconciliation(folder: Folder = None, options: ReconcileOptions | None 
         return saved and job.with_findings(saved)
 
 
+@within_limits
 def lost_rows(
     stage: str, folder: Folder = None, options: ReconcileOptions | None = None, *, limit: int = 100, offset: int = 0
 ) -> OffendingRows:
@@ -105,7 +107,7 @@ def _accounts(runs: Sequence[BuildingRun], state: TargetState) -> list[Account]:
 class _Job:
     def __init__(self, bound: ReadBindings, options: ReconcileOptions) -> None:
         self._bound, self._options, self.pipeline = bound, options, bound.pipeline
-        self._target, self.resources = self._open_target(), Resources(options.memory_limit, options.threads)
+        self._target = self._open_target()
         self._settings = (self.pipeline and self.pipeline.file.reconcile) or ReconcileSettings()
         preset = options.source_schema and options.source_schema.lower()
         for kind, name, known in (("preset", preset, PRESETS), *(("part", part, PARTS) for part in options.only)):
@@ -177,9 +179,7 @@ class _Job:
         # Choose an engine that can read the source too, although its tables are not listed here.
         engine_name = pipeline.file.engine if pipeline and has_query else bound.engine_for(bound.locations)
         reading = self._options.reading
-        with viewing(
-            bound, tables, cdm=self._cdm, engine_name=engine_name, resources=self.resources, reading=reading
-        ) as view:
+        with viewing(bound, tables, cdm=self._cdm, engine_name=engine_name, reading=reading) as view:
             written = None
             if pipeline and statements is not None and view.engine.columns(*origins_table(pipeline)):
                 written = WrittenRows(view.engine, pipeline, tracking, statements)
@@ -201,7 +201,7 @@ class _Job:
         ledger, wanted = published_ledger(self._bound), "/" + place.replace("\\", "/")
         losses = [loss for loss in losses_of(ledger) if loss.id]
         if loss := next((loss for loss in losses if f"/{loss.id}".endswith(wanted)), None):
-            table, page = loss.table, listing.lines_of_loss(self._bound, ledger, loss, limit, offset, self.resources)
+            table, page = loss.table, listing.lines_of_loss(self._bound, ledger, loss, limit, offset)
         else:
             with self._viewing(["lost-rows"]) as (view, written):
                 repeats = self._lost_rows(written).repeats
@@ -210,7 +210,7 @@ class _Job:
                     advice = advice or "Take a place, as FILE:LINE, from the output of `suture reconcile`."
                     raise SutureError(Problem(f"no rows are left out or repeated at '{place}'", advice=advice))
                 table, page = listing.lines_of_repeat(view, written, repeat, limit, offset)
-        return listing.with_cells(self._bound, table, page, self.resources)
+        return listing.with_cells(self._bound, table, page)
 
     def with_findings(self, result: Reconciliation) -> Reconciliation:
         state, pipeline, changed, notes = self._state, self.pipeline, [], []
