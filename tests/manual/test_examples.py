@@ -476,6 +476,8 @@ def test_commands(page):
     page.follow(until="concepts import")
     shutil.copy("lab.csv", "usagi.csv")
     page.keys = "q\n"
+    page.follow(until="concepts undo")
+    page.run("suture concepts review GLU --comment Mistaken")
     page.follow(until="suture reconcile")
 
     stranger = "A99002,H9999,clinic,2024-01-01 10:00:00,\n"

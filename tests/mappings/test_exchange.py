@@ -5,7 +5,7 @@ import io
 import random
 
 import pytest
-from mappings.ward import GLUCOSE, HEART, HISTORY, IN_URINE, SODIUM, approved, cli, make_ward, to
+from mappings.ward import GLUCOSE, HEART, HISTORY, IN_URINE, MG_DL, SODIUM, approved, cli, make_ward, to
 from pipeline.helpers import write_files
 from ruamel.yaml import YAML
 
@@ -104,7 +104,9 @@ def test_a_project_comes_back_from_sssom(tmp_path, seed):
     suture.add_codes(project, tmp_path / "codes.csv")
     for code in TEXTS:
         status = pick(["approved", "approved", "rejected", "flagged", "invalid", "ignored", "unchecked", "suggested"])
-        targets = [to(GLUCOSE), to(HEART, pick(["Maps to", "Maps to value", "Maps to unit"]))][: pick([1, 2])]
+        targets = [to(GLUCOSE), pick([to(HEART), to(HEART, "Maps to value"), to(MG_DL, "Maps to unit")])][
+            : pick([1, 2])
+        ]
         how = {"comment": pick(["", *TEXTS]), "equivalence": pick([None, "equal", "wider", "inexact", "unmatched"])}
         project.decide(code, status, [] if status == "ignored" else targets, **how)
         if pick([True, False]):

@@ -1,4 +1,4 @@
-"""`suture concepts`. Its `review` command is in `concepts_review`."""
+"""`suture concepts`. The commands that decide on codes are in `concepts_review` and `concepts_changes`."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import suture
+from suture.cli.concepts_changes import bulk, history, remove, undo
 from suture.cli.concepts_review import review
 from suture.cli.options import (
     PATH,
     STATUSES,
     TOP,
+    by_option,
     folder_option,
     json_option,
     options,
@@ -52,7 +54,7 @@ method_options = options(
 )
 
 
-@click.group(commands=[review])
+@click.group(commands=[review, bulk, remove, undo, history])
 def concepts() -> None:
     """Map local codes to standard concepts."""
 
@@ -224,7 +226,7 @@ def list_(*, project: MappingProject, limit: int, as_json: bool, **filters: Any)
 
 
 def _rows(code: Code) -> int | str:
-    from suture.mappings.project import NOT_KNOWN
+    from suture.mappings.coverage import NOT_KNOWN
 
     return NOT_KNOWN if code.rows is None else code.rows
 
@@ -395,7 +397,7 @@ def _choices(_context: click.Context, _option: click.Parameter, given: Sequence[
     help="Replace the concept OLD by NEW, or by nothing if NEW is 0; can be repeated.",
 )
 @click.option("--comment", metavar="TEXT", default="", help="Your reason, which is kept with each changed mapping.")
-@click.option("--by", metavar="NAME", help="Who decides.  [default: SUTURE_USER, or your login]")
+@by_option
 @with_project
 @json_option
 def accept_successors(*, project: MappingProject, as_json: bool, **options: Any) -> None:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
 import suture
 from suture.cli.options import (
+    by_option,
     json_option,
     options,
     search_option,
@@ -19,18 +21,18 @@ from suture.cli.options import (
 )
 from suture.cli.printing import echo_json, echo_table
 from suture.core.display import counted, printable
-from suture.core.errors import SutureError
+from suture.core.errors import Problem, SutureError
 
 if TYPE_CHECKING:
     from suture import Code, MappingProject
-    from suture.mappings.model import Relationship, Status
+    from suture.mappings.model import Key, Relationship, Status
     from suture.vocabulary.model import Match
 
 EQUIVALENCES = ("equal", "equivalent", "wider", "narrower", "inexact", "unmatched")
 _ACTIONS = {
     "approve": (
         "approved",
-        "Approve the concepts that you give. By default: the code's targets, or its best suggestion.",
+        "Approve the concepts that you give. By default: what the code maps to now, or else its best suggestion.",
     ),
     "reject": ("rejected", "Reject them."),
     "flag": ("flagged", "Mark them for a second look."),
@@ -48,7 +50,7 @@ _RELATIONSHIPS: dict[str, Relationship] = {
 _STATUS_KEYS: dict[str, Status] = {"a": "approved", "r": "rejected", "f": "flagged", "i": "ignored"}
 _TARGET_KEYS: dict[str, Relationship] = {"/": "Maps to", "+": "Maps to", "v": "Maps to value", "u": "Maps to unit"}
 _KEYS = (
-    "a approve   1-9 approve that one   r reject   f flag   i ignore   c comment   x take back\n"
+    "a approve   1-9 approve that one   r reject   f flag   i ignore   c comment   x clear   z undo\n"
     "/ search   + add a target   v value   u unit   n next   b back   q quit"
 )
 _MOST_SHOWN = 9
@@ -66,8 +68,10 @@ _MOST_SHOWN = 9
 @click.option("--equivalence", type=click.Choice(EQUIVALENCES), help="How well the target fits.")
 @click.option("--comment", metavar="TEXT", default="", help="Add a comment, with or without a decision.")
 @click.option("--add", is_flag=True, help="Keep the code's other targets. Each target gives a row of its own.")
+@click.option("--only", is_flag=True, help="Drop every target, value and unit that you do not name.")
 @click.option("--unlock", is_flag=True, help="Change a locked mapping. Its reviews become comments.")
-@click.option("--by", metavar="NAME", help="Who decides.  [default: SUTURE_USER, or your login]")
+@click.option("--dry-run", is_flag=True, help="Say what the decision would do to the code's rows, and save nothing.")
+@by_option
 @source_vocabulary_option
 @status_option
 @search_option
@@ -87,6 +91,9 @@ def review(*, project: MappingProject, code: str | None, as_json: bool, **given:
     by, comment, ids = given["by"], given["comment"], [n for name in _RELATIONSHIPS for n in given[name]]
     if len(actions) > 1 or (not actions and (given["equivalence"] or (targets and not comment))):
         raise click.UsageError(f"Give one of {', '.join(f'--{name}' for name in _ACTIONS)}.")
+    is_decision = actions not in ([], ["cleared"])
+    if (given["add"] and given["only"]) or (given["dry_run"] and not is_decision):
+        raise click.UsageError("Give --add or --only, not both." if given["only"] else "--dry-run needs a decision.")
     if code is None:
         if actions or comment or as_json:
             raise click.UsageError("Name the code. `suture concepts list` shows them.")
@@ -94,20 +101,57 @@ def review(*, project: MappingProject, code: str | None, as_json: bool, **given:
         return
     found = project.code((given["vocabulary"], code) if given["vocabulary"] else code)
     if actions == ["cleared"]:
-        found = project.clear(found.key, ids, by=by, unlock=given["unlock"])
+        after = project.clear(found.key, ids, by=by, unlock=given["unlock"])
     elif actions:
-        how = {name: given[name] for name in ("by", "comment", "equivalence", "add", "unlock")}
-        status: Any = actions[0]
-        found = project.decide(found.key, status, targets, **how)
-    elif comment:
-        found = project.comment(found.key, comment, ids, by=by)
-    if as_json:
-        echo_json(found)
+        how = {name: given[name] for name in ("by", "comment", "equivalence", "add", "only", "unlock")}
+        decide = partial(project.decide, found.key, cast("Status", actions[0]), targets, **how)
+        after = decide(dry_run=True)
+        if not given["dry_run"]:
+            _refuse_unseen_loss(project, found, after, is_meant=given["only"])
+            after = decide()
     else:
-        _echo_code(found, with_suggestions=not (actions or comment))
+        after = project.comment(found.key, comment, ids, by=by) if comment else found
+    if as_json:
+        echo_json(after)
+    elif actions:
+        _echo_code(after)
+        _echo_effect(project, found, after)
+        click.echo("Nothing was saved.\n" * given["dry_run"], nl=False)
+    elif comment:
+        _echo_code(after)
+    else:
+        _echo_for_review(project, found)
 
 
-def _echo_code(code: Code, *, with_suggestions: bool) -> None:
+def _refuse_unseen_loss(project: MappingProject, before: Code, after: Code, *, is_meant: bool) -> None:
+    """Refuses to drop one of several targets that the user may not know of, because they are not the project's."""
+    from suture.mappings.effects import effect, outcome
+
+    now = outcome(project, before)
+    if not is_meant and now.given_by != "this project" and (loss := effect(project, before, after).loss):
+        what = f"{now.given_by} gives this code {len(now.main)} concepts. {loss.removesuffix('.')}"
+        raise SutureError(Problem(what, advice="Give --add to keep them, or --only to drop them."))
+
+
+def _echo_effect(project: MappingProject, before: Code, after: Code) -> None:
+    from suture.mappings.effects import effect
+
+    words, loss = effect(project, before, after)
+    click.secho(printable(f"{words} {loss}".strip()), fg="yellow" if loss else None)
+
+
+def _echo_for_review(project: MappingProject, code: Code) -> None:
+    from suture.mappings.effects import outcome
+
+    _echo_code(code)
+    for fact in code.profile_lines:
+        click.echo(printable(f"  {fact}"))
+    click.echo(printable(f"Now: {outcome(project, code).words}"))
+    if code.suggestions:
+        _echo_matches(code.suggestions)
+
+
+def _echo_code(code: Code) -> None:
     facts = [code.label, code.domain, code.rows is not None and counted(code.rows, "row"), code.status]
     click.secho(printable(f"{code.vocabulary} {code.code}: {', '.join(str(f) for f in facts if f)}"), bold=True)
     lines = [f'  {comment.by or "Comment"}: "{comment.text}"' for comment in code.comments]
@@ -119,8 +163,6 @@ def _echo_code(code: Code, *, with_suggestions: bool) -> None:
         lines += [f'    {comment.by or "Comment"}: "{comment.text}"' for comment in m.comments]
     for line in lines:
         click.echo(printable(line))
-    if with_suggestions and code.suggestions:
-        _echo_matches(code.suggestions)
 
 
 def _echo_matches(matches: Sequence[Match]) -> None:
@@ -149,16 +191,20 @@ class _Keyboard:
 
     def __init__(self, project: MappingProject, by: str | None, unlock: bool) -> None:
         self._project, self._by, self._unlock = project, by, unlock
+        self._keys: list[Key] = []
 
     def go_through(self, filters: dict[str, Any]) -> None:
         from suture.mappings.model import OPEN
 
         filters["status"] = filters["status"] or OPEN
-        keys = [code.key for code in self._project.codes(limit=None, suggestions=False, **filters).codes]
+        codes = self._project.codes(limit=None, suggestions=False, **filters).codes
+        # One lookup for all the codes, so that none of them has to wait for its own.
+        self._project.usage().in_vocabulary(codes)
+        self._keys = keys = [code.key for code in codes]
         position = 0
         while position < len(keys):
             click.secho(f"\n{position + 1:,} of {len(keys):,}. {self._project.coverage().headline}", dim=True)
-            _echo_code(code := self._project.code(keys[position]), with_suggestions=True)
+            _echo_for_review(self._project, code := self._project.code(keys[position]))
             click.secho(_KEYS, dim=True)
             if (key := _key()) == "q":
                 break
@@ -175,10 +221,14 @@ class _Keyboard:
         if key in _STATUS_KEYS:
             after = self._decide(code, _STATUS_KEYS[key])
             # A rejection brings up the next suggestion.
-            return 0 if key == "r" and after.suggestions else 1
+            return 0 if after is None or (key == "r" and after.suggestions) else 1
         if match := _numbered(code.suggestions, key):
-            self._decide(code, "approved", suture.Target(match))
-            return 1
+            return 1 if self._decide(code, "approved", suture.Target(match)) else 0
+        if key == "z":
+            undone = self._project.undo(by=self._by)
+            click.secho(printable(undone.words), fg="green")
+            back = [self._keys.index(each) for each in undone.restored[:1] if each in self._keys]
+            return back[0] - self._keys.index(code.key) if back else 0
         if key in _TARGET_KEYS and (match := self._search()):
             self._decide(code, "approved", suture.Target(match.concept, _TARGET_KEYS[key]), add=key == "+")
         elif key == "c" and (text := _ask("Comment")):
@@ -187,10 +237,20 @@ class _Keyboard:
             self._project.clear(code, by=self._by, unlock=self._unlock)
         return {"n": 1, "b": -1}.get(key, 0)
 
-    def _decide(self, code: Code, status: Status, *targets: suture.Target, add: bool = False) -> Code:
-        after = self._project.decide(code, status, targets, by=self._by, add=add, unlock=self._unlock)
+    def _decide(self, code: Code, status: Status, *targets: suture.Target, add: bool = False) -> Code | None:
+        """Returns the code after the decision, or None if the user takes it back on seeing that it loses rows."""
+        from suture.mappings.effects import effect
+
+        decide = partial(self._project.decide, code, status, targets, by=self._by, add=add, unlock=self._unlock)
+        words, loss = effect(self._project, code, decide(dry_run=True))
+        if loss:
+            click.secho(printable(f"{loss} Press y to go ahead, or any other key to go back."), fg="yellow")
+            if _key() != "y":
+                return None
+        after = decide()
         names = [m.concept_name for m in after.mappings if m not in code.mappings and m.votes[-1] == status]
         click.secho(printable(f"{status.title()}: {'; '.join(filter(None, names)) or code.code}"), fg="green")
+        click.echo(printable(words))
         return after
 
     def _search(self) -> Match | None:

@@ -176,6 +176,7 @@ source_vocabulary_option = click.option(
 status_option = click.option(
     "--status", type=click.Choice([*STATUSES, "disputed"]), multiple=True, help="Only these codes; can be repeated."
 )
+by_option = click.option("--by", metavar="NAME", help="Who decides.  [default: SUTURE_USER, or your login]")
 search_option = click.option("--search", metavar="TEXT", default="", help="Words in the code, label or target.")
 
 

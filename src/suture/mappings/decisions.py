@@ -2,15 +2,41 @@
 
 import getpass
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from typing import Literal
 
-from suture.core.errors import Problem, SutureError
-from suture.mappings.model import PENDING, Code, Comment, ConceptMapping, Equivalence, Relationship, Review, Status
+from suture.core.display import counted
+from suture.core.errors import Problem, SutureError, listed
+from suture.mappings.model import (
+    PENDING,
+    Code,
+    Comment,
+    ConceptMapping,
+    Equivalence,
+    Relationship,
+    Review,
+    Status,
+    every_comment,
+)
 from suture.vocabulary.model import Concept, Match
 
 _CLEAR_LEAD = 0.05
+
+Others = Literal["replace alike", "keep", "replace all"]
+"""What an approval does to the code's other mappings. Those alike have the relationship of an approved one."""
+
+
+class ConflictError(SutureError):
+    """A code has changed since the person who decided on it looked at it."""
+
+    def __init__(self) -> None:
+        super().__init__(Problem("someone has changed this code meanwhile", advice="Look at it again."))
+
+
+class LockedError(SutureError):
+    """A change needs `unlock`, because it would undo another person's work."""
 
 
 def user_name(given: str | None = None) -> str:
@@ -38,14 +64,19 @@ class UserAction:
     at: datetime = field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
 
     def decide(
-        self, code: Code, status: Status, named: Sequence[ConceptMapping], equivalence: Equivalence | None, add: bool
+        self,
+        code: Code,
+        status: Status,
+        named: Sequence[ConceptMapping],
+        equivalence: Equivalence | None = None,
+        others: Others = "replace alike",
     ) -> Code:
         current = {mapping.target: mapping for mapping in code.mappings}
-        chosen = [current.get(m.target, m) for m in named or _implied_mappings(code, status)]
+        chosen = [current.get(m.target, m) for m in named or implied_mappings(code, status)]
         decided = {m.target: self._with_status(m, status, equivalence) for m in chosen}
         kept, comments = {}, list(code.comments)
         for target, mapping in current.items():
-            if target in decided or not _is_replaced(mapping, code, status, chosen, add):
+            if target in decided or not _is_replaced(mapping, code, status, chosen, others):
                 kept[target] = mapping
             elif not mapping.concept_id and mapping.standing == "flagged":
                 # A flag on a code with no target asks for a decision, so this decision replaces it even if it is
@@ -89,7 +120,7 @@ class UserAction:
                 comments += self._unlocked(mapping).comments
             else:
                 what = f"the mapping to {mapping.concept_id} is {mapping.author}'s"
-                raise SutureError(Problem(what, advice="Reject it, or give --unlock to remove it."))
+                raise LockedError(Problem(what, advice="Reject it, or give --unlock to remove it."))
         return code._replace(mappings=tuple(kept), comments=tuple(comments))
 
     def replace_target(self, code: Code, old: ConceptMapping, targets: Sequence[Concept], why: str) -> Code:
@@ -100,7 +131,7 @@ class UserAction:
         """
         mappings = {mapping.target: mapping for mapping in code.mappings}
         if old.target not in mappings:
-            raise SutureError(Problem("someone has changed this code meanwhile", advice="Look at it again."))
+            raise ConflictError
         act = replace(self, comment=f"{why} {self.comment}".strip(), unlock=True)
         old = act._unlocked(mappings[old.target])
         history = (*old.comments, Comment(act.comment, self.by, self.at))
@@ -147,6 +178,20 @@ class UserAction:
         return replace(mapping, reviews=(), comments=(*mapping.comments, *converted))
 
 
+def refuse_others_work(codes: Iterable[Code], by: str) -> None:
+    """Refuses to remove codes that someone else has decided on, reviewed or commented on."""
+
+    def others(code: Code) -> set[str]:
+        names = [comment.by for comment in every_comment(code.comments, code.mappings)]
+        names += (name for m in code.mappings for name in (m.author, *(review.by for review in m.reviews)))
+        return set(names) - {by, ""}
+
+    if worked_on := [names for names in map(others, codes) if names]:
+        people = listed(sorted(set[str]().union(*worked_on)))
+        what = f"that would remove the work of {people} on {counted(len(worked_on), 'code')}"
+        raise LockedError(Problem(what, advice="Ask them first, then give --unlock."))
+
+
 def refuse_weak(mapping: ConceptMapping) -> None:
     """Refuses to approve a low-scoring suggestion that the user did not name, because it is usually wrong."""
     from suture.vocabulary.suggestions import STRONG_SCORE
@@ -159,23 +204,26 @@ def refuse_weak(mapping: ConceptMapping) -> None:
         raise SutureError(Problem(what, advice=advice))
 
 
-def _refuse_mass_or_moles(best: Match, *others: Match) -> None:
-    """Refuses to pick between a test's mass and molar forms when they score alike. Labels rarely say which."""
+def mass_or_moles(best: Match, *others: Match) -> Match | None:
+    """Returns the other of a test's mass and molar forms, if it scores like the best. Labels rarely say which."""
 
     def test_of(match: Match) -> str:
         return match.concept.concept_name.replace("[Moles/", "[Mass/")
 
-    for other in others:
-        is_other_form = test_of(other) == test_of(best) and other.concept.concept_name != best.concept.concept_name
-        if is_other_form and best.score - other.score < _CLEAR_LEAD:
-            both = " and ".join(f"{each.concept.concept_id} {each.concept.concept_name}" for each in (best, other))
-            advice = "Check the unit, then name one with --concept ID, or press its number in a review."
-            raise SutureError(Problem(f"the suggestions {both} fit almost equally well", advice=advice))
+    forms = (o for o in others if test_of(o) == test_of(best) and o.concept.concept_name != best.concept.concept_name)
+    return next((other for other in forms if best.score - other.score < _CLEAR_LEAD), None)
 
 
-def _locked(mapping: ConceptMapping) -> SutureError:
+def _refuse_mass_or_moles(best: Match, *others: Match) -> None:
+    if other := mass_or_moles(best, *others):
+        both = " and ".join(f"{each.concept.concept_id} {each.concept.concept_name}" for each in (best, other))
+        advice = "Check the unit, then name one with --concept ID, or press its number in a review."
+        raise SutureError(Problem(f"the suggestions {both} fit almost equally well", advice=advice))
+
+
+def _locked(mapping: ConceptMapping) -> LockedError:
     what = f"the mapping to {mapping.concept_id} is locked, because it has a review or someone else's comment"
-    return SutureError(Problem(what, advice="Ask its reviewers to reject it, or give --unlock."))
+    return LockedError(Problem(what, advice="Ask its reviewers to reject it, or give --unlock."))
 
 
 def _select_mappings(code: Code, concept_ids: Collection[int]) -> list[ConceptMapping]:
@@ -187,10 +235,9 @@ def _select_mappings(code: Code, concept_ids: Collection[int]) -> list[ConceptMa
     return [mapping for mapping in code.mappings if not mapping.is_set_aside] or list(code.mappings)
 
 
-def _implied_mappings(code: Code, status: Status) -> list[ConceptMapping]:
+def implied_mappings(code: Code, status: Status) -> list[ConceptMapping]:
     """Returns what a decision applies to when it names no concept: the code's targets, or its best suggestion."""
-    nothing = ConceptMapping(0, "unchecked")
-    standing = [m for m in code.mappings if m.concept_id and not m.is_set_aside]
+    nothing, standing = ConceptMapping(0, "unchecked"), code.targets
     if status == "ignored" or (status == "flagged" and not standing):
         return [nothing]
     guesses = [m for m in standing if m.imported.get("usagi.mappingStatus") == "AUTO_MAPPED"]
@@ -205,12 +252,16 @@ def _implied_mappings(code: Code, status: Status) -> list[ConceptMapping]:
     raise SutureError(Problem("the code has no target and no suggestion", advice=advice))
 
 
-def _is_replaced(old: ConceptMapping, code: Code, status: Status, chosen: Sequence[ConceptMapping], add: bool) -> bool:
+def _is_replaced(
+    old: ConceptMapping, code: Code, status: Status, chosen: Sequence[ConceptMapping], others: Others
+) -> bool:
     """Whether the chosen mappings replace `old`. A new main target also replaces the old one's value and unit."""
     if old.is_set_aside or status not in ("approved", "ignored"):
         return False
     main = {mapping.concept_id for mapping in chosen if mapping.relationship == "Maps to"}
-    if add and status == "approved":
+    if others == "replace all":
+        return True
+    if others == "keep" and status == "approved":
         return bool(main) and not old.concept_id
     before = {m.concept_id for m in code.mappings if m.relationship == "Maps to" and not m.is_set_aside}
     is_new = bool(main and before - {0} and not main & before)

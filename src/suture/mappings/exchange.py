@@ -15,6 +15,7 @@ from suture.core.errors import InputError, OutputError, Problem, listed
 from suture.core.schema import ReadOptions
 from suture.core.stored import json_keys
 from suture.mappings.adding_codes import save_codes, spelling_of, unnamed_vocabulary
+from suture.mappings.decisions import user_name
 from suture.mappings.formats import source_to_concept_map, sssom, usagi
 from suture.mappings.formats.shared import Notes, export_status, joined_comments
 from suture.mappings.lookup import concept_lookup, is_bound
@@ -56,6 +57,7 @@ def import_mappings(
     vocabulary: str | None = None,
     overwrite: bool = False,
     reading: ReadOptions | None = None,
+    by: str | None = None,
 ) -> ImportedMappings:
     """Imports a file, whose header shows its format. With `overwrite`, it replaces decisions that are not locked."""
     skipped = Notes()
@@ -76,7 +78,7 @@ def import_mappings(
         # The earlier file's prefixes are kept, because its mappings still use them.
         curies = sssom.curies_of(earlier) | sssom.curies_of(metadata)
         header = {"sssom": earlier | metadata | {"curie_map": curies}} if metadata else {}
-        project.store([code for code, _ in merged], **header)
+        project.store([code for code, _ in merged], user_name(by), "imported", **header)
     notes = skipped.sentences()
     if form in _WITHOUT_RELATIONSHIPS and (several := sum(len(code.approved()) > 1 for code in codes)):
         notes.append(f"Codes with several targets: {several:,}. This format cannot mark one as a value or a unit.")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from hashlib import sha256
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter, with_config
@@ -87,6 +88,22 @@ class ConceptMapping:
         return self.relationship, self.concept_id
 
     @property
+    def role(self) -> str:
+        """What the concept is to the code: its "target", "value", "unit" and so on."""
+        return self.relationship.removeprefix("Maps to").strip() or "target"
+
+    @property
+    def words(self) -> str:
+        """Its concept's name and id, after its role unless that is "target"."""
+        role = self.relationship.removeprefix("Maps to")
+        return f"{role} {self.concept_name} ({self.concept_id})".strip() if self.concept_id else "no target"
+
+    @property
+    def decision(self) -> tuple[object, ...]:
+        """All that people have decided about it, without their comments."""
+        return self.target, self.status, self.equivalence, self.author, [(r.by, r.status) for r in self.reviews]
+
+    @property
     def votes(self) -> list[Status]:
         return [review.status for review in self.reviews if review.status not in PENDING] or [self.status]
 
@@ -108,6 +125,14 @@ class ConceptMapping:
         approvals, rejections = votes.count("approved"), votes.count("rejected")
         allowed = {"any": rejections, "majority": approvals - 1, "unanimous": 0}[rule]
         return bool(self.concept_id and approvals) and rejections <= allowed
+
+
+def every_comment(of_code: Sequence[Comment], mappings: Sequence[ConceptMapping]) -> list[Comment]:
+    """Returns the comments on a code, on its mappings and in their reviews, starting with the oldest."""
+    in_reviews = (Comment(r.comment, r.by, r.at) for mapping in mappings for r in mapping.reviews if r.comment)
+    comments = [*of_code, *(comment for mapping in mappings for comment in mapping.comments), *in_reviews]
+    # A comment that was given with several targets is stored on each.
+    return sorted(dict.fromkeys(comments), key=lambda comment: comment.at.timestamp() if comment.at else 0)
 
 
 @_stored
@@ -193,10 +218,30 @@ class Code(NamedTuple):
     imported: Mapping[str, str] = {}
     profile: CodeProfile = CodeProfile()
     """Its count of patients, its units and a summary of its values. They are empty until they have been collected."""
+    columns: Sequence[str] = ()
+    """The source columns in which its rows were counted, each as `table.column`."""
 
     @property
     def key(self) -> Key:
         return Key(self.vocabulary, self.code)
+
+    @property
+    def version(self) -> str:
+        """A digest that changes with every decision on the code, but not with a comment."""
+        return sha256(repr([mapping.decision for mapping in self.mappings]).encode()).hexdigest()[:16]
+
+    @property
+    def targets(self) -> list[ConceptMapping]:
+        """Its mappings to a concept, other than those that are rejected or invalid."""
+        return [mapping for mapping in self.mappings if mapping.concept_id and not mapping.is_set_aside]
+
+    @property
+    def profile_lines(self) -> list[str]:
+        """What is known of its units and values, in words."""
+        units = ", ".join(f"{unit} ({rows:,})" for unit, rows in self.profile.units.items())
+        return [
+            f"{name}: {facts}" for name, facts in (("Units", units), ("Values", self.profile.value_summary)) if facts
+        ]
 
     def approved(self, rule: Rule = "any") -> list[ConceptMapping]:
         return [mapping for mapping in self.mappings if mapping.is_approved(rule)]

@@ -160,7 +160,7 @@ def accept_successors(
                 scripts.change_target(_site_mapping(each), targets[0].concept_id if targets else 0, history)
             done.replaced.append(Replacement(each, targets))
         if changed:
-            project.store(list(changed.values()))
+            project.store(list(changed.values()), action.by, "updated")
         scripts.save()
     return done
 

@@ -6,12 +6,22 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from threading import RLock
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from suture.core.display import Blocks, Table, counted, displayed
+from suture.core.display import Blocks, displayed
 from suture.core.errors import Problem, SutureError, did_you_mean, listed
-from suture.core.stored import json_keys
-from suture.mappings.decisions import UserAction, mapping_to, refuse_weak, user_name
+from suture.mappings.coverage import Coverage
+from suture.mappings.decisions import (
+    ConflictError,
+    Others,
+    UserAction,
+    mapping_to,
+    refuse_others_work,
+    refuse_weak,
+    user_name,
+)
+from suture.mappings.fitting import refuse_misfits
+from suture.mappings.history import Change, Edit, History, difference
 from suture.mappings.model import (
     STANDINGS,
     Code,
@@ -28,10 +38,11 @@ from suture.mappings.storage import CODES_FILE, MAPPINGS_FILE, LineFile, Suggest
 from suture.pipeline.folder import pipeline_folder
 from suture.vocabulary.model import Concept, Match
 
+if TYPE_CHECKING:
+    from suture.mappings.usage import CodeUsage
+
 Named = Code | tuple[str, str] | str
 """A way to name a code: a `Code`, a (vocabulary, code) pair, or just the code if only one vocabulary has it."""
-NOT_KNOWN = "not known"
-"""What a table shows in place of a row count that nobody has made."""
 
 
 class CodePage(NamedTuple):
@@ -40,43 +51,25 @@ class CodePage(NamedTuple):
     """How many codes pass the filters."""
 
 
-@displayed
-@json_keys("*", "share")
-class Coverage(NamedTuple):
-    codes: Mapping[Standing, int]
-    rows: Mapping[Standing, int]
-    covered_codes: int
-    covered_rows: int
-    """The source rows whose code has an approved target. `covered_codes` counts those codes."""
-    uncounted: Mapping[Standing, int] = {}
-    """How many codes of each status have no row count."""
+class Undone(NamedTuple):
+    change: Change
+    restored: list[Key]
+    kept: list[Key]
+    """The codes that were left as they are, because someone has changed them since."""
 
     @property
-    def share(self) -> float | None:
-        """The share of source rows that have an approved target, or None if no rows were counted."""
-        return self.covered_rows / total if (total := sum(self.rows.values())) else None
-
-    @property
-    def headline(self) -> str:
-        line = f"Mapped: {self.covered_codes:,} of {counted(sum(self.codes.values()), 'code')}"
-        if self.share is None:
-            return f"{line}."
-        # Rounded down, so that 100% means all.
-        line = f"{line}, {int(self.share * 1000) / 10:g}% of their {counted(sum(self.rows.values()), 'row')}."
-        uncounted = sum(self.uncounted.values())
-        return f"{line} The rows of {counted(uncounted, 'code')} are not known." if uncounted else line
-
-    def summary(self) -> Blocks:
-        rows = [(s, n, NOT_KNOWN if self.uncounted.get(s) == n else self.rows[s]) for s, n in self.codes.items() if n]
-        yield Table(("status", "codes", "rows"), rows)
-        yield from ("", self.headline)
+    def words(self) -> str:
+        if not self.restored:
+            return f"You {self.change.words}, but that cannot be undone, because of a later change."
+        kept = f" Left as they are, because of a later change: {listed([key.code for key in self.kept])}."
+        return f"Undone: you had {self.change.words}.{kept * bool(self.kept)}"
 
 
 @displayed
 class MappingProject:
     """The codes and mappings in a pipeline's folder. Threads may share it, and each call sees the latest files.
 
-    A change to a `Code` that you pass is refused if its mappings have changed since you listed it.
+    A change to a `Code` that you pass is refused if anyone has decided on it since you listed it.
     """
 
     def __init__(self, folder: str | PathLike[str] = ".", vocab: str | PathLike[str] | None = None) -> None:
@@ -84,12 +77,15 @@ class MappingProject:
         self.site_codes = LineFile(self.folder, CODES_FILE, SiteCode)
         self.decided = LineFile(self.folder, MAPPINGS_FILE, DecidedCode)
         self.suggested = SuggestionFile(self.folder)
+        self.changes = History(self.folder)
         self._lock = RLock()
+        self._usage: CodeUsage | None = None
         self._order: list[Key] = []
         self._ordered: object = None
 
     @contextmanager
-    def _reading(self, *, force: bool = False) -> Iterator[None]:
+    def reading(self, *, force: bool = False) -> Iterator[None]:
+        """Reloads the files that have changed, and keeps other threads from changing them during the block."""
         with self._lock:
             self.site_codes.refresh(force=force)
             self.decided.refresh(force=force)
@@ -99,10 +95,10 @@ class MappingProject:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Locks the project against other writers and reloads its files, for the length of the block."""
-        with sole_writer(self.folder), self._reading(force=True):
+        with sole_writer(self.folder), self.reading(force=True):
             yield
 
-    def _keys(self) -> list[Key]:
+    def ordered_keys(self) -> list[Key]:
         """Returns the keys of all codes, starting with those that have the most rows."""
         site_codes = self.site_codes.records
         state = self.site_codes.version, [key for key in self.decided.records if key not in site_codes]
@@ -121,7 +117,7 @@ class MappingProject:
         taken = {mapping.concept_id for mapping in decided.mappings if mapping.relationship == "Maps to"}
         fresh = [match for match in suggestions if match.concept.concept_id not in taken]
         about = decided.label or site_code.label, decided.domain or site_code.domain, site_code.rows, self._status(key)
-        local = site_code.imported, site_code.profile
+        local = site_code.imported, site_code.profile, [origin for origin in site_code.counts if origin]
         return Code(key.vocabulary, key.code, *about, decided.mappings, decided.comments, fresh, *local)
 
     def _key(self, named: Named) -> Key:
@@ -139,16 +135,16 @@ class MappingProject:
 
     def _within(self, vocabulary: str | None) -> list[Key]:
         if vocabulary is None:
-            return self._keys()
+            return self.ordered_keys()
         names = self.vocabularies()
         if not (same := {name for name in names if name.lower() == vocabulary.lower()}):
             advice = did_you_mean(vocabulary, names) or f"It has {listed(names) or 'none'}."
             raise SutureError(Problem(f"the project has no source vocabulary '{vocabulary}'", advice=advice))
-        return [key for key in self._keys() if key.vocabulary in same]
+        return [key for key in self.ordered_keys() if key.vocabulary in same]
 
     def vocabularies(self) -> list[str]:
-        with self._reading():
-            return sorted({key.vocabulary for key in self._keys()})
+        with self.reading():
+            return sorted({key.vocabulary for key in self.ordered_keys()})
 
     def codes(
         self,
@@ -162,7 +158,7 @@ class MappingProject:
         suggestions: bool = True,
     ) -> CodePage:
         """Lists codes, most rows first. Each word of `search` must be in the code, its label or a target's name."""
-        with self._reading():
+        with self.reading():
             keys = self._within(vocabulary)
             if status:
                 wanted = {status} if isinstance(status, str) else set(status)
@@ -171,8 +167,7 @@ class MappingProject:
                 words = search.casefold().split()
                 keys = [key for key in keys if self._matches(key, domain, words)]
             page = keys[offset : None if limit is None else offset + limit]
-            matches = self.suggested.read(page if suggestions else ())
-            return CodePage([self._code(key, matches.get(key, ())) for key in page], len(keys))
+            return CodePage(list(self.find(page, suggestions=suggestions).values()), len(keys))
 
     def _matches(self, key: Key, domain: str | None, words: Sequence[str]) -> bool:
         site_code, decided = self.site_codes.records.get(key), self.decided.records.get(key)
@@ -185,13 +180,28 @@ class MappingProject:
         return all(map(text.casefold().__contains__, words))
 
     def code(self, named: Named) -> Code:
-        with self._reading():
+        with self.reading():
             key = self._key(named)
             return self._code(key, self.suggested.read([key]).get(key, ()))
 
+    def find(self, keys: Iterable[Key], *, suggestions: bool = True) -> dict[Key, Code]:
+        """Returns those of the codes that the project has, in the order given."""
+        with self.reading():
+            present = [key for key in keys if key in self.site_codes.records or key in self.decided.records]
+            matches = self.suggested.read(present if suggestions else ())
+            return {key: self._code(key, matches.get(key, ())) for key in present}
+
+    def usage(self) -> "CodeUsage":
+        """Returns how the pipeline uses the codes."""
+        from suture.mappings.usage import CodeUsage
+
+        if not (self._usage and self._usage.is_current()):
+            self._usage = CodeUsage(self.folder, self.vocab)
+        return self._usage
+
     def coverage(self, vocabulary: str | None = None) -> Coverage:
         codes, rows, uncounted, covered = Counter[Standing](), Counter[Standing](), Counter[Standing](), []
-        with self._reading():
+        with self.reading():
             for key in self._within(vocabulary):
                 site_code, decided = self.site_codes.records.get(key), self.decided.records.get(key)
                 status, count = self._status(key), site_code.rows if site_code else None
@@ -213,23 +223,42 @@ class MappingProject:
         comment: str = "",
         equivalence: Equivalence | None = None,
         add: bool = False,
+        only: bool = False,
         unlock: bool = False,
+        dry_run: bool = False,
     ) -> Code:
-        """Gives the targets a status. With no targets, it applies to the code's current ones or its best suggestion.
+        """Gives the targets a status, and returns the code as it then is. With `dry_run`, nothing is saved.
 
+        With no targets, it applies to the code's current ones, else to the vocabulary's, else to its best suggestion.
         A weak suggestion is approved only if it is named. On someone else's mapping, the decision counts as a review.
-        Approved targets replace the others, unless `add` is true.
+        Approved targets replace those of the same relationship. `add` keeps these, and `only` replaces all others.
         """
-        act = UserAction(user_name(by), comment.strip(), unlock)
+        act, seen = (
+            UserAction(user_name(by), comment.strip(), unlock),
+            code if isinstance(code, Code) else self.code(code),
+        )
         chosen = [each if isinstance(each, Target) else Target(each) for each in targets]
         if chosen and status == "ignored":
             raise SutureError(Problem("an ignored code has no target", advice="Name no concept, or reject it."))
         # A caller who passes a `Code` has already seen its targets, so weak ones are not refused.
-        if status == "approved" and not chosen and not isinstance(code, Code):
-            for mapping in self.code(code).mappings:
+        if status == "approved" and not chosen and seen is not code:
+            for mapping in seen.mappings:
                 refuse_weak(mapping)
-        named = self._mappings(chosen, self.code(code), must_be_standard=status == "approved")
-        return self._change(code, lambda now: act.decide(now, status, named, equivalence, add))
+        named = self._mappings(chosen, seen, must_be_standard=status == "approved")
+        if status == "approved" and (add or not named) and not seen.targets:
+            named = [*self._from_vocabulary(seen), *named]
+        others: Others = "keep" if add else "replace all" if only else "replace alike"
+
+        def change(now: Code) -> Code:
+            # The suggestions may have been made again since the caller saw them.
+            return act.decide(now._replace(suggestions=seen.suggestions), status, named, equivalence, others)
+
+        return self._change(code, act.by, status, change, dry_run=dry_run)
+
+    def _from_vocabulary(self, code: Code) -> Sequence[ConceptMapping]:
+        """Returns the vocabulary's own mappings of the code, other than those that someone has rejected."""
+        known, rejected = self.usage().in_vocabulary([code]).get(code.key), {m.target for m in code.mappings}
+        return [mapping for mapping in known.targets if mapping.target not in rejected] if known else []
 
     def review(
         self,
@@ -241,35 +270,108 @@ class MappingProject:
         comment: str = "",
     ) -> Code:
         """Votes on other people's mappings, replacing any earlier vote by the same person."""
-        return self._change(code, lambda c: UserAction(user_name(by), comment.strip()).review(c, status, concept_ids))
+        act = UserAction(user_name(by), comment.strip())
+        return self._change(code, act.by, status, lambda now: act.review(now, status, concept_ids))
 
     def comment(self, code: Named, text: str, concept_ids: Collection[int] = (), *, by: str | None = None) -> Code:
-        return self._change(code, lambda now: UserAction(user_name(by), text.strip()).remark(now, concept_ids))
+        act = UserAction(user_name(by), text.strip())
+        return self._change(code, act.by, "commented on", lambda now: act.remark(now, concept_ids))
 
     def clear(
         self, code: Named, concept_ids: Collection[int] = (), *, by: str | None = None, unlock: bool = False
     ) -> Code:
         """Withdraws the person's reviews and mappings of a code. Comments stay."""
-        return self._change(code, lambda now: UserAction(user_name(by), unlock=unlock).clear(now, concept_ids))
+        act = UserAction(user_name(by), unlock=unlock)
+        return self._change(code, act.by, "cleared", lambda now: act.clear(now, concept_ids))
 
-    def _change(self, named: Named, change: Callable[[Code], Code]) -> Code:
-        with self.writing():
-            before = self.code(named)
-            if isinstance(named, Code) and named.mappings != before.mappings:
-                raise SutureError(Problem("someone has changed this code meanwhile", advice="Look at it again."))
-            self.store([change(before)])
+    def _change(
+        self, named: Named, by: str, action: str, change: Callable[[Code], Code], *, dry_run: bool = False
+    ) -> Code:
+        usage = self.usage() if action == "approved" else None
+        with self.reading() if dry_run else self.writing():
+            after = change(before := self._as_seen(named))
+            if usage:
+                earlier = [mapping.decision for mapping in before.mappings]
+                refuse_misfits(
+                    after, usage.column(after), [m.target for m in after.mappings if m.decision not in earlier]
+                )
+            if dry_run:
+                standing = DecidedCode(*after.key, mappings=after.mappings).standing
+                return after._replace(status=standing or before.status)
+            self.store([after], by, action)
             return self.code(before.key)
 
-    def store(self, codes: Sequence[Code], **header: Any) -> None:
-        """Saves these codes' mappings and comments. Call it inside `writing()`."""
-        kept = [
-            DecidedCode(*c.key, c.label, c.domain, c.mappings, c.comments) for c in codes if c.mappings or c.comments
-        ]
-        undecided = [code for code in codes if not (code.mappings or code.comments)]
+    def _as_seen(self, named: Named) -> Code:
+        code = self.code(named)
+        if isinstance(named, Code) and named.version != code.version:
+            raise ConflictError
+        return code
+
+    def store(self, codes: Sequence[Code], by: str, action: str, **header: Any) -> None:
+        """Saves these codes' mappings and comments, as one change in the history. Call it inside `writing()`."""
+        records = {
+            c.key: DecidedCode(*c.key, c.label, c.domain, c.mappings, c.comments) if c.mappings or c.comments else None
+            for c in codes
+        }
+        with self.changes.recording(by, action, self._edits(records)):
+            self._save(records, **header)
+
+    def _edits(self, records: Mapping[Key, DecidedCode | None]) -> list[Edit]:
+        pairs = ((key, self.decided.records.get(key), after) for key, after in records.items())
+        line = self.decided.line
+        return [Edit(key, difference(old, new), line(old), line(new)) for key, old, new in pairs if old != new]
+
+    def _save(self, records: Mapping[Key, DecidedCode | None], **header: Any) -> None:
+        undecided = [key for key, record in records.items() if record is None]
         # A code known only from the shared mappings must stay in the list when its last mapping is removed.
-        if unlisted := [SiteCode(*c.key, c.label, c.domain) for c in undecided if c.key not in self.site_codes.records]:
-            self.site_codes.save(unlisted)
-        self.decided.save(kept, [code.key for code in undecided], **header)
+        if unlisted := [self._code(key) for key in undecided if key not in self.site_codes.records]:
+            self.site_codes.save(SiteCode(*code.key, code.label, code.domain) for code in unlisted)
+        self.decided.save(filter(None, records.values()), undecided, **header)
+
+    def remove(self, codes: Iterable[Named], *, by: str | None = None, unlock: bool = False) -> int:
+        """Takes codes out of the project, and returns how many. Refuses if someone else has worked on any of them."""
+        by = user_name(by)
+        with self.writing():
+            chosen = {code.key: code for code in map(self._as_seen, codes)}
+            if not unlock:
+                refuse_others_work(chosen.values(), by)
+            decided, site = self.decided, self.site_codes
+            edits = [
+                Edit(key, "", decided.line(decided.records.get(key)), None, site.line(site.records.get(key)))
+                for key in chosen
+            ]
+            with self.changes.recording(by, "removed", edits):
+                decided.save((), chosen)
+                site.save((), chosen)
+        return len(chosen)
+
+    def history(self, code: Named | None = None, *, by: str | None = None, limit: int | None = None) -> list[Change]:
+        """Lists the changes that were made in this folder, to one code or to any, starting with the latest."""
+        return self.changes.changes(self.code(code).key if code else None, by, limit)
+
+    def undo(self, change_id: int | None = None, *, by: str | None = None) -> Undone:
+        """Takes back the person's last change. With `change_id`, it refuses unless that is their last change."""
+        by = user_name(by)
+        with self.writing():
+            if (change := self.changes.last_undoable(by)) is None:
+                raise SutureError(Problem(f"{by} has made no change that can be undone"))
+            if change_id not in (None, change.id):
+                raise SutureError(Problem(f"your last change is now another one: you {change.words}"))
+            edits, record = self.changes.edits(change), self.decided.record
+            intact = {e.key: e for e in edits if self._is_as_left(e, was_removed=change.action == "removed")}
+            if not intact:
+                self.changes.pass_over(change)
+                return Undone(change, [], [edit.key for edit in edits])
+            records = {key: record(edit.before) for key, edit in intact.items()}
+            with self.changes.recording(by, "undid a change to", self._edits(records), undoes=change.id):
+                removed = (self.site_codes.record(edit.listed) for edit in intact.values())
+                self.site_codes.save(code for code in removed if code)
+                self._save(records)
+        return Undone(change, list(intact), [edit.key for edit in edits if edit.key not in intact])
+
+    def _is_as_left(self, edit: Edit, *, was_removed: bool) -> bool:
+        is_present = edit.key in self.site_codes.records or edit.key in self.decided.records
+        return is_present != was_removed and self.decided.records.get(edit.key) == self.decided.record(edit.after)
 
     def _mappings(self, targets: Sequence[Target], code: Code, *, must_be_standard: bool) -> list[ConceptMapping]:
         known: dict[int, Concept | Match] = {match.concept.concept_id: match for match in code.suggestions}

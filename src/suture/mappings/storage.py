@@ -4,10 +4,10 @@ import codecs
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -50,7 +50,8 @@ def write_whole(file: Path, content: bytes) -> None:
         sync_to_disk(staged)
 
 
-def _fingerprint(file: Path) -> object:
+def fingerprint(file: Path) -> object:
+    """Returns a value that changes when the file does, or None if there is no file."""
     try:
         facts = file.stat()
     except FileNotFoundError:
@@ -74,11 +75,17 @@ class LineFile(Generic[Record]):
 
     def refresh(self, *, force: bool = False) -> None:
         """Reloads the file if it changed. Writers pass `force`, as two quick saves can have the same timestamp."""
-        if (fingerprint := _fingerprint(self._file)) != self._fingerprint or force:
-            content = self._file.read_bytes() if fingerprint else b""
+        if (latest := fingerprint(self._file)) != self._fingerprint or force:
+            content = self._file.read_bytes() if latest else b""
             if content != self._content:
                 self._parse(content)
-            self._fingerprint = fingerprint
+            self._fingerprint = latest
+
+    def line(self, record: Record | None) -> bytes | None:
+        return self._adapter.dump_json(record, exclude_defaults=True) if record else None
+
+    def record(self, line: bytes | None) -> Record | None:
+        return self._record(line, 0) if line else None
 
     def _parse(self, content: bytes) -> None:
         first, *rest = content.removeprefix(codecs.BOM_UTF8).split(b"\n")
@@ -140,40 +147,61 @@ class LineFile(Generic[Record]):
         content = b"\n".join([first, *map(lines.__getitem__, sorted(lines)), b""])
         write_whole(self._file, content)
         self.header, self.records, self._lines, self._content = header, records, lines, content
-        self._fingerprint = _fingerprint(self._file)
+        self._fingerprint = fingerprint(self._file)
         self.version += 1
+
+
+@contextmanager
+def local_database(folder: Path, name: str, schema: Sequence[str], if_damaged: str) -> Iterator[sqlite3.Connection]:
+    """Opens a SQLite file for one transaction, and gives a new file its tables."""
+    try:
+        with closing(sqlite3.connect(folder / name, timeout=_WAIT_SECONDS)) as connection, connection:
+            written = connection.execute("PRAGMA user_version").fetchone()[0]
+            _MAPPINGS.refuse_newer(written, name)
+            if not written:
+                for statement in (*schema, f"PRAGMA user_version = {_MAPPINGS.version}"):
+                    connection.execute(statement)
+            yield connection
+    except sqlite3.Error as error:
+        raise InputError(Problem(f"cannot be used: {error}", name, advice=if_damaged)) from None
+
+
+class BestSuggestion(NamedTuple):
+    concept_name: str
+    score: float
 
 
 class SuggestionFile:
     """Stores suggestions in SQLite, so that one code's can be read alone. They are large, and can be recomputed."""
 
     def __init__(self, folder: Path) -> None:
-        self._file = folder / SUGGESTIONS_FILE
+        self._folder, self._file = folder, folder / SUGGESTIONS_FILE
         self._fingerprint: object = None
+        self._best: dict[tuple[str, str], BestSuggestion] | None = None
         self.keys: set[tuple[str, str]] = set()
 
-    @contextmanager
-    def _connected(self) -> Iterator[sqlite3.Connection]:
-        try:
-            with closing(sqlite3.connect(self._file, timeout=_WAIT_SECONDS)) as connection, connection:
-                written = connection.execute("PRAGMA user_version").fetchone()[0]
-                _MAPPINGS.refuse_newer(written, SUGGESTIONS_FILE)
-                if not written:
-                    columns = "vocabulary TEXT, code TEXT, matches TEXT, PRIMARY KEY (vocabulary, code)"
-                    connection.execute(f"CREATE TABLE IF NOT EXISTS suggestions ({columns})")
-                    connection.execute(f"PRAGMA user_version = {_MAPPINGS.version}")
-                yield connection
-        except sqlite3.Error as error:
-            advice = "Delete it, and run `suture concepts suggest` again. It holds no decision."
-            raise InputError(Problem(f"cannot be used: {error}", SUGGESTIONS_FILE, advice=advice)) from None
+    def _connected(self) -> AbstractContextManager[sqlite3.Connection]:
+        columns = "vocabulary TEXT, code TEXT, matches TEXT, PRIMARY KEY (vocabulary, code)"
+        advice = "Delete it, and run `suture concepts suggest` again. It holds no decision."
+        schema = [f"CREATE TABLE IF NOT EXISTS suggestions ({columns})"]
+        return local_database(self._folder, SUGGESTIONS_FILE, schema, advice)
+
+    def _rows(self, values: str) -> list[Any]:
+        if not self._file.exists():
+            return []
+        with self._connected() as connection:
+            return connection.execute(f"SELECT {values} FROM suggestions").fetchall()
 
     def refresh(self) -> None:
-        if (fingerprint := _fingerprint(self._file)) is None:
-            self.keys = set()
-        elif fingerprint != self._fingerprint:
-            with self._connected() as connection:
-                self.keys = set(connection.execute("SELECT vocabulary, code FROM suggestions"))
-        self._fingerprint = fingerprint
+        if (latest := fingerprint(self._file)) != self._fingerprint:
+            self.keys, self._best, self._fingerprint = set(self._rows("vocabulary, code")), None, latest
+
+    def best(self) -> Mapping[tuple[str, str], BestSuggestion]:
+        """Returns each code's first suggestion. It is the same object until the suggestions change."""
+        if self._best is None:
+            rows = self._rows("vocabulary, code, json_extract(matches, '$[0][0][1]'), json_extract(matches, '$[0][1]')")
+            self._best = {(vocabulary, code): BestSuggestion(name, score) for vocabulary, code, name, score in rows}
+        return self._best
 
     def read(self, keys: Iterable[Key]) -> dict[Key, list[Match]]:
         if not (wanted := [key for key in keys if key in self.keys]):
@@ -187,8 +215,15 @@ class SuggestionFile:
             }
 
     def save(self, suggestions: Mapping[Key, Sequence[Match]]) -> None:
+        """Replaces these codes' suggestions. Call it inside `sole_writer`."""
+        self.refresh()
+        matched = {key: matches for key, matches in suggestions.items() if matches}
         with self._connected() as connection:
             connection.executemany("DELETE FROM suggestions WHERE vocabulary = ? AND code = ?", suggestions)
-            rows = ((*key, json.dumps(matches)) for key, matches in suggestions.items() if matches)
+            rows = ((*key, json.dumps(matches)) for key, matches in matched.items())
             connection.executemany("INSERT INTO suggestions VALUES (?, ?, ?)", rows)
-        self._fingerprint = None
+        self.keys, self._fingerprint = self.keys.difference(suggestions).union(matched), fingerprint(self._file)
+        if self._best is not None:
+            self._best = {key: best for key, best in self._best.items() if key not in suggestions}
+            for key, (first, *_) in matched.items():
+                self._best[key] = BestSuggestion(first.concept.concept_name, first.score)

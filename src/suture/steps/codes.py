@@ -1,6 +1,6 @@
 """What a step says about the source's codes: where they are, and which concepts they should get."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
@@ -18,6 +18,16 @@ class CodedColumn(NamedTuple):
     vocabulary: str | None
     """Where a site's own codes for this column belong."""
     domain: str | None
+    vocabularies: Sequence[str] = ()
+    """All the vocabularies that are tried, in order. Empty if each row names its own."""
+    fills: str | None = None
+    """The CDM column that gets the concept. None if the concept's domain chooses the table."""
+    takes_one: bool = False
+    """Whether a row has room for only one concept. Otherwise each concept makes a row."""
+    as_values: Collection[str] = ()
+    """The domains whose concepts become the value of an observation."""
+    uses_vocabulary: bool = True
+    """Whether the vocabulary's own mappings apply where the site has none."""
 
 
 class Expectation(NamedTuple):

@@ -11,9 +11,10 @@ from nicegui.events import KeyEventArguments
 from suture.core.display import counted
 from suture.core.errors import Problem
 from suture.mappings.adding_codes import Added, add_column, add_unmapped
+from suture.mappings.coverage import Coverage
 from suture.mappings.generating import SCRIPT_FILE, GeneratedScript, generate_script, script_state
 from suture.mappings.model import OPEN, STANDINGS, Code, Standing, Status
-from suture.mappings.project import CodePage, Coverage, MappingProject
+from suture.mappings.project import CodePage, MappingProject
 from suture.mappings.suggesting import searchable_vocabulary, suggest_mappings
 from suture.vocabulary.model import Match
 from suture.vocabulary.search import search_vocabulary

@@ -117,12 +117,18 @@ class StandardiseStep(Step):
     def coded_columns(self) -> Iterator[CodedColumn]:
         """Where a column has several vocabularies, a site's own codes belong in the last, which is tried last."""
         settings, domain = self.standardise, DOMAINS[self.standardise.default_table].id
-        vocabulary = settings.vocabulary[-1] if isinstance(settings.vocabulary, tuple) else None
-        yield CodedColumn(settings.table, settings.code, vocabulary, None if domain == "Observation" else domain)
+        table, tried = settings.table, settings.vocabulary if isinstance(settings.vocabulary, tuple) else ()
+        usual = None if domain == "Observation" else domain
+        yield CodedColumn(
+            table, settings.code, tried[-1] if tried else None, usual, tried, as_values=settings.as_values
+        )
         if settings.unit:
-            yield CodedColumn(settings.table, settings.unit.column, (settings.unit.vocabulary or ("UCUM",))[-1], "Unit")
-        if settings.value and settings.value.tried:
-            yield CodedColumn(settings.table, settings.value.column, settings.value.tried[-1], None)
+            tried = settings.unit.vocabulary or ("UCUM",)
+            yield CodedColumn(table, settings.unit.column, tried[-1], "Unit", tried, "unit_concept_id", takes_one=True)
+        if settings.value and (tried := settings.value.tried):
+            yield CodedColumn(
+                table, settings.value.column, tried[-1], None, tried, "value_as_concept_id", takes_one=True
+            )
 
     def expected_concepts(self, context: Context, reader: Reader) -> Expected:
         from suture.steps.standardise.expected_counts import expected_of_events

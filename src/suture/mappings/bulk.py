@@ -1,0 +1,108 @@
+"""Approves or ignores many codes at once: first a plan to look at, then exactly what it showed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from suture.core.display import counted
+from suture.core.errors import SutureError
+from suture.mappings.decisions import UserAction, mapping_to, mass_or_moles, user_name
+from suture.mappings.effects import outcome
+from suture.mappings.fitting import refuse_misfits
+from suture.mappings.model import PENDING, Code, ConceptMapping
+from suture.mappings.project import MappingProject
+
+BulkStatus = Literal["approved", "ignored"]
+MIN_SCORE = 0.9
+
+
+class PlannedCode(NamedTuple):
+    code: Code
+    targets: Sequence[ConceptMapping]
+    """What is approved. For a code to ignore, the concepts that its rows keep all the same."""
+
+    @property
+    def score(self) -> float | None:
+        return min((target.score for target in self.targets if target.score is not None), default=None)
+
+    @property
+    def target_names(self) -> str:
+        return "; ".join(target.words for target in self.targets)
+
+
+class BulkPlan(NamedTuple):
+    status: BulkStatus
+    codes: Sequence[PlannedCode]
+    left_out: dict[str, int]
+    """How many codes need a look of their own, by reason."""
+
+    @property
+    def size(self) -> str:
+        """The planned codes and their rows, in words."""
+        rows = sum(each.code.rows or 0 for each in self.codes)
+        is_known = all(each.code.rows is not None for each in self.codes)
+        return counted(len(self.codes), "code") + f" with {counted(rows, 'row')}" * is_known
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"Codes left out because {reason}: {codes:,}." for reason, codes in self.left_out.items()]
+
+    def done(self, decided: int) -> str:
+        """Words the result of `apply_bulk`."""
+        changed = len(self.codes) - decided
+        left = f" Codes left alone because someone changed them meanwhile: {changed:,}." * bool(changed)
+        return f"{self.status.title()} {counted(decided, 'code')}.{left}"
+
+
+def plan_bulk(
+    project: MappingProject, status: BulkStatus, codes: Sequence[Code], *, min_score: float = MIN_SCORE
+) -> BulkPlan:
+    """Plans the decision for those of the codes that nobody has decided on. It changes nothing."""
+    planned, left_out = [], Counter[str]()
+    project.usage().in_vocabulary(codes)
+    for code in codes:
+        if code.status not in PENDING or any(mapping.author or mapping.is_locked for mapping in code.mappings):
+            left_out["someone has decided or commented on them"] += 1
+        elif status == "ignored":
+            planned.append(PlannedCode(code, outcome(project, code).main))
+        elif reason := _obstacle(project, each := PlannedCode(code, _best_guess(code)), min_score):
+            left_out[reason] += 1
+        else:
+            planned.append(each)
+    return BulkPlan(status, planned, dict(left_out))
+
+
+def apply_bulk(project: MappingProject, plan: BulkPlan, *, by: str | None = None, comment: str = "") -> int:
+    """Saves a plan as one change, and returns how many codes it decided. One that has changed since is left alone."""
+    act, decided = UserAction(user_name(by), comment.strip()), []
+    with project.writing():
+        now = project.find([each.code.key for each in plan.codes], suggestions=False)
+        for seen, targets in plan.codes:
+            if (code := now.get(seen.key)) and code.mappings == seen.mappings:
+                decided.append(act.decide(code, plan.status, targets if plan.status == "approved" else ()))
+        project.store(decided, act.by, plan.status)
+    return len(decided)
+
+
+def _best_guess(code: Code) -> list[ConceptMapping]:
+    imported = [mapping for mapping in code.mappings if mapping.concept_id and not mapping.is_set_aside]
+    return imported or [mapping_to(match) for match in code.suggestions[:1]]
+
+
+def _obstacle(project: MappingProject, planned: PlannedCode, min_score: float) -> str | None:
+    code, targets = planned
+    if not targets:
+        return "they have no suggestion"
+    if (planned.score or 0) < min_score:
+        return f"they score under {min_score:g}"
+    if outcome(project, code).main:
+        return "their rows already have a concept, which this would replace"
+    is_suggestion = targets[0] not in code.mappings
+    if sum(m.relationship == "Maps to" for m in targets) > 1 or (is_suggestion and mass_or_moles(*code.suggestions)):
+        return "two concepts fit them almost equally well"
+    try:
+        after = UserAction("anyone").decide(code, "approved", targets)
+        refuse_misfits(after, project.usage().column(code), [target.target for target in targets])
+    except SutureError:
+        return "their suggestion cannot go in their column"
+    return None
