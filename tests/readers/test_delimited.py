@@ -127,7 +127,7 @@ def test_rows_and_lines_equal_pythons_at_any_block_size(read, monkeypatch, seed)
     mark, width = chance.choice(",;\t|"), chance.randint(1, 4)
     pieces = ["a", "7", "é", "字", " ", '"', '""', "\n", "\r\n", *",;\t|"]
     text = io.StringIO(newline="")
-    text.write(mark.join("abcd"[:width]) + "\n")
+    text.write(mark.join("bcde"[:width]) + "\n")
     for n in range(chance.randrange(25)):
         fields = width if n == 0 or chance.random() < 0.8 else chance.randrange(6)
         cells = ["".join(chance.choices(pieces, k=chance.randrange(4))) for _ in range(fields)]

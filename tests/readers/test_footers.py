@@ -1,4 +1,4 @@
-"""Totals and notes below a table are not rows of it."""
+"""Totals, notes, units and repeated headers are not rows of a table."""
 
 import csv
 import io
@@ -23,10 +23,10 @@ def faults(batches):
 
 
 @pytest.fixture(params=["csv", "xlsx"])
-def footer(request, tmp_path):
-    """The lines that are rejected as a footer."""
+def rejected(request, tmp_path):
+    """The reason for each line that is rejected."""
 
-    def footer(text):
+    def rejected(text):
         path = tmp_path / f"m.{request.param}"
         if request.param == "csv":
             path.write_text(text)
@@ -35,9 +35,9 @@ def footer(request, tmp_path):
             for row in csv.reader(io.StringIO(text)):
                 book.active.append([int(cell) if cell.isdigit() else cell or None for cell in row])
             book.save(path)
-        return [n for n, fault in faults(open_table(path, ReadOptions()).read([0])).items() if fault == Reason.FOOTER]
+        return faults(open_table(path, ReadOptions()).read([0]))
 
-    return footer
+    return rejected
 
 
 @pytest.mark.parametrize(
@@ -56,8 +56,8 @@ def footer(request, tmp_path):
     ],
     ids=lambda value: value[-24:] if isinstance(value, str) else "",
 )
-def test_a_footer_is_rejected(footer, text, lines):
-    assert footer(text) == lines
+def test_a_footer_is_rejected(rejected, text, lines):
+    assert rejected(text) == dict.fromkeys(lines, Reason.FOOTER)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,6 @@ def test_a_footer_is_rejected(footer, text, lines):
         STAYS + "A4,,,\n",
         STAYS + ",,,2\n",
         STAYS + "A4,Total,2020-03-01,17\n",
-        STAYS + "Total,,,17\nA4,North,2020-03-01,1\n",
         LIPIDS + "Total,5.2\n",
         "part,value,unit\nHDL,1,mmol/L\nLDL,3,mmol/L\nTotal,4,mmol/L\n",
         "operation,days\nKnee arthroscopy,1\nHip pinning,4\nTotal hip replacement,\n",
@@ -75,8 +74,77 @@ def test_a_footer_is_rejected(footer, text, lines):
     ],
     ids=lambda text: text[-24:],
 )
-def test_a_last_row_of_data_is_kept(footer, text):
-    assert footer(text) == []
+def test_a_last_row_of_data_is_kept(rejected, text):
+    assert rejected(text) == {}
+
+
+MORE = "A4,North,2020-03-01,1\n"
+LONG = STAYS + MORE * 2100
+LABS = "mrn,test,at,value\nA1,Albumin,2020-01-03,4\nA1,Globulin,2020-01-03,3\n"
+BY_WARD = "ward,beds\nNorth,12\nNorth,8\n{}North{},20\nSouth,5\n{}South{},5\nEast,1\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        (STAYS + "Total,,,17\n" + MORE, [5]),
+        (STAYS + ",North Total,,13\n" + MORE + ",Subtotal,,1\n" + MORE, [5, 7]),
+        (STAYS + "Total for January,,,7\n" + MORE, [5]),
+        (STAYS + ",,2020-02 Summe,10\n" + MORE, [5]),
+        (STAYS + ",,,17\n" + MORE * 2100 + ",,,2100\n" + MORE, [5, 2106]),
+        (STAYS + "A3,Subtotal,,10\n" + MORE, [5]),
+        (LONG + ",East Total,,99\nMean,,,3\n" + MORE, [2105, 2106]),
+        (BEDS + "Subtotal,20\nEast,2\nWest,3\nSubtotal,5\nTotal,25\nAnnex,1\n", [4, 7, 8]),
+        (BY_WARD.format("", " Total", "", " Total"), [4, 6]),
+        (BY_WARD.format("Total ", "", "Total ", "") + "Total care unit,3\nWest,1\n", [4, 6]),
+    ],
+    ids=lambda value: value[-48:] if isinstance(value, str) else "",
+)
+def test_a_subtotal_is_rejected(rejected, text, lines):
+    assert rejected(text) == dict.fromkeys(lines, Reason.SUBTOTAL)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LABS + "A1,Total protein,2020-01-03,7\nA1,Total protein,,7\n,Total protein,,7\nA2,Albumin,2020-01-03,4\n",
+        LABS + "A1,Albumin,2020-01-04,4\n" * 2100 + ",Total protein,,7\nA1,Total,,7\nA2,Albumin,2020-01-03,4\n",
+        "mrn,item,score,answer\nA1,Q1,1,Some\nA1,Q2,3,Most\nA1,Total,4,\nA2,Q1,0,None\n",
+        "item,mrn,score\nMood,2,1\nPain,2,3\nTotal,2,4\nSleep,3,0\n",
+        "test,value\nDirect bilirubin,1\nIndirect bilirubin,2\nTotal bilirubin,3\nUrea,5\n",
+        "operation,at,days\nHip pinning,2020-01-03,4\nSubtotal colectomy,,4\nBiopsy,2020-01-03,1\n",
+        "extent,cases\nPartial,3\nSubtotal,5\nTotal,9\nUnknown,1\n",
+        "code,label,rows\nA1,Aspirin,5\nB2,Bisoprolol,6\nSUM,,12\nC3,Codeine,1\n",
+        STAYS + ",,,2\n" + MORE,
+        "mrn,sex,kg\nA1,M,unknown\nA2,F,70\n",
+        "name,value\nweight unit,kg\nage,54\n",
+        "mrn,dose,unit\n,,mg\nA1,5,mg\n",
+        "Asthma,Diabetes\nAsthma,\nAsthma,Diabetes\n,Diabetes\n",
+        "id\nWA\nID\nOR\n",
+    ],
+    ids=lambda text: text[-48:],
+)
+def test_data_that_looks_like_a_total_or_a_heading_is_kept(rejected, text):
+    assert rejected(text) == {}
+
+
+@pytest.mark.parametrize("units", [",,,d", "-,-,yyyy-mm-dd,[days]", "Units,,,mmol/L", "Record,,Day,Stay (days)"])
+def test_units_and_repeated_headers_are_rejected(rejected, units):
+    top = f"Larkfield Clinic,,,\nmrn,ward,at,days\n{units}\n"
+    found = rejected(top + MORE * 3 + top + MORE * 2100 + top.replace("mrn", "MRN") + MORE)
+    assert found == dict.fromkeys([3, 9, 2112], Reason.UNITS) | dict.fromkeys(
+        [7, 8, 2110, 2111], Reason.REPEATED_HEADER
+    )
+
+
+def test_files_joined_end_to_end_give_their_rows_wherever_they_are_split(tmp_path, monkeypatch):
+    part = '\ufeff"mrn",ward,at,"length of\nstay"\n' + MORE * 10 + ",North Total,,10\n"
+    (path := tmp_path / "m.csv").write_text(part * 3)
+    expected = {13: Reason.SUBTOTAL, 14: Reason.REPEATED_HEADER, 26: Reason.SUBTOTAL, 27: Reason.REPEATED_HEADER}
+    for size in range(40, 300, 37):
+        monkeypatch.setattr(delimited, "BLOCK_BYTES", size)
+        pieces = cut(open_table(path, ReadOptions()), 3 * size, lambda count, ranges: list(map(count, ranges)))
+        assert faults(batch for piece in pieces for batch in piece.read([size % 4])) == expected | {39: Reason.FOOTER}
 
 
 def test_a_footer_is_found_wherever_the_file_is_split(tmp_path, monkeypatch):
@@ -91,10 +159,13 @@ def test_a_footer_is_found_wherever_the_file_is_split(tmp_path, monkeypatch):
     assert faults(batch for piece in pieces for batch in piece.read([0])) == expected
 
 
-def loading(folder, text, settings=""):
+def loading(folder, text, settings="", *, by_script=False):
     (folder / "in").mkdir()
     (folder / "in" / "wards.csv").write_text(text)
     step = "steps:\n  - {name: wards, load: {from: source.wards, into: target.wards}}\n"
+    if by_script:
+        (folder / "wards.sql").write_text("CREATE TABLE target.wards AS SELECT * FROM source.wards")
+        step = "steps:\n  - {name: wards, sql: wards.sql}\n"
     (folder / "pipeline.yaml").write_text(f"format: 1\nname: wards\n{settings}{step}")
     return Pipeline(folder, source=folder / "in", target=folder / "out.duckdb")
 
@@ -104,12 +175,14 @@ def loaded(folder):
         return target.execute("FROM wards").fetchall()
 
 
-def test_a_load_leaves_out_a_total_and_accounts_for_it(tmp_path):
-    pipeline = loading(tmp_path, BEDS + "Total,20\n", "max_rejected: 0\n")
+@pytest.mark.parametrize("by_script", [False, True])
+def test_a_step_reads_only_the_data_and_accounts_for_the_rest(tmp_path, by_script):
+    text = "ward,area\n,m2\nNorth,12\nSouth,8\nSubtotal,20\nward,area\nEast,1\nTotal,21\n"
+    pipeline = loading(tmp_path, text, "max_rejected: 0\n", by_script=by_script)
     pipeline.run()
-    assert loaded(tmp_path) == [("North", "12"), ("South", "8")]
+    assert loaded(tmp_path) == [("North", "12"), ("South", "8"), ("East", "1")]
     fates = pipeline.ledger().sources["wards"].fates
-    assert (fates["loaded"], fates["rejected"]) == (2, 1)
+    assert (fates["loaded"], fates["rejected"]) == (3, 4)
 
 
 def test_a_first_row_of_lower_case_words_is_not_taken_for_the_header(tmp_path):

@@ -62,6 +62,9 @@ class Reason(IntEnum):
     SAME_DEATH = 46, "merged into the person's death"
     REPEATED_KEY = 47, "repeated key: an earlier row has it"
     FOOTER = 48, "total or note below the table"
+    SUBTOTAL = 49, "subtotal among the rows"
+    REPEATED_HEADER = 50, "repeated header or title"
+    UNITS = 51, "row of units"
     SEVERAL_VISITS = 54, "falls in several visits, so none was linked"
     NO_VISIT_TO_DATE = 55, "no date, and no visit to take it from"
     NOT_A_JSON_OBJECT = 60, "not one whole JSON object"
@@ -71,5 +74,7 @@ class Reason(IntEnum):
 
 ALREADY_LOADED = (Reason.KNOWN_PERSON, Reason.KNOWN_RECORD)
 """Rows get these reasons when an appended delivery repeats an earlier one. They are not errors in the data."""
+NOT_DATA = (Reason.FOOTER, Reason.SUBTOTAL, Reason.REPEATED_HEADER, Reason.UNITS)
+"""Reports and spreadsheets add such rows to a table. They are not errors in the data either."""
 UNCLEAR_NUMBERS = (Reason.OTHER_DECIMAL_MARK, Reason.IN_BRACKETS, Reason.MINUS_AFTER)
 """Why a cell that looks like a number is not read as one."""

@@ -65,13 +65,7 @@ def add_codes(
         )
         for row in distinct.values()
     ]
-    return _add(project, _without_total(seen))
-
-
-def _without_total(codes: list[SiteCode]) -> list[SiteCode]:
-    """Drops a final "Total" row that sums the others. Counted as a code, it would halve the mapped share."""
-    is_total = len(codes) > 1 and "total" in codes[-1].code.casefold().split() and not codes[-1].label
-    return codes[:-1] if is_total and codes[-1].rows == sum(code.rows or 0 for code in codes[:-1]) else codes
+    return _add(project, seen)
 
 
 def add_column(

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from suture.core.errors import ChecksFailedError, Problem
-from suture.core.reasons import ALREADY_LOADED
+from suture.core.reasons import ALREADY_LOADED, NOT_DATA
 from suture.core.schema import TableName
 from suture.pipeline.definition import PipelineDefinition, PlannedStep
 from suture.pipeline.ledger import PipelineLedger, TableLedger
@@ -46,8 +46,8 @@ def refuse_returning_persons(pipeline: PipelineDefinition, earlier: PipelineLedg
 
 
 def _mostly_rejected(source: TableName, table: TableLedger) -> Iterator[Problem]:
-    repeats = tuple(reason.words for reason in ALREADY_LOADED)
-    faults = [each for each in table.outcomes if each.fate == "rejected" and not each.clause.startswith(repeats)]
+    usual = tuple(reason.words for reason in (*ALREADY_LOADED, *NOT_DATA))
+    faults = [each for each in table.outcomes if each.fate == "rejected" and not each.clause.startswith(usual)]
     rejected = sum(outcome.rows for outcome in faults)
     if table.read >= FEWEST_ROWS and 2 * rejected > table.read:
         commonest = max(faults, key=lambda outcome: outcome.rows)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from suture.core.errors import Problem, RejectedRowsError
 from suture.core.origins import Place
 from suture.core.plan import Fetch, LeftOut, Load, Names, Plan, Report, Results, Stage
-from suture.core.reasons import ALREADY_LOADED, UNCLEAR_NUMBERS, Reason
+from suture.core.reasons import ALREADY_LOADED, NOT_DATA, UNCLEAR_NUMBERS, Reason
 from suture.core.schema import Column
 from suture.core.sql import Dialect, case, union_all
 from suture.core.stored import json_keys
@@ -19,7 +19,7 @@ from suture.readers.cells import COLUMN_SPAN, Cells, problem, split_problem
 from suture.readers.row_origins import RowOrigins
 
 _BAD_FORMAT = {
-    *(Reason.TOO_FEW_FIELDS, Reason.TOO_MANY_FIELDS, Reason.STRAY_QUOTE, Reason.FOOTER),
+    *(Reason.TOO_FEW_FIELDS, Reason.TOO_MANY_FIELDS, Reason.STRAY_QUOTE, *NOT_DATA),
     *(Reason.NOT_A_JSON_OBJECT, Reason.OTHER_TYPE),
     *(Reason.NOT_A_DATE, Reason.PARTIAL_DATE, Reason.TWO_DIGIT_YEAR, Reason.NOT_AN_AGE),
     *(Reason.NOT_A_NUMBER, *UNCLEAR_NUMBERS, Reason.NOT_AN_INTEGER, Reason.TOO_LONG),
@@ -80,7 +80,7 @@ class Ledger:
 
     def _over_limit(self, max_rejected: float | None) -> Iterator[Problem]:
         for account in self.sources.values():
-            faults = [tally for tally in account.rejections if tally.reason not in (*ALREADY_LOADED, Reason.FOOTER)]
+            faults = [tally for tally in account.rejections if tally.reason not in (*ALREADY_LOADED, *NOT_DATA)]
             rejected = sum(tally.rows for tally in faults)
             if rejected and rejected == account.read:
                 what = f"every row was rejected ({rejected:,} of {account.read:,})"

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from suture.core.origins import LINE
 from suture.core.privacy import PATIENT_REFERENCE
+from suture.core.reasons import Reason
 from suture.core.schema import Source, source_schema
 from suture.readers.table import SourceWrapper, TypedTable, as_text
 
@@ -156,6 +157,10 @@ def first_line(source: Source) -> int | None:
     return next((int(batch["line"][0].as_py()) for batch in source.read([0]) if len(batch)), None)
 
 
-def first_unreadable_line(source: Source) -> int | None:
-    lines = (batch["line"].filter(pc.is_valid(batch["fault"])) for batch in source.read([0]))
-    return next((int(found[0].as_py()) for found in lines if len(found)), None)
+def first_unreadable_row(source: Source) -> tuple[int, Reason] | None:
+    """Returns the line and fault of the first row whose cells are hidden, unless it is known to have only headings."""
+    for batch in source.read([0]):
+        for row in batch.filter(pc.is_valid(batch["fault"])).to_pylist():
+            if row["fault"] not in (Reason.REPEATED_HEADER, Reason.UNITS):
+                return row["line"], Reason(row["fault"])
+    return None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from suture.core.errors import InputError, Problem
 from suture.core.plan import Check, Decide, Fetch, Names, Note, Operation, Plan, Results, Row, Stage, Write
-from suture.core.reasons import Reason
+from suture.core.reasons import NOT_DATA, Reason
 from suture.core.schema import FLOAT_DIGITS, MOST_DIGITS, Column, DateOrder, Source, fold, words_of
 from suture.core.sql import Dialect, any_of, case, dates, numbers
 from suture.readers.ambiguity import DateEvidence, NumberEvidence, may_group_with_points
@@ -256,14 +256,15 @@ class _Table:
     def examine(self) -> list[Operation]:
         cells, plan = self.cells, list[Operation]()
         if cells.faults:
-            ragged = f"SELECT line, fault FROM {cells.table} WHERE fault IS NOT NULL ORDER BY line LIMIT 1"
+            rows = f"{cells.table} WHERE fault NOT IN ({', '.join(str(int(reason)) for reason in NOT_DATA)})"
+            ragged = f"SELECT line, fault, count(*) OVER () - 1 FROM {rows} ORDER BY line LIMIT 1"
             plan.append(Check(ragged, self._ragged))
         if counts := ", ".join(f"count({problem})" for problem in self._problems().values()):
             plan.append(Fetch(cells.table, f"SELECT {counts} FROM {cells.relation} r"))
         return plan
 
     def _ragged(self, rows: list[Row]) -> InputError:
-        (line, fault), more = rows[0], self.cells.faults - 1
+        line, fault, more = rows[0]
         what = Reason(fault).words + (f", and {more:,} more of its rows cannot be read" if more else "")
         return InputError(Problem(what, self.cells.source.origin, line, advice="Fix the file."))
 
@@ -278,7 +279,7 @@ class _Table:
                 column = Column(column.name)
             values.append(f"{value} AS {sql.quote(column.name)}")
             columns.append(column)
-        return Write(cells.name, f"SELECT {', '.join(values)} FROM {cells.relation} r", columns)
+        return Write(cells.name, f"SELECT {', '.join(values)} FROM {cells.relation} r WHERE fault IS NULL", columns)
 
 
 def plan_typing(tables: Sequence[TableWithModel], sql: Dialect, names: Names) -> Plan:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 from suture.core.errors import InputError, Problem, listed
-from suture.core.reasons import Reason
+from suture.core.reasons import NOT_DATA, Reason
 from suture.core.schema import ReadOptions, bare
 from suture.readers.inputs import open_table
 from suture.vocabulary.model import LAST_ID
@@ -132,7 +132,7 @@ class CodeRows:
     def __iter__(self) -> Iterator[Row]:
         for batch in self._table.read(list(self._positions.values())):
             for line, fault, *cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-                if fault == Reason.FOOTER:
+                if fault in NOT_DATA:
                     continue
                 if fault:
                     advice = "Fix the row. A cell that contains the separator needs quotes."

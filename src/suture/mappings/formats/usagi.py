@@ -133,8 +133,6 @@ def read(rows: CodeRows, vocabulary: str, notes: Notes) -> list[Code]:
     named: dict[str, dict[Key, Code]] = {}
     first_rows: dict[tuple[str, Key], Row] = {}
     every = [shared.without_missing(row, *_KEYWORDS) for row in rows]
-    if len(every) > 1 and _is_total(every[-1]):
-        notes.add("Rows of totals, which were skipped", every.pop())
     # Usagi can be given names alone, which then serve as the codes.
     code_column = "sourceCode" if any(row.text("sourceCode") for row in every) else "sourceName"
     for row in every:
@@ -167,12 +165,6 @@ def read(rows: CodeRows, vocabulary: str, notes: Notes) -> list[Code]:
     for (label, key), row in first_rows.items():
         codes[key] = _as_one(codes[key], named[label][key], row) if key in codes else named[label][key]
     return list(codes.values())
-
-
-def _is_total(row: Row) -> bool:
-    """Whether a row is a spreadsheet's "Total" row. Counted as a code, it would halve the mapped share."""
-    is_described = row.text("sourceName") or row.text("mappingStatus")
-    return "total" in row.text("sourceCode").casefold().split() and not is_described
 
 
 def _as_one(first: Code, other: Code, row: Row) -> Code:

@@ -22,7 +22,7 @@ from suture.readers.row_filters import (
     WithoutIds,
     distinct_cells,
     first_line,
-    first_unreadable_line,
+    first_unreadable_row,
     has_rows,
     plain_spelling,
     texts,
@@ -107,9 +107,11 @@ class ExcludedPersons:
     def written(self) -> set[str]:
         """The ids, as the list spells them."""
         source, position = self.require_list()
-        if line := self._ask(first_unreadable_line, source):
-            what = "this row of the list of excluded persons cannot be read"
-            raise InputError(Problem(what, source.origin, line, advice="Fix it, so that nobody on the list is missed."))
+        if unreadable := self._ask(first_unreadable_row, source):
+            line, reason = unreadable
+            what = f"this row of the list of excluded persons cannot be read ({reason.words})"
+            advice = "Fix it, so that nobody on the list is missed. If it names nobody, delete it."
+            raise InputError(Problem(what, source.origin, line, advice=advice))
         return self._ask(distinct_cells, source, position)
 
     @cached_property

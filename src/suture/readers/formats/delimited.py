@@ -9,6 +9,7 @@ import io
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from suture.core.reasons import Reason
 from suture.core.schema import ReadOptions
 from suture.readers.batches import in_parallel
 from suture.readers.formats import footers
+from suture.readers.formats.non_data import NonDataRows
 from suture.readers.formats.text_layout import HeadRow, Layout, RowPattern, best_layout, find_layout
 from suture.readers.table import FileTable, has_text, valid_rows, with_faults
 from suture.readers.text import opened, unpacked_chunks, utf8_chunks, whole_lines
@@ -219,7 +221,8 @@ class DelimitedFile(FileTable):
             what = f"its fields may be separated by {DELIMITERS[self.delimiter]}s or by {DELIMITERS[tied[0]]}s"
             advice = f"Say which, as in {options.spell('delimiter', DELIMITERS[tied[0]])}."
             raise InputError(Problem(what, self.origin, advice=advice))
-        self.layout = layout
+        self._non_data = NonDataRows(layout)
+        self.layout = layout = layout._replace(sample=self._non_data.data)
         self.columns, self.sample = layout.columns, layout.sample
         header = next(row for row in rows[self.delimiter] if row.last_line == layout.lines_before_rows)
         is_padded = f"{self.delimiter} " in head.split("\n")[header.line - 1]
@@ -267,7 +270,7 @@ class DelimitedFile(FileTable):
         # A spreadsheet can save a million empty rows below the footer.
         content = re.compile(f"[^\\s\\x{ord(self.delimiter):02x}]".encode())
         filled = (block for block in blocks if block.stray_quotes or content.search(block.text))
-        return footers.with_footer(filled, self._last_rows, self.layout)
+        return self._non_data.with_footer(filled, self._last_rows)
 
     def _last_rows(self, block: Block) -> list[HeadRow]:
         text = block.text.rstrip(f"{self.delimiter} \t\n".encode())
@@ -286,9 +289,11 @@ class DelimitedFile(FileTable):
 
     def _batch(self, block: Block, footer: Collection[int], columns: Sequence[int]) -> pa.RecordBatch:
         surplus = range(len(self.columns), self.layout.width)
-        cells, ragged = self._parse(block, [*columns, *surplus])
+        witness = [self._non_data.witness] * (self._non_data.witness not in columns)
+        parsed = [*columns, *surplus, *witness]
+        cells, ragged = self._parse(block, parsed)
         lines = _row_starts(block, len(cells[0]) + len(ragged))
-        faults = dict.fromkeys(block.stray_quotes, Reason.STRAY_QUOTE) | dict.fromkeys(footer, Reason.FOOTER)
+        faults = dict.fromkeys(block.stray_quotes, Reason.STRAY_QUOTE)
         if ragged:
             ragged_lines = lines.take([row.number - 1 for row in ragged])
             lines = lines.filter(pc.invert(pc.is_in(lines, ragged_lines)))
@@ -296,13 +301,28 @@ class DelimitedFile(FileTable):
                 if not self._is_empty(row.text):
                     too_few = row.actual_columns < row.expected_columns
                     faults[line] = Reason.TOO_FEW_FIELDS if too_few else Reason.TOO_MANY_FIELDS
+        suspects = lines.take(self._non_data.suspects(cells[parsed.index(self._non_data.witness)]))
+        faults |= self._non_data_rows(block, suspects) | dict.fromkeys(footer, Reason.FOOTER)
         batch = valid_rows(columns, lines, cells[: len(columns)])
         if all(column.null_count for column in cells) and has_text(cells).false_count:
             batch = batch.filter(has_text(self._parse(block, range(self.layout.width))[0]))
         if surplus:
-            overflowing = lines.filter(has_text(cells[len(columns) :]))
+            overflowing = lines.filter(has_text(cells[len(columns) : len(columns) + len(surplus)]))
             faults |= dict.fromkeys(overflowing.to_pylist(), Reason.TOO_MANY_FIELDS)
         return with_faults(batch, faults)
+
+    def _non_data_rows(self, block: Block, suspects: pa.Array) -> dict[int, Reason]:
+        """Returns the reason for each of the rows that start on these lines, if it is not data."""
+        if not len(suspects):
+            return {}
+        texts, found = pc.split_pattern(pa.array([block.text]), "\n").flatten(), dict[int, Reason]()
+        first_lines = texts.take(pc.subtract(suspects, block.first_line)).cast(pa.string())
+        for line in suspects.take(pa.array(self._non_data.closer_suspects(first_lines), pa.int64())).to_pylist():
+            end = next(n for n in count(line + 1) if n not in block.continuations)
+            text = b"\n".join(texts[line - block.first_line : end - block.first_line].to_pylist())
+            for row in _head_rows(text.decode(), self.delimiter):
+                found |= {line: reason} if (reason := self._non_data.reason(row.cells)) else {}
+        return found
 
     def _is_empty(self, row: str) -> bool:
         if row.replace(self.delimiter, "").replace('"', "").strip():

@@ -1,57 +1,37 @@
 """Finds the totals and notes that reports and spreadsheets put below a table, so that they are not read as its rows."""
 
 import re
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from math import isclose
-from typing import TypeVar
 
+from suture.core.reasons import Reason
+from suture.readers.formats.subtotals import FIGURE, TOTAL, number
 from suture.readers.formats.text_layout import CAPTION, HeadRow, Layout, RowPattern
 
 MOST_ROWS = 10
 """How many of a table's last rows are looked at."""
 _FEWEST_TO_JUDGE = 2
-_TOTAL = re.compile(
-    r"((grand|sub|overall|report)[- ]?)?(total(s|e|es|t)?|totaal|sum|summe|summa|somme|som|suma"
-    r"|gesamt(ergebnis|summe)?|insgesamt|eindtotaal|i alt|yhteensä|razem|celkem|average|mean|count)"
-    r"( (général|general|geral|complessivo|rows|records|patients))?\s*([:=]\s*)?(?P<figure>[0-9][0-9.,]*)?",
-    re.IGNORECASE,
-)
-# A workbook gives a question mark for a formula whose result is not stored.
-_FIGURE = re.compile(r"[-+£$€]?\s?[0-9][0-9.,' ]*[%€]?|\?")
 _ROW_COUNT = re.compile(
     r"\(?[0-9][0-9,.]* (rows?|records?)\b.*|[-=*_ ]*(end of \w+|eof)[-=*_ ]*|[-=*_]{3,}", re.IGNORECASE
 )
 _WORDS_OF_A_NOTE = 3
-_Part = TypeVar("_Part")
 
 
-def with_footer(
-    parts: Iterable[_Part], last_rows: Callable[[_Part], Sequence[HeadRow]], layout: Layout
-) -> Iterator[tuple[_Part, list[int]]]:
-    """Yields each part of a table, with those of its lines that are the table's footer.
+def footer_lines(
+    last_rows: Sequence[HeadRow], layout: Layout, reason: Callable[[Sequence[str]], Reason | None]
+) -> set[int]:
+    """Returns the lines of the totals and notes below the last row of data.
 
-    `last_rows` gives up to `MOST_ROWS` of a part's last rows that are not empty.
+    `reason` knows the rows that are not data wherever they stand. The layout's sample must be without those.
     """
-    # A footer may start in the last part but one.
-    held = deque[_Part]()
-    for part in parts:
-        held.append(part)
-        if len(held) > 2:
-            yield held.popleft(), []
-    endings = [last_rows(part) for part in held]
-    lines = footer_lines([row for rows in endings for row in rows][-MOST_ROWS:], layout)
-    for part, rows in zip(held, endings, strict=True):
-        yield part, [row.line for row in rows if row.line in lines]
-
-
-def footer_lines(last_rows: Sequence[HeadRow], layout: Layout) -> set[int]:
-    """Returns the lines of the totals and notes below the last row of data."""
     width, lines = len(layout.columns), set[int]()
     above = [_trimmed(row, width) for row in layout.sample]
     for row in reversed(last_rows):
         # A row of another width is rejected as ragged, and may be below a total.
         if len(row.cells) != layout.width:
+            continue
+        if known := reason(row.cells):
+            lines |= {row.line} if known == Reason.SUBTOTAL else set()
             continue
         cells = _trimmed(row.cells, width)
         is_whole_table = above[-1:] == [cells]
@@ -73,16 +53,15 @@ def _is_footer(cells: Sequence[str], above: Sequence[Sequence[str]], *, is_whole
         return False
     first, label, pattern = filled[0], cells[filled[0]], RowPattern(data, len(cells))
     gaps = pattern.never_blank.difference(filled)
-    figures = [n for n in filled if _FIGURE.fullmatch(cells[n])]
+    figures = [n for n in filled if FIGURE.fullmatch(cells[n])]
     if figures == filled:
         # A spreadsheet's sum has no label.
         is_sum = len(data) >= _FEWEST_TO_JUDGE and _adds_up(cells, figures, data)
         return 0 in gaps and (is_sum if is_whole_table else 2 * len(gaps) > len(pattern.never_blank))
     if pattern.votes([label], first).like:
         return False
-    column = [row[first] for row in data if row[first]]
-    is_among_numbers = bool(column) and all(re.search("[0-9]", cell) for cell in column)
-    if (total := _TOTAL.fullmatch(label)) and figures == filled[1:]:
+    is_among_numbers = pattern.is_among_numbers(first)
+    if (total := TOTAL.fullmatch(label)) and figures == filled[1:]:
         # In a short list such as "HDL, LDL, Total", only the figures can tell.
         is_sure = gaps or is_among_numbers or total["figure"] or not is_whole_table
         return bool(is_sure) or _adds_up(cells, figures, data)
@@ -96,7 +75,7 @@ def _without_footer(rows: Sequence[Sequence[str]]) -> Sequence[Sequence[str]]:
     """Cuts the rows before the first total among their last, since a footer must not be judged by its other lines."""
     for n in range(max(len(rows) - MOST_ROWS, 1), len(rows)):
         label, *others = filter(None, rows[n]) if any(rows[n]) else ("",)
-        if (_TOTAL.fullmatch(label) and all(map(_FIGURE.fullmatch, others))) or not (others or len(rows[n]) == 1):
+        if (TOTAL.fullmatch(label) and all(map(FIGURE.fullmatch, others))) or not (others or len(rows[n]) == 1):
             return rows[:n]
     return rows
 
@@ -106,13 +85,8 @@ def _adds_up(cells: Sequence[str], figures: Sequence[int], data: Sequence[Sequen
     for n in figures:
         # The decimal mark is not known yet.
         for thousands in ",.":
-            figure, *column = (_number(row[n], thousands) for row in (cells, *data))
+            figure, *column = (number(row[n], thousands) for row in (cells, *data))
             total = sum(column)
             if figure and any(isclose(figure, each, rel_tol=0.002) for each in (total, total / len(data), len(data))):
                 return True
     return False
-
-
-def _number(cell: str, thousands: str) -> float:
-    digits = re.sub(r"[^-0-9.]", "", cell.replace(thousands, "").replace(",", "."))
-    return float(digits) if re.fullmatch(r"-?[0-9]+(\.[0-9]*)?", digits) else 0

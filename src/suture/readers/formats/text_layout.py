@@ -40,6 +40,15 @@ class RowPattern:
         self._values = [set(column) - {""} for column in columns]
         self._forms = [set(map(_form, values)) for values in self._values]
         self.never_blank = {n for n, column in enumerate(columns) if column and all(column)}
+        self.dated = {n for n in self.never_blank if "date" in self._forms[n]}
+        """The columns of dates that are never blank."""
+
+    def has(self, cell: str, column: int) -> bool:
+        return cell in self._values[column]
+
+    def is_among_numbers(self, column: int) -> bool:
+        """Whether every value of a column has a digit, as numbers, dates and most ids do."""
+        return bool(self._values[column]) and all(re.search("[0-9]", cell) for cell in self._values[column])
 
     def votes(self, cells: Sequence[str], first_column: int = 0) -> Votes:
         like = unlike = 0
@@ -75,8 +84,12 @@ class RowPattern:
         return like > unlike and 2 * len(filled & self.never_blank) >= len(self.never_blank)
 
 
+def is_date(cell: str) -> bool:
+    return bool(_DATE.match(cell)) and "\n" not in cell
+
+
 def _form(cell: str) -> str:
-    if _DATE.match(cell) and "\n" not in cell:
+    if is_date(cell):
         return "date"
     if _NUMBER.fullmatch(cell):
         return "number"
@@ -110,6 +123,8 @@ class Layout(NamedTuple):
     """The share of the first rows that are as wide as the header, or 0 for a single column."""
     data_above: Problem | None = None
     """The problem to report if there are data rows above the header, which would be skipped as titles."""
+    titles: Sequence[Sequence[str]] = ()
+    """The rows above the header."""
 
 
 def find_layout(rows: Sequence[HeadRow], wanted: Collection[str], options: ReadOptions) -> Layout | None:
@@ -131,7 +146,8 @@ def find_layout(rows: Sequence[HeadRow], wanted: Collection[str], options: ReadO
     even = [cells for cells in body if len(cells) == width]
     evenness = (len(even) + 1) / (len(rows) + 1) if len(columns) > 1 else 0
     data_above = _data_above(rows[:position], header, even, len(columns[:width]), options)
-    return Layout(columns[:width], header.last_line, width, even, max(matches), evenness, data_above)
+    titles = [row.cells for row in rows[:position]]
+    return Layout(columns[:width], header.last_line, width, even, max(matches), evenness, data_above, titles)
 
 
 def _data_above(

@@ -26,6 +26,7 @@ from suture.core.errors import InputError, Problem, did_you_mean, listed
 from suture.core.reasons import Reason
 from suture.core.schema import ReadOptions, fold
 from suture.readers.formats import footers, table_name
+from suture.readers.formats.non_data import NonDataRows
 from suture.readers.formats.text_layout import HeadRow, Layout, best_layout, find_layout
 from suture.readers.formats.workbook_xml import Merge, NumberFormat, ScaledError, WorkbookXml, column_number, general
 from suture.readers.table import FileTable, clock, has_text, valid_rows, with_faults
@@ -232,9 +233,9 @@ class WorkbookSheet(FileTable):
             self.origin = f"{path.name}, sheet {self.sheet}"
         if unknown_name:
             raise unknown_name.refusal(self.origin)
-        self._layout = layout
+        self._layout, self._non_data = layout, NonDataRows(layout)
         self._merges = [merge for merge in merges[self.sheet] if merge.top > layout.lines_before_rows]
-        self.columns, self.sample = layout.columns, layout.sample
+        self.columns, self.sample = layout.columns, self._non_data.data
 
     @staticmethod
     def member_names(path: Path) -> list[str]:
@@ -279,15 +280,22 @@ class WorkbookSheet(FileTable):
         named = [n for n, name in enumerate(self.columns) if name]
         with _workbook(self.path) as xml, CalamineWorkbook.from_path(self.path) as book:
             parts = self._below_header(_rows(book, xml, self.sheet, self._merges, _BATCH_ROWS, named))
-            for (line, rows), footer in footers.with_footer(parts, _last_rows, self._layout):
+            for (line, rows), footer in self._non_data.with_footer(parts, _last_rows):
+                faults = self._non_data_rows(line, rows) | dict.fromkeys(footer, Reason.FOOTER)
                 # A total's formula need not have a stored result.
-                for footer_line in footer:
-                    rows[footer_line - line] = [""] * len(rows[0])
+                for faulty in faults:
+                    rows[faulty - line] = [""] * len(rows[0])
                 cells = [self._column([row[n] for row in rows]) for n in columns]
                 batch = valid_rows(columns, pa.arange(line, line + len(rows)), cells)
                 if not cells or has_text(cells).false_count:
                     batch = batch.filter(list(map(_is_filled, rows)))
-                yield with_faults(batch, dict.fromkeys(footer, Reason.FOOTER))
+                yield with_faults(batch, faults)
+
+    def _non_data_rows(self, first_line: int, rows: Rows) -> dict[int, Reason]:
+        witness = self._cleaned(pa.array([cell_text(row[self._non_data.witness]) for row in rows], pa.string()))
+        suspects = (n for n in self._non_data.suspects(witness).to_pylist() if _is_filled(rows[n]))
+        reasons = {first_line + n: self._non_data.reason(list(map(cell_text, rows[n]))) for n in suspects}
+        return {line: reason for line, reason in reasons.items() if reason}
 
     def _below_header(self, parts: Iterable[tuple[int, Rows]]) -> Iterator[tuple[int, Rows]]:
         for first_line, rows in parts:

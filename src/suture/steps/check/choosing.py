@@ -13,7 +13,7 @@ from suture.backends.registry import backend_of
 from suture.core.cdm import Cdm, load_cdm
 from suture.core.errors import EngineError, InputError, Problem, ScriptError, SutureError, did_you_mean
 from suture.core.plan import Statement
-from suture.core.reasons import Reason
+from suture.core.reasons import NOT_DATA, Reason
 from suture.core.schema import ReadOptions, TableName, bare
 from suture.readers.inputs import open_table
 from suture.steps.base import Roles
@@ -232,7 +232,7 @@ def _rows(file: Path) -> Iterator[tuple[int, tuple[str, str | None, tuple[int, .
         raise InputError(Problem(f"it has no column {_PLACE[0]}", table.origin, advice="Give a threshold file of DQD."))
     for batch in table.read(range(len(header))):
         for line, fault, *row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-            if fault == Reason.FOOTER:
+            if fault in NOT_DATA:
                 continue
             if fault:
                 raise InputError(Problem(Reason(fault).words, table.origin, line, advice="Fix the row."))

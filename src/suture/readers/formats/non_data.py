@@ -1,0 +1,125 @@
+"""Finds the rows below a header that are not data: units, repeated headers, subtotals and the footer.
+
+A big file is not searched cell by cell. Above the footer, each such row has a blank or a telling word in one column,
+the *witness*, and only the rows that do are looked at whole.
+"""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+from unicodedata import normalize
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from suture.core.reasons import Reason
+from suture.readers.formats import footers
+from suture.readers.formats.subtotals import FIGURE, TOTAL_WORD, Subtotals
+from suture.readers.formats.text_layout import HeadRow, Layout, RowPattern, is_date
+from suture.readers.formats.units_row import are_units
+from suture.readers.table import bytes_of
+
+_ROWS_FOR_A_WITNESS = 200
+_AFTER_A_MARK = re.compile('^\ufeff("?)(.*)\\1$')
+_Part = TypeVar("_Part")
+
+
+class NonDataRows:
+    def __init__(self, layout: Layout) -> None:
+        self._layout, self._width = layout, len(layout.columns)
+        self._headings = {self._key(row): Reason.REPEATED_HEADER for row in (*layout.titles, layout.columns)}
+        rows = [self._trimmed(row) for row in layout.sample]
+        texts = pa.array(["\t".join(row) for row in rows], pa.string())
+        self._learn_headings(rows, self._with_telling_words(texts, None))
+        suspects = self._with_telling_words(texts, r"^\t")
+        headings = {n for n in suspects if self._key(rows[n]) in self._headings}
+        self._subtotals = Subtotals(rows, self._width, suspects, headings)
+        left_out = headings | {n for n in suspects if self._subtotals.includes(rows[n])}
+        self.data = [row for n, row in enumerate(layout.sample) if n not in left_out]
+        """The table's first rows, without those that are not data."""
+        self.witness = _witness([row for n, row in enumerate(rows[:_ROWS_FOR_A_WITNESS]) if n not in left_out])
+
+    def _trimmed(self, row: Sequence[str]) -> list[str]:
+        return [cell.strip() for cell in row[: self._width]] + [""] * (self._width - len(row))
+
+    def _key(self, row: Sequence[str]) -> tuple[str, ...]:
+        # Files that were joined end to end each keep their byte-order mark, behind which quotes count as text.
+        cells = self._trimmed([normalize("NFC", _AFTER_A_MARK.sub(r"\2", cell)) for cell in row])
+        # In a single column, ID below the header `id` may well be a code.
+        return tuple(map(str.lower, cells) if self._width > 1 else cells)
+
+    def _learn_headings(self, rows: Sequence[Sequence[str]], suspects: Sequence[int]) -> None:
+        repeats = {n for n in suspects if self._key(rows[n]) in self._headings}
+        others = [row for n, row in enumerate(rows) if n not in repeats]
+        if repeats and (others or self._width == 1):
+            # A form's export may fill a ticked box with the name of its column.
+            pattern = RowPattern(others, self._width)
+            if not others or all(pattern.has(name, n) for n, name in enumerate(self._layout.columns)):
+                self._headings.clear()
+        if others and are_units(others[0], [row for row in others if row != others[0]]):
+            self._headings[self._key(others[0])] = Reason.UNITS
+
+    def _with_telling_words(self, rows: pa.Array, other: str | None) -> list[int]:
+        """Returns the positions of the rows, as text, that may be totals or headings or that match `other`."""
+        pieces = (re.findall(r'[^\s"]+', " ".join(heading).partition("\n")[0]) for heading in self._headings)
+        words = [re.escape(max(each, key=len)) for each in pieces if each]
+        pattern = "|".join(filter(None, (rf"\b{TOTAL_WORD}", *words, other)))
+        return list(pc.indices_nonzero(pc.match_substring_regex(rows, pattern, ignore_case=True)).to_pylist())
+
+    def suspects(self, witness: pa.Array) -> pa.Array:
+        """Returns the positions of the rows that may not be data, from their cleaned cells in the witness column."""
+        written = [cell for heading in self._headings if (cell := heading[self.witness])]
+        names, is_suspect, text = list(map(re.escape, written)), pc.is_null(witness), bytes_of(witness)
+        # Dates and numbers seldom have a letter, which takes next to no time to check.
+        may_tell = (pc.max(text).as_py() or 0) >= ord("A") or not all(re.search("[A-Za-z]", cell) for cell in written)
+        if may_tell and _has_any(text, [TOTAL_WORD, *names]):
+            distinct = pc.unique(witness)
+            pattern = "|".join([rf"\b{TOTAL_WORD}", *(rf"^\W*{name}\W*$" for name in names)])
+            telling = distinct.filter(pc.match_substring_regex(distinct, pattern, ignore_case=True)).to_pylist()
+            unusual = [cell for cell in telling if not self._subtotals.is_label_of_data(cell, self.witness)]
+            is_suspect = pc.or_(is_suspect, pc.is_in(witness, pa.array(unusual, pa.string())))
+        return pc.indices_nonzero(is_suspect)
+
+    def closer_suspects(self, lines: pa.Array) -> list[int]:
+        """Narrows suspects down by their lines of text, since a big file may have many rows with a blank."""
+        return self._with_telling_words(lines, r"^[^a-z]*$" if self._subtotals.has_unlabelled else None)
+
+    def reason(self, row: Sequence[str]) -> Reason | None:
+        """Says why a row is not data, or returns None if it is."""
+        is_a_total = self._subtotals.includes(self._trimmed(row))
+        return self._headings.get(self._key(row), Reason.SUBTOTAL if is_a_total else None)
+
+    def with_footer(
+        self, parts: Iterable[_Part], last_rows: Callable[[_Part], Sequence[HeadRow]]
+    ) -> Iterator[tuple[_Part, list[int]]]:
+        """Yields each part of a table, with those of its lines that are the table's footer.
+
+        `last_rows` gives up to `footers.MOST_ROWS` of a part's last rows that are not empty.
+        """
+        # A footer may start in the last part but one.
+        held = deque[_Part]()
+        for part in parts:
+            held.append(part)
+            if len(held) > 2:
+                yield held.popleft(), []
+        endings = [last_rows(part) for part in held]
+        last = [row for rows in endings for row in rows][-footers.MOST_ROWS :]
+        lines = footers.footer_lines(last, self._layout._replace(sample=self.data), self.reason)
+        for part, rows in zip(held, endings, strict=True):
+            yield part, [row.line for row in rows if row.line in lines]
+
+
+def _witness(data: Sequence[Sequence[str]]) -> int:
+    """Chooses a column that is never blank, and in which a total has no figure. Dates are the quickest to search."""
+    full = [n for n, column in enumerate(zip(*data, strict=True)) if all(column)]
+    dates = [n for n in full if is_date(data[0][n])]
+    words = [n for n in full if not all(FIGURE.fullmatch(row[n]) for row in data[:10])]
+    return dates[0] if dates else words[-1] if words else 0
+
+
+def _has_any(text: pa.Array, patterns: Sequence[str]) -> bool:
+    """Searches the bytes of all of a column's cells at once, which is many times faster than searching each cell."""
+    ends = pa.array([0, len(text)], pa.int32())
+    whole = pa.Array.from_buffers(pa.string(), 1, [None, ends.buffers()[1], text.buffers()[1]])
+    return bool(pc.match_substring_regex(whole, "|".join(patterns), ignore_case=True)[0].as_py())
