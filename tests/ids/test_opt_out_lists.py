@@ -11,6 +11,7 @@ from origins.published import Published
 from suture.core.origins import published_tables
 
 BY_NHS = OPT_OUTS | {"column": "nhs", "person_columns": {"source.calls": "mrn"}}
+MAYBE_NOBODY = BY_NHS | {"may_match_nobody": True}
 BOTH = {"source/people.csv": "mrn,nhs,born\nH1,91,1970\nH2,92,1971\n", "source/calls.csv": "mrn,about\nH1,a\nH2,b\n"}
 H1_HAS_LEFT = {"source/people.csv": "mrn,nhs,born\nH2,92,1971\n", "source/calls.csv": "mrn,about\nH2,c\n"}
 BY_PERSON_ID = "SELECT person_id, about FROM source.calls JOIN target.person ON person_source_value = mrn"
@@ -56,13 +57,13 @@ def test_someone_whom_only_the_table_of_persons_has_lost_is_not_loaded_again(sit
 
 def test_the_stored_ids_lose_someone_who_left_before_opting_out_by_another_id(site, tmp_path):
     for files in (BOTH | {LIST: "nhs\n"}, H1_HAS_LEFT, {LIST: "nhs\n91\n"}):
-        with_calls(site, files, style="replace").run()
+        with_calls(site, files, MAYBE_NOBODY, style="replace").run()
     assert [row["id"] for row in Published(tmp_path / "omop.duckdb").rows(published_tables("ward").ids)] == [2]
 
 
 def test_a_partial_run_stops_when_the_source_links_someone_else_to_the_list(site):
-    with_calls(site, BOTH | {LIST: "nhs\n93\n"}).run()
-    with_calls(site, {"source/people.csv": "mrn,nhs,born\nH1,93,1970\nH2,92,1971\n"})
+    with_calls(site, BOTH | {LIST: "nhs\n93\n"}, MAYBE_NOBODY).run()
+    with_calls(site, {"source/people.csv": "mrn,nhs,born\nH1,93,1970\nH2,92,1971\n"}, MAYBE_NOBODY)
     assert "Run every step" in refusal(site.run, steps=["people"])
     site.run()
     assert set(column(site, "calls", "about")) == {"b"}
@@ -117,9 +118,42 @@ def test_an_id_that_a_spreadsheet_has_damaged_is_refused_with_its_line(site, lis
     assert raised.value.problems[0].line == 3 and listed not in str(raised.value)
 
 
-def test_a_list_that_matches_nobody_says_so(site):
-    record = site.script(COPY, PERSONS | {LIST: "mrn\n1234567890123457\nH9\n"}, exclude_persons=OPT_OUTS).run()
+def test_a_list_that_matches_nobody_is_refused_unless_the_site_expects_that(site):
+    site.script(COPY, PERSONS | {LIST: "mrn\n1234567890123457\nH9\n"}, exclude_persons=OPT_OUTS)
+    assert "has 2 ids and matches nobody" in refusal(site.run, accept_delivery=True)
+    record = site.script(COPY, exclude_persons=OPT_OUTS | {"may_match_nobody": True}).run()
     assert record.notes[-1].startswith("Nobody was excluded")
+
+
+def test_a_first_delivery_without_the_column_that_links_it_to_the_list_is_refused(site):
+    with_calls(site, BOTH | {LIST: "nhs\n91\n", "source/people.csv": "mrn,born\nH1,1970\nH2,1971\n"})
+    assert "No other table has values in a column 'nhs'" in refusal(site.run)
+
+
+@pytest.mark.parametrize("name", ["mrn", "nhs", "id"])
+def test_those_whom_a_run_has_excluded_may_leave_the_source(site, name):
+    excluded, listed = BY_NHS | {"column": name}, "91" if name == "nhs" else "H1"
+    with_calls(site, BOTH | {LIST: f"{name}\n{listed}\n"}, excluded).run()
+    for born in (1972, 1973):
+        with_calls(site, H1_HAS_LEFT | {"source/people.csv": f"mrn,nhs,born\nH2,92,{born}\n"}, excluded).run()
+    assert column(site, "person", "year_of_birth") == [1973]
+    assert "matches nobody" in refusal(with_calls(site, {LIST: f"{name}\n9434765919\n"}, excluded).run)
+
+
+def test_they_do_not_come_back_when_the_source_changes_to_another_kind_of_id(site):
+    site.script(COPY, {"source/people.csv": "mrn\n11\n12\n", LIST: "mrn\n11\n"}, exclude_persons=OPT_OUTS).run()
+    site.script(COPY, {"source/people.csv": "mrn\nRX11\nRX12\n"}, exclude_persons=OPT_OUTS)
+    assert "matches nobody" in refusal(site.run)
+
+
+@pytest.mark.parametrize(("known", "listed"), [("aB1x", "Ab1X"), ("0071", "71"), ("aB 1", "'ab1")])
+def test_someone_who_has_left_is_found_however_the_list_spells_their_id(site, tmp_path, known, listed):
+    first = {name: text.replace("H1", known) for name, text in BOTH.items()} | {LIST: "mrn\n"}
+    for files in (first, H1_HAS_LEFT, {LIST: f"mrn\n{listed}\n"}):
+        record = with_calls(site, files, OPT_OUTS, query=BY_PERSON_ID).run()
+    assert set(column(site, "calls", "about")) == {"b", "c"}
+    assert [row["id"] for row in Published(tmp_path / "omop.duckdb").rows(published_tables("ward").ids)] == [2]
+    assert record.notes[-1].endswith("or the ledger's lists.")
 
 
 def test_a_table_that_punctuates_an_excluded_persons_id_is_refused_unless_that_is_another_person(site):
@@ -133,5 +167,5 @@ def test_a_table_that_punctuates_an_excluded_persons_id_is_refused_unless_that_i
 @pytest.mark.parametrize("people", ["mrn,born\nH1,1970\nH2,1971\n", "mrn,nhs,born\nH1,,1970\nH2,,1971\n"])
 def test_they_do_not_come_back_when_a_delivery_lacks_the_column_that_the_list_has(site, people):
     with_calls(site, BOTH | {LIST: "nhs\n91\n"}, style="replace").run()
-    with_calls(site, {"source/people.csv": people}, style="replace")
+    with_calls(site, {"source/people.csv": people}, MAYBE_NOBODY, style="replace")
     assert "has the column 'nhs', with its values" in refusal(site.run)

@@ -19,7 +19,7 @@ from suture.pipeline.bindings import Bindings
 from suture.pipeline.changes import Comparison
 from suture.pipeline.control import RunControl, end_run, finish_lists
 from suture.pipeline.definition import PipelineDefinition, PlannedStep
-from suture.pipeline.deliveries import refuse_returning_persons, require_sound_deliveries
+from suture.pipeline.deliveries import require_sound_deliveries
 from suture.pipeline.exclusion.run import Exclusion
 from suture.pipeline.ids.changed import ChangedIds
 from suture.pipeline.ids.mixing import refuse_mixed_ids
@@ -293,6 +293,11 @@ class BoundPipeline:
     def keep_rejects(self, step: str) -> str:
         return f"The rejected rows are listed in {self._lists.folder / step / 'rejects.tsv'}."
 
+    @property
+    def has_whole_source(self) -> bool:
+        """Whether the run has all of a site's persons, and a target that knows of its earlier runs."""
+        return not self._bindings.sample_size
+
     def publication(self, record: RunRecord) -> Publication:
         pipeline, state = self._pipeline, self._staged.state
         done = (planned for planned in pipeline.steps if planned.name in state.done_in_run)
@@ -301,6 +306,8 @@ class BoundPipeline:
         require_applied_mappings(pipeline, self._session, state.done_in_run)
         if self._exclusion:
             self._exclusion.after_steps()
+            if self.has_whole_source:
+                self._exclusion.require_a_match()
         self._require_same_meanings()
         with_bad_keys = require_valid_cdm(pipeline, self._session, self.target, self._staged.outcomes(), record)
         self._ids.settle()
@@ -310,8 +317,6 @@ class BoundPipeline:
         if not (self._options.accept_delivery or self._bindings.sample_size):
             steps = state.done if self._selection else state.done_in_run
             require_sound_deliveries(pipeline, self._ledger, state, self._earlier_ledger, steps)
-            if self._exclusion and self._exclusion.has_lost_its_column:
-                refuse_returning_persons(pipeline, self._earlier_ledger)
         self._compare(record)
         # Once publishing has begun, it is quicker and safer to finish.
         self._control.interrupt = lambda: None

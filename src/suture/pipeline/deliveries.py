@@ -37,14 +37,6 @@ def require_sound_deliveries(
         raise ChecksFailedError(*problems, epilogue=_NEXT)
 
 
-def refuse_returning_persons(pipeline: PipelineDefinition, earlier: PipelineLedger) -> None:
-    """For a source that lacks the column of the list of excluded persons: fails if the published run excluded rows."""
-    if (listed := pipeline.file.exclude_persons) and any(table.fates["excluded"] for table in earlier.sources.values()):
-        what = f"the published run excluded persons, and now no id in {listed.source} matches anybody"
-        advice = f"Check that the table of persons has the column '{listed.column}', with its values."
-        raise ChecksFailedError(Problem(what, advice=advice), epilogue=_NEXT)
-
-
 def _mostly_rejected(source: TableName, table: TableLedger) -> Iterator[Problem]:
     usual = tuple(reason.words for reason in (*ALREADY_LOADED, *NOT_DATA))
     faults = [each for each in table.outcomes if each.fate == "rejected" and not each.clause.startswith(usual)]

@@ -13,7 +13,7 @@ from suture.pipeline.tracking import Tracking
 Ownership = Literal["made", "filled", "kept"]
 """On a rerun, a table that the pipeline made is dropped, one that it filled is emptied, and one that it keeps stays."""
 _FIELDS = {key: key for key in ("holds", "done", "memory", "fresh", "run", "unlisted", "rows", "highest_ids")}
-_FIELDS |= {"exclusions": "exclusions", "circumstances": "circumstances"}
+_FIELDS |= {"exclusions": "exclusions", "circumstances": "circumstances", "matched": "matched_kinds_of_id"}
 _FIELDS |= {"holds": "ownership", "fresh": "done_in_run"}
 """The field of `TargetState` for each stored key."""
 
@@ -56,6 +56,8 @@ class TargetState:
     """The highest id that each CDM table has ever had, above which new ids are given."""
     exclusions: str = ""
     """The fingerprint of the list of excluded persons that the tables were made with. Empty if there was none."""
+    matched_kinds_of_id: list[str] = field(default_factory=list)
+    """What the ids looked like by which any list of excluded persons has ever found someone."""
     circumstances: str = ""
     """The fingerprint of what affected all the steps. Empty if they may be out of step, as after `run --step`."""
     origins: Tracking = field(default_factory=Tracking)
@@ -76,7 +78,7 @@ class TargetState:
         ownership = {name: kind for name, kind in self.ownership.items() if name in ours}
         state = TargetState(ownership, dict(self.done), dict(self.memory), run=run, rows=dict(self.rows))
         state.checksums, state.origins = self.checksums, deepcopy(self.origins)
-        state.highest_ids = dict(self.highest_ids)
+        state.highest_ids, state.matched_kinds_of_id = dict(self.highest_ids), self.matched_kinds_of_id
         return state
 
     def claim(

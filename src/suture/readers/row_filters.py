@@ -37,8 +37,8 @@ class Ids:
     """A set of ids, each of which matches every cell with the same plain spelling, except the cells in `others`."""
 
     def __init__(self, written: Collection[str], others: Collection[str] = ()) -> None:
-        self.written, self._others = frozenset(written), texts(others)
-        self._plain = plain_spelling(texts(written))
+        self.written, self.others = frozenset(written), frozenset(others)
+        self._plain, self._others = plain_spelling(texts(written)), texts(others)
 
     def matches(self, cells: pa.Array) -> pa.Array:
         """Returns, for each cell, whether it is one of the ids. Only distinct cells are respelt, which is faster."""

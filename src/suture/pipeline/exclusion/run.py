@@ -13,8 +13,9 @@ from suture.core.sql import case
 from suture.core.sql.names import Resolved
 from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.exclusion.doubts import Doubts
+from suture.pipeline.exclusion.matches import kinds_of_id, refuse_unproven_list
 from suture.pipeline.exclusion.sources import ExcludedPersons, LinkedIds
-from suture.pipeline.exclusion.spelling import other_spellings
+from suture.pipeline.exclusion.spelling import usual_spellings
 from suture.pipeline.exclusion.target import Relation, TargetRows, is_about_no_persons
 from suture.pipeline.folder import PIPELINE_FILE
 from suture.pipeline.ids.register import IdRegister
@@ -55,12 +56,12 @@ class Exclusion:
         self._place = Place(None, PIPELINE_FILE, line, f"the person is in {persons.settings.source}", "excluded")
         self._published_ids: set[str] = set()
         self._published_source_ids: set[str] = set()
+        self._earlier: list[tuple[str, int]] = []
+        """The excluded persons whom the table of ids has: each one's id in the source, and its digest there."""
         self._has_source_ids = True
         self._unchecked: list[str] = []
         self.note = f"Nobody is excluded, because {persons.settings.source} lists no ids."
         """What the run's record says once the target is published."""
-        self.has_lost_its_column = False
-        """Whether the list matches nobody, and no other table has values in a column of its name."""
         self.may_have_removed_rows = bool(self._state.done_in_run)
         """Whether rows were deleted from staging. An earlier attempt at this run may have done so."""
 
@@ -72,25 +73,30 @@ class Exclusion:
             self._published_ids = self._rows.person_ids(tables)
             self._published_source_ids, present = self._rows.all_source_ids(tables), self._rows.all_person_ids(tables)
         # Someone who has left the delivery may still have rows in a kept table.
-        self._published_ids |= self._ids.earlier_persons(self._source_ids()) - present
+        ids, work_table = self._persons.ids, self._rows.work_table
+        self._earlier = self._ids.earlier_spellings(work_table(usual_spellings(ids.written)), work_table(ids.others))
+        self._published_ids |= self._ids.earlier_persons(self._digests()) - present
         if not self._state.done_in_run:
             kept = self._state.owned("kept")
             self._remove(
                 {name: each for name, each in self._staged_tables().items() if name in kept}, self._published_ids
             )
 
-    def _source_ids(self) -> str:
-        """Returns a work table of the excluded persons' ids, in every way that a delivery may have spelt them."""
-        persons = self._persons
-        if isinstance(persons.ids, LinkedIds):
-            return self._rows.work_table(persons.ids.written | self._rows.spellings)
-        guessed = other_spellings(self._unmatched(), self._published_source_ids)
-        return self._rows.work_table(persons.spellings | self._rows.spellings | guessed)
+    def _digests(self) -> str:
+        """Returns a query for the digests of the excluded persons' ids, in each spelling that a delivery has had."""
+        persons, sql = self._persons, self._engine.dialect
+        written = persons.ids.written | self._rows.spellings
+        written |= set() if isinstance(persons.ids, LinkedIds) else persons.spellings
+        earlier = self._rows.work_table({str(digest) for _, digest in self._earlier})
+        return (
+            f"SELECT {sql.digest('cell')} AS who FROM {self._rows.work_table(written)} "
+            f"UNION SELECT {sql.cast('cell', 'integer')} FROM {earlier}"
+        )
 
     def _unmatched(self) -> set[str]:
         """Returns the listed ids that are neither in the source nor, as far as it has been searched, in the target."""
         persons = self._persons
-        in_target = () if isinstance(persons.ids, LinkedIds) else self._rows.spellings
+        in_target = () if isinstance(persons.ids, LinkedIds) else self._rows.spellings.union(dict(self._earlier))
         return persons.listed.missing_from(persons.spellings.union(in_target))
 
     def after_steps(self) -> None:
@@ -111,6 +117,14 @@ class Exclusion:
             self._require_no_doubts(doubts, tables)
             self._check_other_tables(doubts)
 
+    def require_a_match(self) -> None:
+        """Refuses a list that matches nobody for no known reason. Call it between `after_steps` and `finish`."""
+        persons, state = self._persons, self._state
+        if matched := persons.written - self._unmatched():
+            state.matched_kinds_of_id = sorted(kinds_of_id(persons, matched).union(state.matched_kinds_of_id))
+        elif persons.written and not self._published_ids:
+            refuse_unproven_list(persons, state.matched_kinds_of_id)
+
     def finish(self) -> None:
         """Removes the excluded persons' entries from the table of ids, and words the `note`."""
         persons, listed = self._persons, self._persons.settings.source
@@ -123,13 +137,11 @@ class Exclusion:
             for name, table in (self._cdm.tables.items() if self._cdm and self._staged.has_new_exclusions else ())
             if not is_about_no_persons(name, self._cdm) and not (has_listed_ids and "person_id" in table.columns)
         ]
-        self._ids.forget_persons(self._source_ids(), untraceable, self._staged.outcomes().unchanged)
+        self._ids.forget_persons(self._digests(), untraceable, self._staged.outcomes().unchanged)
         self._rows.drop_work_tables()
         count, unmatched = len(persons.written), len(self._unmatched())
         if unmatched == count and not self._published_ids:
-            self.has_lost_its_column = not persons.has_list_column()
-            self.note = f"Nobody was excluded, because no id in {listed} is in the source or the target. "
-            self.note += "If that is a surprise, check that the list has the same kind of id as the source."
+            self.note = f"Nobody was excluded, because no id in {listed} is in the source or the target."
             return
         note = f"Checked that nothing of the {counted(count, 'person')} in {listed} remains"
         note += " in the target, the id maps or the ledger's lists."

@@ -294,7 +294,7 @@ class ExcludedPersons:
 
     def refuse_damaged_ids(self, unmatched: Collection[str], in_target: Collection[str]) -> None:
         """Fails if an id that matched nobody may be a damaged form of somebody's, in the source or in the target."""
-        damaged = dict(damaged_ids(unmatched, lambda: self._cells(self._with_listed_ids()).union(in_target)))
+        damaged = dict(damaged_ids(unmatched, lambda: self.comparable_ids().union(in_target)))
         if damaged:
             (source, position), reason = self.require_list(), next(iter(damaged.values()))
             alike = Ids([written for written, why in damaged.items() if why == reason])
@@ -322,11 +322,16 @@ class ExcludedPersons:
                 raise InputError(Problem(what, source.origin, line, advice="Spell each id in one way in all tables."))
 
     def has_list_column(self) -> bool:
-        """Whether a table other than the list has values in a column with the name of the list's."""
-        name = bare(self.settings.column)
-        return bool(
-            self._cells((source, n) for source, n in self._with_listed_ids() if bare(source.columns[n]) == name)
-        )
+        """Whether a table other than the list has a person column with the name of the list's."""
+        return any(bare(source.columns[n]) == bare(self.settings.column) for source, n in self._with_listed_ids())
+
+    def comparable_ids(self) -> set[str]:
+        """Returns the source's ids of the kind that the list is taken to have."""
+        return self._cells(self._with_listed_ids())
+
+    def has_any(self) -> bool:
+        """Whether the source has a row about any person at all."""
+        return any(self._ask(has_rows, source) for source, _, _ in self._with_person_columns())
 
     def known(self, ids: LinkedIds) -> Ids:
         """Returns the values that lead to a person who can be compared with the list, whether excluded or not."""

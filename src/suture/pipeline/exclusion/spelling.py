@@ -56,8 +56,15 @@ def damaged_ids(unmatched: Collection[str], in_source: Callable[[], set[str]]) -
             yield written, "differs from a person's id only in its punctuation, or in the digits after the 15th"
 
 
-def other_spellings(ids: Collection[str], examples: Collection[str]) -> set[str]:
-    """Returns the ways in which a source whose ids are like the examples may have spelt these ids."""
-    widths = {0} | {len(example) for example in examples if example.startswith("0")}
-    padded = {plain.zfill(width) for plain in _plain(ids) for width in widths}
-    return {*ids, *padded, *map(str.upper, padded)}
+def usual_spellings(ids: Collection[str]) -> set[str]:
+    """Returns the ids as they are written, without a spreadsheet's marks, and as a column of floats has them."""
+    return {*ids, *_plain(ids), *(f"{plain}.0" for plain in _plain(ids) if plain.isdigit())}
+
+
+def forms(ids: Collection[str]) -> set[tuple[str, int]]:
+    """Returns the kinds of character that each id has, and its length. These tell kinds of id apart, not persons."""
+    return {("".join(sorted({_kind_of(character) for character in plain})), len(plain)) for plain in _plain(ids)}
+
+
+def _kind_of(character: str) -> str:
+    return "9" if character.isdigit() else "a" if character.isalpha() else "-"

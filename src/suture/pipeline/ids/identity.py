@@ -8,7 +8,10 @@ from suture.core.schema import Column
 from suture.core.sql import Dialect, coalesce
 
 FEATURES = ("occasion", "code", "concept", "content", "source_key")
-"""`occasion` is the person and the start. `content` is a short hash of the other values, which tells repeats apart."""
+"""`occasion` is the person and the start. `content` is a short hash of the other values, which tells repeats apart.
+
+A person has no `concept`. In its place is the `loose_digest` of their id, by which a list of opt-outs can find them.
+"""
 IDS_COLUMNS = (Column("table_name"), *(Column(name, "integer") for name in ("id", *FEATURES)))
 _START_BITS = 40
 _CONTENT_MASK, _CODE_MASK = 2**15 - 1, 2**31 - 1
@@ -27,6 +30,11 @@ def source_value(table: Table) -> str | None:
 
 def as_text(sql: Dialect, value: str) -> str:
     return f"nullif(trim({sql.cast(value, 'text')}), '')"
+
+
+def loose_digest(sql: Dialect, written: str) -> str:
+    """Returns SQL for a digest of a person's id that ignores its letter case, spaces and leading zeros."""
+    return sql.digest(f"TRIM(LEADING '0' FROM replace(lower({written}), ' ', ''))")
 
 
 class People(NamedTuple):
@@ -70,7 +78,7 @@ class Identity:
         person's id in the source, where that is not `person_source_value`.
         """
         sql, table, joins = self._sql, self._table, source_key[0] if source_key else ""
-        code, who, concept = "0", None, "0"
+        code, who, concept, spelling = "0", None, "0", None
         if written := self._value(source_value(table)):
             written = as_text(sql, written)
         if table.name == "person":
@@ -78,6 +86,7 @@ class Identity:
             joins += f" LEFT JOIN ({known}) p ON p.person_id = {self._value('person_id')}" if known else ""
             known_by = (person and as_text(sql, person)) or ("p.written" if known else written) or sql.null("text")
             who = coalesce([sql.digest(known_by), source_key and source_key[1]])
+            spelling = f"coalesce({loose_digest(sql, known_by)}, 0)"
         elif written:
             # There are far fewer codes than rows, and a digest takes much longer than a join.
             distinct = f"SELECT DISTINCT {self._value(source_value(table))} AS cell FROM {rows} r"
@@ -99,7 +108,7 @@ class Identity:
             "occasion": who,
             # A row that has no code, such as an era, is known by its concept.
             "code": f"(coalesce({code}, {concept}) & {_CODE_MASK})" if written else concept,
-            "concept": concept,
+            "concept": spelling or concept,
             "content": f"({sql.hash(self._content())} & {_CONTENT_MASK})",
             "source_key": source_key[1] if source_key else sql.null("integer"),
         }

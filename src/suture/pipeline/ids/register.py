@@ -12,7 +12,7 @@ from suture.core.plan import Change, Names, Numbering, Write
 from suture.core.schema import Column, ReadOptions
 from suture.core.sql import case, union_all
 from suture.pipeline.definition import PipelineDefinition
-from suture.pipeline.ids.identity import FEATURES, IDS_COLUMNS, Identity, People, person_tag
+from suture.pipeline.ids.identity import FEATURES, IDS_COLUMNS, Identity, People, loose_digest, person_tag
 from suture.pipeline.ids.matching import likenesses, match
 from suture.pipeline.ids.moving import EarlierIds, other_ids_error
 from suture.pipeline.origins.scripts import tables_with_counters
@@ -155,16 +155,29 @@ class IdRegister:
                 engine.write(Write(self._name, f"SELECT * FROM {changed}", IDS_COLUMNS, "upsert", key=_ENTRY))
                 engine.write(Write(self._name, f"SELECT * FROM {given} g WHERE NOT {is_known}", IDS_COLUMNS, "append"))
 
-    def earlier_persons(self, source_ids: str | None = None) -> set[str]:
+    def earlier_persons(self, digests: str | None = None) -> set[str]:
         """Returns, as text, the ids that persons had in earlier runs.
 
-        `source_ids` is a table of the wanted persons' ids in the source, as `cell`. Without it, all are wanted.
+        `digests` is a query for those of the wanted persons' ids in the source. Without it, all are wanted.
         """
         if not self._tables:
             return set()
-        is_wanted = f"IN (SELECT {self._sql.digest('cell')} FROM {source_ids})" if source_ids else "IS NOT NULL"
+        is_wanted = f"IN ({digests})" if digests else "IS NOT NULL"
         query = f"SELECT id FROM {self._ids} WHERE {_OF_PERSONS} AND occasion {is_wanted}"
         return {str(person) for (person,) in self._engine.fetch(query)}
+
+    def earlier_spellings(self, source_ids: str, others: str) -> list[tuple[str, int]]:
+        """Finds persons of earlier runs by their ids in the source, whatever the letter case, spaces or leading zeros.
+
+        Both tables have ids as `cell`, and those in `others` are not wanted. Gives each id with its person's digest.
+        """
+        if not self._tables:
+            return []
+        sql, persons = self._sql, f"(SELECT * FROM {self._ids} WHERE {_OF_PERSONS})"
+        rows = f"{source_ids} s JOIN {persons} e ON e.concept = {loose_digest(sql, 's.cell')}"
+        is_anothers = f"EXISTS (SELECT 1 FROM {others} o WHERE {sql.digest('o.cell')} = e.occasion)"
+        found = self._engine.fetch(f"SELECT DISTINCT s.cell, e.occasion FROM {rows} WHERE NOT {is_anothers}")
+        return [(cell, int(digest)) for cell, digest in found]
 
     def former_identities(self, table: str, target: TargetStore) -> str | None:
         """Returns a query for what `remember_former` was given in earlier runs, even if this run takes other ids."""
@@ -180,16 +193,16 @@ class IdRegister:
             self._engine.write(Write(scratch_table("ids", f"/{table}"), rows, IDS_COLUMNS))
         self._with_former.add(table)
 
-    def forget_persons(self, source_ids: str, untraceable: Collection[str], unchanged: Collection[str]) -> None:
+    def forget_persons(self, digests: str, untraceable: Collection[str], unchanged: Collection[str]) -> None:
         """Removes these persons' entries from the settled table of ids. Their ids are still never given again.
 
+        `digests` is a query for those of their ids in the source, as `who`.
         Several persons can have one tag, so an entry stays if a row has its id, or if its table is `unchanged`.
         The tables in `untraceable` lose the entry of every row that has gone, whoever's it was.
         """
         if not self._tables:
             return
         engine, sql, highest = self._engine, self._sql, self._state.highest_ids
-        ids, digests = self._ids, f"SELECT {sql.digest('cell')} AS who FROM {source_ids}"
         untraceable = [*untraceable, *(f"{_FORMER}{name}" for name in untraceable)]
         is_theirs = case(
             (f"table_name IN ({', '.join(map(sql.literal, ['', *untraceable]))})", "TRUE"),
@@ -197,7 +210,7 @@ class IdRegister:
             otherwise="t.tag IS NOT NULL",
         )
         tags = f"SELECT DISTINCT {person_tag('who')} AS tag FROM ({digests}) d"
-        joined = f"{ids} e LEFT JOIN ({digests}) p ON p.who = e.occasion"
+        joined = f"{self._ids} e LEFT JOIN ({digests}) p ON p.who = e.occasion"
         joined += f" LEFT JOIN ({tags}) t ON t.tag = {person_tag('e.occasion')}"
         with self._dropping_work():
             found = self._stage(f"SELECT table_name, id FROM {joined} WHERE {is_theirs}")
@@ -212,7 +225,7 @@ class IdRegister:
                     unused[-1] += f" AND NOT EXISTS ({rows})"
             if unused and engine.fetch(f"SELECT 1 FROM {(gone := self._stage(union_all(unused)))} LIMIT 1"):
                 same = f"SELECT 1 FROM {gone} g WHERE g.table_name = e.table_name AND g.id = e.id"
-                others = self._stage(f"SELECT * FROM {ids} e WHERE NOT EXISTS ({same})")
+                others = self._stage(f"SELECT * FROM {self._ids} e WHERE NOT EXISTS ({same})")
                 with engine.transaction():
                     engine.write(Write(self._name, f"SELECT * FROM {others}", IDS_COLUMNS))
 

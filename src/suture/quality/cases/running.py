@@ -85,6 +85,7 @@ class _BoundCases(BoundPipeline):
 
     # A case may give just one row, which must be rejected.
     limits_rejections = False
+    has_whole_source = False
 
     def __init__(self, group: Group, options: RunOptions, control: RunControl) -> None:
         pipeline, self._group = group.pipeline, group
