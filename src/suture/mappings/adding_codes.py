@@ -98,7 +98,7 @@ def add_column(
             rows = sorted(view.engine.fetch(counts), key=lambda row: (-row[2], row[1] or ""))
     origin = origin_of(table, name)
     coded = (each for of_step in _coded_columns(project).values() for each in of_step)
-    hint = first_hint((each for each in coded if fold(each.table or "") == f"source.{table}"), name)
+    hint = first_hint((each for each in coded if fold(each.table or "") == f"source.{table}"), table, name)
     vocabulary, domain = vocabulary or hint.vocabulary or origin, domain or hint.domain
     seen = [SiteCode(vocabulary, code, text or "", domain, {origin: count}) for code, text, count in rows]
     return _add(project, seen, recounted=(vocabulary.lower(), origin))
@@ -115,7 +115,7 @@ def add_unmapped(
 ) -> Added:
     """Adds the unmapped values of the last run, or of `run`: a `run map` output folder, a ledger folder or one list.
 
-    `vocabulary` is used for lists that do not name one, such as those of a rules step.
+    `vocabulary` is used for lists that do not name one, such as those of `run map`.
     """
     declared = _coded_columns(project)
     seen: dict[tuple[str, str, str], SiteCode] = {}
@@ -124,10 +124,10 @@ def add_unmapped(
         rows.require(*_UNMAPPED)
         for row in rows:
             if code := original_text(row.text("value")):
-                origin = origin_of(original_text(row.text("source")), original_text(row.text("column")))
-                hint = first_hint(declared.get(file.parent.name, ()), row.text("column"))
+                place = original_text(row.text("source")), original_text(row.text("column"))
+                origin, hint = origin_of(*place), first_hint(declared.get(file.parent.name, ()), *place)
                 # A code that was found in a vocabulary stays in that vocabulary.
-                is_unknown = row.text("reason") == "not in the vocabulary"
+                is_unknown = row.text("reason") == "not in the vocabulary" or hint.is_in_rules
                 name = (is_unknown and hint.vocabulary) or row.text("vocabulary") or vocabulary or origin
                 kind = "Unit" if hint.domain == "Unit" else domain or hint.domain
                 counts = {origin: row.whole("rows") or 0}
@@ -164,19 +164,26 @@ def _spelling(name: str, columns: Sequence[Column], table: str) -> str:
 
 
 class Hint(NamedTuple):
-    """The vocabulary and domain that a `standardise` step declares for a column's codes."""
+    """The vocabulary and domain that a step gives a column's codes."""
 
     vocabulary: str | None = None
     domain: str | None = None
+    is_in_rules: bool = False
 
 
 def _coded_columns(project: MappingProject) -> dict[str, list[CodedColumn]]:
-    return {step.name: list(step.coded_columns()) for step in PipelineDefinition(project.folder).file.steps}
+    pipeline = PipelineDefinition(project.folder)
+    return {step.name: list(step.coded_columns(pipeline.project)) for step in pipeline.file.steps}
 
 
-def first_hint(columns: Iterable[CodedColumn], name: str) -> Hint:
-    matching = (column for column in columns if fold(name) in map(fold, filter(None, column.names)))
-    return next((Hint(column.vocabulary, column.domain) for column in matching), Hint())
+def first_hint(columns: Iterable[CodedColumn], table: str, name: str) -> Hint:
+    for column in columns:
+        # One rules step reads many tables, which may have columns of the same name.
+        if column.is_in_rules and column.vocabulary != origin_of(table, name):
+            continue
+        if fold(name) in map(fold, filter(None, column.names)):
+            return Hint(column.vocabulary, column.domain, column.is_in_rules)
+    return Hint()
 
 
 def _add(project: MappingProject, seen: Iterable[SiteCode], recounted: tuple[str, str] | None = None) -> Added:

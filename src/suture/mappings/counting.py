@@ -1,4 +1,4 @@
-"""Reads the lists of the `standardise` steps' last run, which say how many rows each code has and how it was mapped."""
+"""Reads the lists of the steps' last run, which say how many rows each code has and how it was mapped."""
 
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -46,7 +46,7 @@ class RunCounts:
         if not published_only and (last := runs.latest()) and last.status in RESUMABLE:
             places.insert(0, RunLists(pipeline.folder, runs.work_folder(last)).folder)
         for step, footprint in pipeline.steps:
-            folders, coded = (place / step.name for place in places), list(step.coded_columns())
+            folders, coded = (place / step.name for place in places), list(step.coded_columns(pipeline.project))
             complete = [each for each in folders if (each / MAPPED_FILE).is_file() and (each / UNMAPPED_FILE).is_file()]
             if coded and complete:
                 self._read(complete[0], coded)
@@ -59,7 +59,7 @@ class RunCounts:
             column, vocabulary, code = self._place(row, coded)
             # A code that no vocabulary has was looked for in all that the step names.
             is_unknown = row.text("reason") == "not in the vocabulary"
-            is_anywhere = is_unknown and first_hint(coded, row.text("column")).vocabulary
+            is_anywhere = is_unknown and first_hint(coded, row.text("source"), row.text("column")).vocabulary
             rows[column, _ANY_VOCABULARY if is_anywhere else vocabulary.lower(), code] += row.whole("rows") or 0
         dotless: dict[tuple[str, str, str], int] = {}
         for row in CodeRows(folder / MAPPED_FILE, None, _COLUMNS):
@@ -82,7 +82,7 @@ class RunCounts:
             original_text(row.text(n)) for n in ("source", "column", "vocabulary", "value")
         )
         column = origin_of(source, name)
-        for each in filter(None, (vocabulary, first_hint(coded, name).vocabulary)):
+        for each in filter(None, (vocabulary, first_hint(coded, source, name).vocabulary)):
             self._columns_by_vocabulary[each.lower()].add(column)
         if not (coded[0].table or "").lower().startswith("source."):
             self.query_columns.add(column)

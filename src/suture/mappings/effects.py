@@ -51,6 +51,9 @@ def outcome(project: MappingProject, code: Code) -> Outcome:
     approved = code.approved(usage.rule)
     if column is None:
         return Outcome(approved, "this project" if approved else None, _without_a_column(code, usage))
+    if (concepts := column.in_rules_file.get(code.code)) is not None:
+        given = f" to concept {' and '.join(map(str, sorted(concepts)))}" if concepts else ""
+        return Outcome([], None, f"The rules file maps this value{given}, so no decision here is used.")
     targets, giver = _without_a_decision(project, code, known)
     if known and _is_tried_first(known.vocabulary, code, column):
         found = f"The step finds this code in {known.vocabulary} first, so no decision under {code.vocabulary} is used."

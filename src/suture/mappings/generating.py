@@ -17,7 +17,7 @@ from suture.mappings.lookup import concept_lookup, local_ids_in_use, vocabulary_
 from suture.mappings.model import FIRST_LOCAL_ID, Code, Key, LocalId, Rule
 from suture.mappings.outdated import OutdatedMapping, outdated_among
 from suture.mappings.project import MappingProject
-from suture.mappings.script import Form, ScriptSettings, read_script, script_body, settings_of
+from suture.mappings.script import Form, ScriptSettings, lists_for_rules, read_script, script_body, settings_of
 from suture.mappings.storage import IDS_FILE, MAPPINGS_FILE, LineFile, write_whole
 from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.folder import PIPELINE_FILE
@@ -117,14 +117,23 @@ def script_state_for_run(folder: Path, *, is_export: bool = False) -> State | No
 def _refuse_unloaded_mappings(pipeline: PipelineDefinition) -> None:
     """Refuses approved mappings that no step loads, if any step looks codes up and so would miss them."""
     read = {table.name for _, footprint in pipeline.steps for table in footprint.reads | footprint.scans}
-    looks_codes_up = read.intersection(MAPPING_TABLES)
-    if looks_codes_up and (approved := MappingProject(pipeline.folder).coverage().covered_codes):
+    project = MappingProject(pipeline.folder)
+    used: Sequence[str | None] = [None]
+    if not read.intersection(MAPPING_TABLES):
+        used = sorted(_columns_of_rules(pipeline).intersection(map(str.lower, project.vocabularies())))
+    if approved := sum(project.coverage(vocabulary).covered_codes for vocabulary in used):
         what = f"no step loads its approved codes ({approved:,}), so their rows would get concept 0"
         advice = (
             "Run `suture concepts generate`, which adds the step. If you load them in another way, add the step "
             f"`{{name: {STEP_NAME}, sql: {SCRIPT_FILE}, enabled: false}}`."
         )
         raise PipelineError(Problem(what, MAPPINGS_FILE, advice=advice))
+
+
+def _columns_of_rules(pipeline: PipelineDefinition) -> set[str]:
+    """Returns the source vocabularies, in lower case, of the columns that rules look up."""
+    columns = (column for step in pipeline.file.steps for column in step.coded_columns(pipeline.project))
+    return {column.vocabulary.lower() for column in columns if column.is_in_rules and column.vocabulary}
 
 
 def refresh_script(folder: Path, site: SiteOptions | None = None) -> list[str]:
@@ -169,6 +178,7 @@ def _script(pipeline: PipelineDefinition, codes: Sequence[Code], ids: dict[Key, 
         f"-- Written by `suture concepts generate` from {MAPPINGS_FILE}. Change the mappings, not this file.\n"
         f"-- Options: --as {settings.form} --rule {settings.rule}{' --all-codes' * settings.all_codes}\n\n"
     ) + script_body(pipeline.project.sql, codes, ids, settings.form, settings.rule)
+    body += lists_for_rules(codes, _columns_of_rules(pipeline), settings.rule)
     script = f"-- sha256: {sha256(body.encode()).hexdigest()}\n{body}"
     if len(script.encode()) > limits.SCRIPT_BYTES:
         what = f"it would be larger than the limit of {limits.SCRIPT_BYTES // limits.MEBIBYTE} MiB"

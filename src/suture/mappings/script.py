@@ -1,7 +1,7 @@
 """Builds the SQL that loads approved mappings. It can be shared: it names only roles, and has no row counts."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from textwrap import dedent
 from typing import Literal, NamedTuple, cast, get_args
@@ -10,13 +10,14 @@ from suture.core import limits
 from suture.core.sql import Dialect
 from suture.mappings.model import Code, Key, Rule
 from suture.readers.text import read_text
-from suture.steps.site_mappings import LISTED_MAPPINGS, MAPPINGS_SCRIPT
+from suture.steps.site_mappings import LISTED_MAPPINGS, MAPPINGS_SCRIPT, ApprovedValue
 
 Form = Literal["both", "concepts", "source-to-concept-map"]
 
 CHUNK_ROWS = 1_000
 NAME_WIDTH = 255
 _COLUMNS = "source_vocabulary, source_code, label, source_domain, local_id, relationship, target_id"
+_RULES_COLUMNS = "source_column, source_code, relationship, target_id, target_domain"
 _VALIDITY = "DATE '1970-01-01', DATE '2099-12-31'"
 _CLASH = "A local concept id in mappings/concept_ids.jsonl belongs to another concept here: "
 _SETTINGS = re.compile(r"^-- Options: --as (\S+) --rule (\S+)( --all-codes)?$", re.MULTILINE)
@@ -54,6 +55,25 @@ def script_body(sql: Dialect, codes: Sequence[Code], ids: Mapping[Key, int], for
     return ";\n\n".join(statements) + ";\n"
 
 
+def lists_for_rules(codes: Sequence[Code], columns: Collection[str], rule: Rule) -> str:
+    """Returns the statements from which rules steps read the mappings of these columns, given as `table.column`."""
+    rows = [
+        ApprovedValue(code.vocabulary.lower(), code.code, *mapping.target, mapping.domain_id).row
+        for code in codes
+        if code.vocabulary.lower() in columns
+        for mapping in code.approved(rule)
+    ]
+    return "".join(
+        f"\n-- Rules steps add these to their rules.\nCREATE TEMPORARY VIEW suture_for_rules_{n} AS {values};\n"
+        for n, values in enumerate(_in_chunks(rows, _RULES_COLUMNS), 1)
+    )
+
+
+def _in_chunks(rows: Sequence[str], columns: str) -> list[str]:
+    chunks = (",\n    ".join(rows[start : start + CHUNK_ROWS]) for start in range(0, len(rows), CHUNK_ROWS))
+    return [f"SELECT * FROM (VALUES\n    {chunk}\n) AS m ({columns})" for chunk in chunks]
+
+
 def _text(sql: Dialect, text: str) -> str:
     """Returns a text literal. A carriage return becomes chr(13), because reading a script normalises line ends."""
     return " || chr(13) || ".join(map(sql.literal, text.split("\r")))
@@ -75,14 +95,9 @@ def _tidy(statement: str) -> str:
 
 def _listed(sql: Dialect, rows: Sequence[str]) -> list[str]:
     """Returns statements that list the rows. A long list goes into tables, as a view is planned again at each use."""
-    chunks = [rows[start : start + CHUNK_ROWS] for start in range(0, len(rows), CHUNK_ROWS)]
+    chunks = _in_chunks(rows, _COLUMNS)
     kind = sql.temporary if len(chunks) > 1 else "VIEW"
-    parts = [
-        f"CREATE TEMPORARY {kind} {LISTED_MAPPINGS}_{n} AS SELECT * FROM (VALUES\n    "
-        + ",\n    ".join(chunk)
-        + f"\n) AS m ({_COLUMNS})"
-        for n, chunk in enumerate(chunks, 1)
-    ]
+    parts = [f"CREATE TEMPORARY {kind} {LISTED_MAPPINGS}_{n} AS {chunk}" for n, chunk in enumerate(chunks, 1)]
     whole = "\nUNION ALL ".join(f"SELECT * FROM {LISTED_MAPPINGS}_{n}" for n in range(1, len(chunks) + 1))
     return [*parts, f"CREATE TEMPORARY VIEW suture_listed AS\n{whole}"]
 

@@ -48,7 +48,8 @@ class CodeUsage:
 
     def __init__(self, folder: Path, vocab: Binding) -> None:
         self.pipeline, self._vocab = PipelineDefinition(folder), vocab
-        self._columns = [column for step in self.pipeline.file.steps if step.enabled for column in step.coded_columns()]
+        steps = (step for step in self.pipeline.file.steps if step.enabled)
+        self._columns = [column for step in steps for column in step.coded_columns(self.pipeline.project)]
         self._place = Bindings(folder, {"vocab": vocab}).locations.get("vocab")
         step_files = (step.main_file for step in self.pipeline.file.steps)
         names = [PIPELINE_FILE, BINDINGS_FILE, LEDGER_FOLDER, self._place, *step_files]

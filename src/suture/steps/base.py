@@ -175,7 +175,7 @@ class Step(Settings):
     assigns_concepts: ClassVar[bool] = False
     """It gives concepts to the source's codes, and implements `expected_concepts`."""
 
-    def coded_columns(self) -> Iterable[CodedColumn]:
+    def coded_columns(self, project: Project) -> Iterable[CodedColumn]:
         return ()
 
     def expected_concepts(self, context: Context, reader: Reader) -> Expected:
@@ -229,7 +229,7 @@ class Footprint:
     """The pipeline's files that the step is made of."""
     parameters: set[str] = field(default_factory=set)
     translation: str = ""
-    """The SQL that it runs, if that depends on more than its settings, files and parameters."""
+    """The SQL or rules that it runs, if that depends on more than its settings, files and parameters."""
     in_batches: bool = False
     """True if it takes a source table in batches, so that the table should be loaded with little memory too."""
     skips_missing_tables: bool = False

@@ -1,6 +1,6 @@
 """What a step says about the source's codes: where they are, and which concepts they should get."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
@@ -28,6 +28,13 @@ class CodedColumn(NamedTuple):
     """The domains whose concepts become the value of an observation."""
     uses_vocabulary: bool = True
     """Whether the vocabulary's own mappings apply where the site has none."""
+    in_rules_file: Mapping[str, Collection[int]] = {}
+    """The concepts of the values that a rules file maps itself. The site's mappings do not change them."""
+
+    @property
+    def is_in_rules(self) -> bool:
+        """Whether rules look it up. They take the site's mappings from the generated script."""
+        return not self.uses_vocabulary
 
 
 class Expectation(NamedTuple):

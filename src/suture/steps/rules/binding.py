@@ -117,6 +117,13 @@ class BoundRules(NamedTuple):
     destinations: Mapping[str, Destination]
     notes: Sequence[str]
 
+    def position_of(self, table: str, column: str) -> tuple[int, int] | None:
+        """Returns the number of a source, from 0, and of its column, from 1. None if the source was skipped."""
+        for number, (name, source) in enumerate(self.sources.items()):
+            if table_name(name) == table:
+                return number, [fold(each) for each in source.columns].index(column) + 1
+        return None
+
 
 class Binder:
     def __init__(self, rules: RuleSet, destinations: Mapping[str, Destination]) -> None:
@@ -207,7 +214,7 @@ class Binder:
         if all_known:
             self._check_person_and_date(rule, fields, destination)
         if rule.table != "person" and not trigger:
-            trigger = _trigger(fields, destination)
+            trigger = implied_trigger(fields, destination.table, destination.person)
             # A v2 block that maps no values has no concept to record.
             if self._rules.version == 2 and not trigger and destination.table.main_concept and fields:
                 trigger = next(iter(fields.values()))._replace(mapping={})
@@ -290,16 +297,16 @@ class Binder:
                         self._notes[f"{what}; the first is used."] = None
 
 
-def _trigger(fields: Mapping[str, Field], destination: Destination) -> Field | None:
+def implied_trigger(fields: Mapping[str, Field], table: Table, person_column: str) -> Field | None:
     """The field that decides whether a v1 rule matches a row; None if it matches every row."""
-    main = fields.get(destination.table.main_concept or "")
+    main = fields.get(table.main_concept or "")
     candidates = [*([main] if main else []), *reversed([*fields.values()])]
     lookup = next((field for field in candidates if isinstance(field.mapping, dict)), None)
     trigger = lookup or main or next((field for field in candidates if field.mapping is not None), None)
-    person, date = fields.get(destination.person), fields.get(destination.table.start_date or "")
+    person, date = fields.get(person_column), fields.get(table.start_date or "")
     # Living people have no date of death. Trigger on the date, so that their rows are skipped, not rejected.
     on_person = not lookup and (not trigger or (person and trigger.cell == person.cell))
-    if destination.table.name == "death" and date and on_person:
+    if table.name == "death" and date and on_person:
         trigger = date._replace(cell=date.cell._replace(operations=()), mapping=None)
     return trigger._replace(mapping=Constant(0)) if trigger and trigger.mapping is None else trigger
 

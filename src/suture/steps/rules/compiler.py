@@ -119,13 +119,16 @@ def list_unmapped(context: Compilation, rules: Sequence[Rule]) -> Plan:
             counts.append(f"SELECT {cells.number} AS src, pos, cell, count(*) AS n FROM ({part}) s GROUP BY pos, cell")
     nothing = f"SELECT 0 AS src, 0 AS pos, {sql.null('text')} AS cell, 0 AS n"
     names = [sql.quote(column.name) for column in UNMAPPED]
+    counted = f"""
+        SELECT c.*, l.source_name, l.label FROM ({union_all(counts or [nothing])}) c
+        JOIN {context.accounting.labels} l ON l.src = c.src AND l.pos = c.pos"""
     query = f"""
-        SELECT l.source_name AS {names[0]}, l.label AS {names[1]}, c.cell AS {names[2]}, c.n AS {names[3]}
-        FROM ({union_all(counts or [nothing])}) c
-        JOIN {context.accounting.labels} l ON l.src = c.src AND l.pos = c.pos
+        SELECT c.source_name AS {names[0]}, c.label AS {names[1]}, c.cell AS {names[2]}, c.n AS {names[3]}
+        FROM ({counted}) c
         LEFT JOIN {known} k ON k.src = c.src AND k.pos = c.pos AND k.cell = c.cell
         WHERE c.cell IS NOT NULL AND k.cell IS NULL ORDER BY c.n DESC, c.src, c.pos, c.cell"""
-    return [Load(known, _KNOWN, sorted(rows)), Report("unmapped", query, UNMAPPED)]
+    listing: Plan = [Load(known, _KNOWN, sorted(rows)), Report("unmapped", query, UNMAPPED)]
+    return [*listing, *context.settings.with_value_counts(counted)]
 
 
 class CheckedRules:

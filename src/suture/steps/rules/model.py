@@ -8,6 +8,7 @@ from datetime import date
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from suture.core.errors import Problem
+from suture.core.plan import Plan
 from suture.core.schema import Column
 from suture.steps.overlap import RepeatedRows
 
@@ -122,5 +123,7 @@ class RuleSettings:
     """A work table of the `person_id` values that the target already has."""
     earlier_records: Mapping[str, str] = field(default_factory=dict)
     """For each table, a relation of the rows already in the target, with `person_id` and the rules' columns."""
+    with_value_counts: Callable[[str], Plan] = lambda counts: []
+    """Gives more of the plan, from a query that counts the rows of each value in the columns that are looked up."""
     repeated_rows: RepeatedRows = "add"
     """What to do with records that equal some of `earlier_records`, as when a delivery is sent twice."""

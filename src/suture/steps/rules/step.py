@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from datetime import date
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from suture.core.errors import PipelineError, Problem, RulesError
@@ -12,14 +14,16 @@ from suture.core.schema import Source, TableName
 from suture.readers.formats import table_name
 from suture.steps.base import CellKind, Context, Footprint, Project, Roles, Step
 from suture.steps.cdm_tables import PERSON_IDS, cdm_of, person_pairs
-from suture.steps.codes import Expected, Reader
+from suture.steps.codes import CodedColumn, Expected, Reader
 from suture.steps.forms import Form
 from suture.steps.rules.model import MISSING_VALUES, RuleSettings
+from suture.steps.site_mappings import approved_values
 
 if TYPE_CHECKING:
     from suture.core.column_graph.graph import TracedRule
     from suture.core.column_graph.scripts import StepTracer
     from suture.core.separation.tables import Separation
+    from suture.steps.rules.approved import ApprovedRules
     from suture.steps.rules.compiler import CheckedRules
     from suture.steps.rules.model import RuleSet
 
@@ -70,6 +74,15 @@ class RulesStep(Step):
         return MISSING_VALUES if self.missing_values is None else self.missing_values
 
     def read(self, project: Project) -> RuleSet:
+        """Returns the file's rules, followed by those that the site's approved mappings add."""
+        return self._with_approved(project).rules
+
+    def _with_approved(self, project: Project) -> ApprovedRules:
+        from suture.steps.rules.approved import ApprovedRules
+
+        return ApprovedRules(self._read_file(project), approved_values(project), cdm_of(project, self.kind))
+
+    def _read_file(self, project: Project) -> RuleSet:
         from suture.steps.rules.rules_file import read_rules
 
         found = read_rules(project.path(self.rules))
@@ -79,27 +92,33 @@ class RulesStep(Step):
     def footprint(self, project: Project) -> Footprint:
         if project.cdm is None:
             raise PipelineError(Problem("rules need a CDM to fill", advice='Add `cdm: "5.4"` to the pipeline.'))
-        rules = self.read(project)
+        approved = self._with_approved(project)
+        rules, for_targets = approved.rules, [TableName("vocab", "concept")] if approved.applied else []
         if rules.problems:
             raise RulesError(*(problem._replace(file=self.rules) for problem in rules.problems))
         return Footprint(
-            reads={TableName("target", "person"), TableName("target", PERSON_IDS)},
+            reads={TableName("target", "person"), TableName("target", PERSON_IDS), *for_targets},
             scans={TableName("source", table_name(source)) for source in {rule.source for rule in rules.rules}},
             writes=dict.fromkeys([*rules.tables, *([PERSON_IDS] if "person" in rules.tables else [])], "add"),
             files=[self.rules],
+            translation="".join(map(repr, [*approved.applied, *approved.notes])),
             skips_missing_tables=self.allow_missing_data,
         )
 
-    def bind(self, context: Context) -> CheckedRules:
+    def bind(self, context: Context, rules: RuleSet | None = None) -> CheckedRules:
         from suture.steps.rules.binding import destinations
         from suture.steps.rules.compiler import CheckedRules
 
         assert context.project.cdm
         tables, sources = destinations(context.project.cdm), _Sources(context.roles)
-        return CheckedRules(self.read(context.project), tables, sources, allow_missing=self.allow_missing_data)
+        rules = rules or self.read(context.project)
+        return CheckedRules(rules, tables, sources, allow_missing=self.allow_missing_data)
 
     def plan(self, context: Context) -> Plan:
-        step, roles, known = self.bind(context), context.roles, context.names("known_ids")
+        from suture.steps.rules.applied import list_mapped
+
+        approved = self._with_approved(context.project)
+        step, roles, known = self.bind(context, approved.rules), context.roles, context.names("known_ids")
         first_ids: dict[str, int] = {}
         for name in step.tables:
             if key := step.bound.destinations[name].key:
@@ -118,9 +137,11 @@ class RulesStep(Step):
             loaded_persons=known if has_persons else None,
             earlier_records={"death": roles.table("target", "death")} if "death" in step.tables else {},
         )
+        if approved.applied:
+            settings = replace(settings, with_value_counts=partial(list_mapped, context, approved, step.bound))
         persons = [Stage(known, self._known_persons(context))] if has_persons else []
         rules = _into_target(step.plan(settings, context.sql, context.names), keep_ids="person" in step.tables)
-        return [*persons, Note(NOTES, list(step.bound.notes)), *rules]
+        return [*persons, Note(NOTES, [*step.bound.notes, *approved.notes]), *rules]
 
     def source_columns(self, project: Project) -> Iterator[tuple[str, str]]:
         for rule in self.read(project).rules:
@@ -152,6 +173,12 @@ class RulesStep(Step):
         # An event's part is its rule's number. For a person, the run recorded the rules of each source table.
         numbers = {part}.union(*(recorded or {}).values())
         return traced_rules(self, project, [rule for rule in self.read(project).rules if rule.number in numbers])
+
+    def coded_columns(self, project: Project) -> list[CodedColumn]:
+        from suture.steps.rules.approved import looked_up_columns
+
+        rules = self._read_file(project).rules if self.enabled else ()
+        return [column.coded for column in looked_up_columns(rules, cdm_of(project, self.kind))]
 
     def expected_concepts(self, context: Context, reader: Reader) -> Expected:
         from suture.steps.rules.expected_counts import expected_of_rules

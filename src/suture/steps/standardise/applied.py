@@ -3,17 +3,10 @@
 from collections.abc import Mapping
 
 from suture.core.plan import REFUSAL, Decide, Fetch, Note, Plan, Report, Results
-from suture.core.schema import Column
 from suture.core.sql import any_of, case
 from suture.steps.base import Context
-from suture.steps.site_mappings import outdated_mappings_error
-from suture.steps.standardise.meanings import UNMAPPED, Coding, Meanings
-
-MAPPED = (
-    *UNMAPPED[:5],
-    *(Column("relationship"), Column("concept_id", "integer"), Column("mapped_by"), Column("problem")),
-    Column("with_dot"),
-)
+from suture.steps.site_mappings import MAPPED, outdated_mappings_error
+from suture.steps.standardise.meanings import Coding, Meanings
 
 
 def mapped_list(context: Context, meanings: Meanings, source: str, codings: Mapping[int, Coding]) -> Report:

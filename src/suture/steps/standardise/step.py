@@ -114,7 +114,7 @@ class StandardiseStep(Step):
     def takes_ids_from_source(self) -> bool:
         return self.standardise.id is not None
 
-    def coded_columns(self) -> Iterator[CodedColumn]:
+    def coded_columns(self, project: Project) -> Iterator[CodedColumn]:
         """Where a column has several vocabularies, a site's own codes belong in the last, which is tried last."""
         settings, domain = self.standardise, DOMAINS[self.standardise.default_table].id
         table, tried = settings.table, settings.vocabulary if isinstance(settings.vocabulary, tuple) else ()
