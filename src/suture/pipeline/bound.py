@@ -276,8 +276,10 @@ class BoundPipeline:
         # The statements of a step that is not a script mean nothing to its user.
         step.statements = len(prepared.changes) if self._planned(step).step.is_sql_script else 0
         for change in persons_first(prepared.changes):
-            step.statement += bool(step.statements)
-            self._control.show(None)
+            if step.statements:
+                step.statement += 1
+                self._control.show(None)
+            self._control.check()
             step.rows += (rows := prepared.apply(change) or 0)
             written.add(change, rows)
         self._tracker.end()

@@ -151,8 +151,6 @@ class Accounting:
         return Load(self.labels, columns, rows)
 
     def plan(self) -> Plan:
-        if not self._problems:
-            self.problems("(SELECT 0 AS zero)", "zero", "zero", self._sql.null("integer"), "")
         counts, kept = [], []
         for source, parts in self._loaded.items():
             lines = union_all([query for query, _ in parts])
@@ -161,6 +159,10 @@ class Accounting:
             with_problems = f"SELECT line FROM {self._all_problems} WHERE src = {source}"
             kept.append(f"SELECT DISTINCT {source} AS src, line FROM ({lines}) l WHERE line IN ({with_problems})")
         nothing = "SELECT 0 AS src, 0 AS line WHERE FALSE"
+        count_loaded = Fetch(self._counts, union_all(counts or [nothing]))
+        if not self._problems:
+            # Planning the queries below takes longer than loading a small table.
+            return [count_loaded, self._empty_list("rejects", REJECTS), self._empty_list("losses", LOSSES)]
         # A repeated person is not a loss if the row still gave a record.
         verdicts = f"""
             SELECT p.*, k.line IS NOT NULL AS loaded FROM {self._all_problems} p
@@ -174,7 +176,7 @@ class Accounting:
         tallies = f"SELECT FALSE, {tally.format(rejects)} UNION ALL SELECT TRUE, {tally.format(losses)}"
         with_losses = f"SELECT src, count(DISTINCT line) FROM {self._verdicts} WHERE loaded GROUP BY src"
         return [
-            Fetch(self._counts, union_all(counts or [nothing])),
+            count_loaded,
             Stage(self._all_problems, union_all(self._problems)),
             Stage(self._verdicts, verdicts),
             Fetch(self._tallies, tallies),
@@ -183,8 +185,17 @@ class Accounting:
             Report("losses", self._listing(losses, ", v.target"), LOSSES),
         ]
 
+    def _no_rows(self, columns: Sequence[Column]) -> str:
+        sql = self._sql
+        return f"SELECT {', '.join(f'{sql.null(c.type)} AS {sql.quote(c.name)}' for c in columns)} WHERE FALSE"
+
+    def _empty_list(self, name: str, columns: Sequence[Column]) -> Report:
+        return Report(name, self._no_rows(columns), columns)
+
     @property
     def _rejects(self) -> str:
+        if not self._problems:
+            return self._no_rows([Column(name, "integer") for name in ("src", "line", "problem")])
         return f"SELECT src, line, min(problem) AS problem FROM {self._verdicts} WHERE NOT loaded GROUP BY src, line"
 
     def left_out(self, results: Results, cells: Cells, origins: RowOrigins, unused: Place | None = None) -> LeftOut:

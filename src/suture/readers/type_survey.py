@@ -4,7 +4,7 @@
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from suture.core.errors import InputError, Problem
@@ -43,6 +43,8 @@ class Findings(NamedTuple):
     columns: Mapping[int, Proposal]
     rows: int
     faults: int
+    iso_columns: Collection[int]
+    """The columns in which every value is an ISO date, which needs no taking apart."""
 
 
 class _Facts(NamedTuple):
@@ -60,6 +62,8 @@ class _Facts(NamedTuple):
     point_or_group: int = 0
     date_like: int = 0
     plain_dates: int = 0
+    iso_dates: int = 0
+    timed_iso_dates: int = 0
     flags: int = 0
     whole_digits: int = 0
     least_scale: int = 0
@@ -94,12 +98,17 @@ class Survey:
         may_be_typed = "|".join([_NUMBER_LIKE, f"{DAY_SHAPE}.*", *(word for pair in _FLAGS for word in pair)])
         value = case((sql.matches("cell", may_be_typed), "cell"), otherwise=sql.literal("?"))
         kept = f"SELECT col, {value} AS cell FROM ({spread}) s WHERE cell IS NOT NULL"
-        facts = f"SELECT col, {', '.join(self._figures())} FROM {self._values} GROUP BY col"
+        with_moments = f"SELECT *, {dates.iso(sql, 'upper(cell)')} AS moment FROM {self._values}"
+        facts = f"SELECT col, {', '.join(self._figures())} FROM ({with_moments}) v GROUP BY col"
         return [
             Stage(self._values, f"SELECT col, cell, count(*) AS cells FROM ({kept}) k GROUP BY col, cell"),
             Fetch(self._values, facts),
             Decide(self._read_dates),
         ]
+
+    @property
+    def _has_time(self) -> str:
+        return f"moment <> {self._sql.cast(self._sql.cast('moment', 'date'), 'datetime')}"
 
     def _figures(self) -> list[str]:
         sql = self._sql
@@ -123,6 +132,8 @@ class Survey:
             *map(cells, numbers.evidence(sql, "cell")),
             cells(like(f"{DAY_SHAPE}.*")),
             cells(like(f"{DAY_SHAPE}({_TIME})?")),
+            cells("moment IS NOT NULL"),
+            cells(self._has_time),
             f"greatest({', '.join(flags)})",
             f"max(length(split_part({plain}, '.', 1)))",
             f"min({scale})",
@@ -133,7 +144,7 @@ class Survey:
 
     def _read_dates(self, results: Results) -> Plan:
         self._facts = {n: _Facts(*map(int, figures)) for n, *figures in results[self._values]}
-        dated = [str(n) for n, facts in self._facts.items() if facts.plain_dates == facts.filled]
+        dated = [str(n) for n, facts in self._facts.items() if facts.plain_dates == facts.filled > facts.iso_dates]
         if not dated:
             return [Decide(self._conclude)]
         sql, rows = self._sql, f"{self._values} WHERE col IN ({', '.join(dated)})"
@@ -146,7 +157,7 @@ class Survey:
             moments = f"""
                 SELECT col, moment FROM ({dates.assemble(sql, self._parts, orders, None)}) o
                 UNION ALL SELECT col, {moment} FROM {rows} AND {moment} IS NOT NULL"""
-            timed = case((f"moment <> {sql.cast(sql.cast('moment', 'date'), 'datetime')}", 1))
+            timed = case((self._has_time, 1))
             counts = f"SELECT col, count(*) - count(moment), count({timed}) FROM ({moments}) m GROUP BY col"
             return [Fetch(self._moments, counts), Decide(self._conclude)]
 
@@ -158,7 +169,9 @@ class Survey:
 
     def _conclude(self, results: Results) -> Plan:
         evidence = {n: DateEvidence(*counts) for n, *counts in results.get(self._parts, ())}
-        moments = {n: counts for n, *counts in results.get(self._moments, ())}
+        iso = [n for n, facts in self._facts.items() if facts.plain_dates == facts.iso_dates == facts.filled]
+        moments = {n: [0, self._facts[n].timed_iso_dates] for n in iso}
+        moments |= {n: counts for n, *counts in results.get(self._moments, ())}
         any_comma = any(facts.surely_comma for facts in self._facts.values())
         points_may_group = any_comma or may_group_with_points(self._cells.source)
         proposals = {}
@@ -170,7 +183,7 @@ class Survey:
                 proposals[n] = _as_number(name, facts, points_may_group=points_may_group)
             else:
                 proposals[n] = _as_words(name, facts)
-        return [Note(SURVEY, Findings(proposals, self._cells.rows, self._cells.faults))]
+        return [Note(SURVEY, Findings(proposals, self._cells.rows, self._cells.faults, iso))]
 
 
 def _text(name: str, why: str | None) -> Proposal:

@@ -347,8 +347,7 @@ class DuckDB(Engine):
     def save_state(self, state: str) -> None:
         with self._connection() as connection:
             connection.execute("CREATE SCHEMA IF NOT EXISTS target.suture")
-            value = self.dialect.literal(state)
-            connection.execute(f"CREATE OR REPLACE TABLE target.{STATE_TABLE} AS SELECT {value} AS state")
+            connection.execute(f"CREATE OR REPLACE TABLE target.{STATE_TABLE} AS SELECT ? AS state", [state])
         self._hidden_state = None
 
     def export_text(self, rows: Write | Report, path: Path, separator: str) -> None:
