@@ -1,5 +1,8 @@
 """Steps are skipped on every kind of target, unless someone else has changed its tables."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 from backends.sites import Site
 
@@ -21,6 +24,14 @@ def check_skipping(site):
 @pytest.mark.parametrize("target", ["out.sqlite", "parquet"])
 def test_in_a_file_or_a_folder(tmp_path, target):
     check_skipping(Site(tmp_path, "duckdb", tmp_path / target))
+
+
+def test_in_sqlite_unless_a_column_was_added(tmp_path):
+    (site := Site(tmp_path, "duckdb", tmp_path / "out.sqlite")).write(STEPS, FILES).run()
+    with closing(sqlite3.connect(tmp_path / "out.sqlite")) as connection:
+        connection.execute("ALTER TABLE b ADD COLUMN remark TEXT")
+    assert [site.run(full=False).step("b").status for _ in range(2)] == ["done", "skipped"]
+    assert site.tables()["b"] == [{"id": "2"}]
 
 
 @pytest.mark.parametrize("engine", ["duckdb", "postgres"])

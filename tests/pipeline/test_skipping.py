@@ -97,13 +97,15 @@ def small(folder, second="CREATE TABLE target.b AS FROM source.b"):
 
 def test_a_run_says_what_it_skipped_and_why(tmp_path):
     pipeline = small(tmp_path)
-    assert done(pipeline.run()) == []
+    unchanged = pipeline.run()
+    assert done(unchanged) == [] and "steps 'a', 'b', 'c' are skipped, because their" in unchanged.notes[0]
     write_files(tmp_path, {"source/a.csv": "id\n3\n"})
     assert pipeline.plan().steps == ["a", "c"]
     assert pipeline.run().notes == [
-        "Run because its inputs have changed: a.",
-        "Run because an earlier step changes a table that it uses: c.",
-        "Skipped because nothing that it uses has changed: b. To redo every step, add --full.",
+        "The step 'a' is run again, because its inputs have changed.",
+        "The step 'c' is run again, because an earlier step changes one of its tables.",
+        "The step 'b' is skipped, because its settings, files and inputs have not changed. "
+        "To redo every step, add --full.",
     ]
     assert query(tmp_path, "FROM b, c") == [("2", "3")]
 
@@ -119,6 +121,23 @@ def test_a_files_size_and_time_are_not_trusted(tmp_path, monkeypatch):
     pipeline = small(tmp_path)
     write_files(tmp_path, {"source/b.csv": "id\n9\n"})
     assert (done(pipeline.run()), query(tmp_path, "FROM b")) == (["b"], [("9",)])
+
+    write_files(tmp_path, {"c.sql": "CREATE TABLE target.c AS SELECT no FROM a"})
+    with pytest.raises(SutureError):
+        pipeline.run(full=True)
+    write_files(tmp_path, {"c.sql": "CREATE TABLE target.c AS FROM target.a", "source/a.csv": "id\n8\n"})
+    assert "The inputs of the step 'a' have changed" in pipeline.resume().notes[0]
+    assert query(tmp_path, "FROM c") == [("8",)]
+
+
+def test_a_column_that_the_site_added_is_dropped_as_in_a_full_run(tmp_path):
+    pipeline = Pipeline(make_pipeline(tmp_path, {}, scripts={"a": "CREATE TABLE target.a AS SELECT 1 AS n"}, cdm="5.4"))
+    pipeline.run()
+    for table, steps in (("a", ["a"]), ("death", [])):
+        with duckdb.connect(tmp_path / "target.duckdb") as connection:
+            connection.execute(f"ALTER TABLE {table} ADD COLUMN remark TEXT")
+        assert done(pipeline.run()) == steps
+        assert query(tmp_path, "FROM duckdb_columns() WHERE column_name = 'remark'") == []
 
 
 @pytest.mark.parametrize("change", ["DELETE FROM b", "DROP TABLE b"])

@@ -158,6 +158,11 @@ class SQLiteFile(LocalStore, DatabaseTarget):
                 unchanged -= {name for (name,) in connection.execute(f"SELECT name FROM {_CHANGED}")}
         return {name: _UNCHANGED if name in unchanged else "triggers|changed" for name in names}
 
+    def column_names(self, tables: Collection[str]) -> dict[str, list[str]]:
+        query = "SELECT name FROM pragma_table_xinfo(?) ORDER BY cid"
+        with _connected(self._path) as connection:
+            return {table: [name.lower() for (name,) in connection.execute(query, [table])] for table in tables}
+
     def version(self) -> str:
         log = self._path.with_name(f"{self._path.name}-wal")
         # Merely opening the log can change its owner, and so its ctime. Use only its size and mtime.

@@ -291,6 +291,10 @@ class TargetStore(Store):
     def checksums(self, tables: Collection[str]) -> dict[str, str]:
         """Returns `METHOD|VALUE` for each of these tables that exists. The value changes whenever the rows do."""
 
+    def column_names(self, tables: Collection[str]) -> dict[str, list[str]]:
+        """Lists these tables' columns in lower case. Files need not, because their checksums cover their columns."""
+        return {}
+
     def ask(self, workers: Workers, question: Callable[[list[str]], T], tables: Collection[str]) -> T:
         """Calls `row_counts` or `checksums`. They may read whole tables, so on Spark an executor does it."""
         job = partial(question, sorted(tables))

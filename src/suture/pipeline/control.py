@@ -129,6 +129,12 @@ def _quoted(path: Path) -> str:
     return f'"{path}"' if " " in str(path) else str(path)
 
 
+def refuse_if_paused(last: RunRecord | None) -> None:
+    if last and last.status == "paused":
+        advice = "Continue it with `suture pipeline resume`, or end it with `suture pipeline stop`."
+        raise PipelineError(Problem("another run of this pipeline is paused", advice=advice))
+
+
 def pipeline_lock(runs: Runs) -> AbstractContextManager[None]:
     runs.private.mkdir(exist_ok=True)
     ignore_site_files(runs.private.parent)

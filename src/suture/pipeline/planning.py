@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from suture.backends.registry import clear_staging
-from suture.core.errors import PipelineError, Problem, SutureError
+from suture.core.errors import SutureError
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.bound import BoundPipeline
-from suture.pipeline.control import RunControl, discard_plan, pipeline_lock
+from suture.pipeline.control import RunControl, discard_plan, pipeline_lock, refuse_if_paused
 from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.folder import pipeline_folder, update_ignore_rules
 from suture.pipeline.options import RunOptions
@@ -21,9 +21,7 @@ from suture.pipeline.runner import Run, Watcher
 def plan_run(folder: str | PathLike[str], options: RunOptions | None, watch: Watcher | None) -> RunRecord:
     options, root = options or RunOptions(), pipeline_folder(Path(folder))
     with pipeline_lock(runs := Runs(root)):
-        if (last := runs.latest()) and last.status == "paused":
-            advice = "Continue it with `suture pipeline resume`, or end it with `suture pipeline stop`."
-            raise PipelineError(Problem("a run of this pipeline is paused", advice=advice))
+        refuse_if_paused(runs.latest())
         pipeline = PipelineDefinition(root, options.parameters, options.scenarios, options.studies)
         options.require_limits_to_apply(pipeline.file.engine)
         bindings = Bindings(root, options.bindings, options.spark, pipeline.file.engine)

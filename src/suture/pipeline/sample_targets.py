@@ -11,8 +11,8 @@ from suture.pipeline.samples import discard_sample, record_sample, sample_file
 from suture.pipeline.state import TargetState
 
 
-def with_sample_target(pipeline: PipelineDefinition, options: RunOptions) -> RunOptions:
-    """Returns the options with the target that the run writes, and records whether that target holds a sample."""
+def with_sample_target(pipeline: PipelineDefinition, options: RunOptions) -> tuple[RunOptions, Bindings]:
+    """Binds the target that the run writes, and records whether that target holds a sample."""
     folder, engine = pipeline.folder, pipeline.file.engine
     capabilities = backend_of(engine).capabilities
     is_on_a_server = capabilities.runs_in_target or capabilities.has_workers
@@ -26,7 +26,9 @@ def with_sample_target(pipeline: PipelineDefinition, options: RunOptions) -> Run
         if label == str(sample_file(folder).resolve()):
             discard_sample(folder)
         record_sample(folder, label, options.sample)
-    return options
+        # The first bindings remember what the target held before.
+        bindings = Bindings(folder, options.bindings, options.spark, engine)
+    return options, bindings
 
 
 def _is_spare(bindings: Bindings, pipeline: str) -> bool:

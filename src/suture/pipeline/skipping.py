@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -31,7 +31,24 @@ class Selection(NamedTuple):
     """The steps to run. Others that share tables with them must run too."""
     untouched: Mapping[str, set[str]]
     """The tables that each step could write, and is expected to leave alone, as it did last time."""
-    reasons: list[str]
+    reasons: Mapping[str, list[str]]
+    """The steps that run for each reason. `{its}` in a reason stands for "its" or "their"."""
+
+    def notes(self, steps: Sequence[PlannedStep], to_run: Sequence[PlannedStep]) -> list[str]:
+        """Says why each step runs or is skipped."""
+        running = dict.fromkeys(planned.name for planned in to_run)
+        sharing = [name for name in running if name not in self.steps]
+        reasons = {**self.reasons, "{its} tables are shared with a step that runs": sharing}
+        notes = [_note(names, "run again", reason) for reason, names in reasons.items() if names]
+        skipped = [planned.name for planned in steps if planned.name not in running]
+        unchanged = _note(skipped, "skipped", "{its} settings, files and inputs have not changed")
+        return [*notes, f"{unchanged} To redo every step, add --full."]
+
+
+def _note(steps: Sequence[str], outcome: str, reason: str) -> str:
+    noun, verb, its = ("step", "is", "its") if len(steps) == 1 else ("steps", "are", "their")
+    names = listed([f"'{name}'" for name in steps], len(steps))
+    return f"The {noun} {names} {verb} {outcome}, because {reason.format(its=its)}."
 
 
 def circumstances(pipeline: PipelineDefinition, bindings: Bindings) -> str:
@@ -70,15 +87,14 @@ def select_steps(
         written = footprint.writes.keys() - untouched[planned.name]
         reason = next(_reasons(planned, pipeline, before.done[planned.name], current[planned.name], is_foreign), None)
         if not reason and changed & {*written, *footprint.calls, *_target_tables(footprint.reads | footprint.scans)}:
-            reason = "an earlier step changes a table that it uses"
+            reason = "an earlier step changes one of {its} tables"
         if reason:
             chosen.add(planned.name)
             changed |= written
             reasons.setdefault(reason, []).append(planned.name)
     # Publishing may have stored a view as a table, through which rows are not followed in the same way.
     chosen.update(planned.name for planned in pipeline.steps if chosen and planned.footprint.views_and_macros)
-    notes = [f"Run because {reason}: {listed(names, len(names))}." for reason, names in reasons.items()]
-    return Selection(chosen, untouched, notes)
+    return Selection(chosen, untouched, reasons)
 
 
 def _reasons(
@@ -86,19 +102,19 @@ def _reasons(
 ) -> Iterator[str]:
     step, footprint = planned
     if was.definition != now.definition:
-        yield "it has changed"
+        yield "{its} settings or files have changed"
     if not step.is_repeatable:
         yield f"a {step.kind} step may give another result each time"
     words = {" ".join(found[0].lower().split()) for found in _VARYING.finditer(_text(planned, pipeline))} - _STEADY
     if words:
-        yield f"it uses {min(words)}, which may give another result each time"
+        yield f"{{its}} SQL has {min(words)}, which may give another result each time"
     if not now.contents:
-        yield "its source cannot say whether it has changed"
+        yield "{its} source cannot say whether it has changed"
     if (was.inputs, was.contents) != (now.inputs, now.contents):
-        yield "its inputs have changed"
+        yield "{its} inputs have changed"
     tables = {*footprint.writes, *_target_tables(footprint.reads | footprint.scans)}
     if "keep" in footprint.writes.values() or was.used_others_rows or any(map(is_foreign, tables)):
-        yield "it uses a table that others can change, or that keeps earlier runs' rows"
+        yield "one of {its} tables keeps earlier runs' rows, or can be changed by others"
 
 
 def uses_others_rows(planned: PlannedStep, is_foreign: Callable[[str], bool]) -> bool:

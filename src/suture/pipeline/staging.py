@@ -129,6 +129,8 @@ class StagedTarget(StagedTables):
             # A checksum that cannot be compared, as after a table is restored, may hide a change.
             and target.ask(self.workers, target.checksums, before.rows.keys())
             == {name: before.checksums.get(name) for name in before.rows}
+            # A checksum need not show that an empty column was added, which a rebuild would drop.
+            and target.column_names(before.columns).items() <= before.columns.items()
         )
 
     def is_published(self, chosen: Collection[str] | None) -> bool:
@@ -156,7 +158,9 @@ class StagedTarget(StagedTables):
         state.circumstances = self._circumstances if selection or chosen is None else ""
         if selection:
             scope = scope_of(steps, selection.steps, state, selection.untouched)
-            self._note_skipped(scope, selection)
+            # The CDM's empty tables that no step writes are made again, as in a full run.
+            scope.reset.update(state.owned("made") - state.written_by(state.done))
+            self.notes += selection.notes(steps, scope.steps)
         elif chosen is None:
             state.done, scope = {}, RunScope(steps, set(state.ownership))
         else:
@@ -220,16 +224,6 @@ class StagedTarget(StagedTables):
             for name, done in self.before.done.items():
                 if name in gone and set(kept) & set(done.writes):
                     self.state.memory[planned.name] = self.state.memory[name]
-
-    def _note_skipped(self, scope: RunScope, selection: Selection) -> None:
-        self.notes += selection.reasons
-        if others := [planned.name for planned in scope.steps if planned.name not in selection.steps]:
-            self.notes.append(f"Run because it shares tables with those steps: {listed(others, len(others))}.")
-        skipped = [planned.name for planned in self._pipeline.steps if planned not in scope.steps]
-        self.notes.append(
-            f"Skipped because nothing that it uses has changed: {listed(skipped, len(skipped))}. "
-            "To redo every step, add --full."
-        )
 
     def _note_other_steps(self, scope: RunScope, chosen: Collection[str]) -> None:
         if others := [planned.name for planned in scope.steps if planned.name not in chosen]:
@@ -376,6 +370,9 @@ class StagedTarget(StagedTables):
         rebuilt = written.intersection(tables) - state.owned("kept")
         state.rows |= {n: self.engine.count(n) for n in rebuilt if kinds.get(n) == "table"}
         made, filled = state.owned("made"), state.owned("filled")
+        state.columns = {name: columns for name, columns in state.columns.items() if name in left_alone}
+        for name in rebuilt & made & state.rows.keys():
+            state.columns[name] = [column.name.lower() for column in self.engine.columns("target", name) or ()]
         made.update(origins := staged & set(published_tables(self._owner)))
         tables += sorted(origins)
         return Publication(

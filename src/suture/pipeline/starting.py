@@ -9,7 +9,7 @@ from typing import TypeAlias
 from suture.core.errors import PipelineError, Problem
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.bound import BoundPipeline
-from suture.pipeline.control import RunControl, discard_plan, pipeline_lock
+from suture.pipeline.control import RunControl, discard_plan, pipeline_lock, refuse_if_paused
 from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.folder import pipeline_folder, update_ignore_rules
 from suture.pipeline.options import RunOptions, resumed_options
@@ -34,17 +34,14 @@ def run_pipeline(
     with pipeline_lock(runs):
         pipeline = PipelineDefinition(folder, options.parameters, options.scenarios, options.studies)
         chosen = chosen_steps(pipeline, options.steps, options.from_step)
-        options = with_sample_target(pipeline, options)
-        bindings = Bindings(pipeline.folder, options.bindings, options.spark, pipeline.file.engine)
+        options, bindings = with_sample_target(pipeline, options)
         update_ignore_rules(pipeline.folder, pipeline.files())
         discard_plan(pipeline.folder)
         last = _unfinished(runs)
         if last and _continues_last_run(last, pipeline, bindings, options, chosen):
             options = replace(options, from_step=None)
             return BoundPipeline(pipeline, bindings, options, RunControl(runs, last, watch), again=chosen or ()).run()
-        if last and last.status == "paused":
-            advice = "Continue it with `suture pipeline resume`, or end it with `suture pipeline stop`."
-            raise PipelineError(Problem("another run of this pipeline is paused", advice=advice))
+        refuse_if_paused(last)
         control = RunControl(runs, runs.new(pipeline.file.name), watch)
         return BoundPipeline(pipeline, bindings, options, control, supersedes=last).run()
 

@@ -13,7 +13,12 @@ from suture.pipeline.tracking import Tracking
 Ownership = Literal["made", "filled", "kept"]
 """On a rerun, a table that the pipeline made is dropped, one that it filled is emptied, and one that it keeps stays."""
 _FIELDS = {key: key for key in ("holds", "done", "memory", "fresh", "run", "unlisted", "rows", "highest_ids")}
-_FIELDS |= {"exclusions": "exclusions", "circumstances": "circumstances", "matched": "matched_kinds_of_id"}
+_FIELDS |= {
+    "exclusions": "exclusions",
+    "circumstances": "circumstances",
+    "columns": "columns",
+    "matched": "matched_kinds_of_id",
+}
 _FIELDS |= {"holds": "ownership", "fresh": "done_in_run"}
 """The field of `TargetState` for each stored key."""
 
@@ -50,8 +55,10 @@ class TargetState:
     """Owned names that were not a table, view or sequence when published, such as a macro or a dropped table."""
     rows: dict[str, int] = field(default_factory=dict)
     """How many rows each table that a step rebuilds had when it was published."""
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    """The columns that each such table had, if the pipeline made it."""
     checksums: dict[str, str] = field(default_factory=dict)
-    """The checksum of each such table, of any pipeline. The target calculates and saves these as it publishes."""
+    """The checksum of each rebuilt table, of any pipeline. The target calculates and saves these as it publishes."""
     highest_ids: dict[str, int] = field(default_factory=dict)
     """The highest id that each CDM table has ever had, above which new ids are given."""
     exclusions: str = ""
@@ -77,7 +84,7 @@ class TargetState:
         ours = set(present).difference(self.unlisted) | self.owned("made").difference(present)
         ownership = {name: kind for name, kind in self.ownership.items() if name in ours}
         state = TargetState(ownership, dict(self.done), dict(self.memory), run=run, rows=dict(self.rows))
-        state.checksums, state.origins = self.checksums, deepcopy(self.origins)
+        state.checksums, state.columns, state.origins = self.checksums, self.columns, deepcopy(self.origins)
         state.highest_ids, state.matched_kinds_of_id = dict(self.highest_ids), self.matched_kinds_of_id
         return state
 

@@ -45,6 +45,9 @@ _DEFINITIONS = """
     UNION ALL SELECT type_name FROM duckdb_types() WHERE database_name = 'published' AND NOT internal
     UNION ALL SELECT schema_name FROM duckdb_schemas() WHERE database_name = 'published'"""
 _TABLES = "SELECT table_name FROM duckdb_tables() WHERE database_name = current_database() AND schema_name = 'main'"
+_COLUMNS = """
+    SELECT table_name, list(column_name ORDER BY column_index) FROM duckdb_columns()
+    WHERE database_name = current_database() AND schema_name = 'main' GROUP BY table_name"""
 # Another release of DuckDB may hash differently, which this would show.
 _HASH_METHOD = "hash(1, 1.5, 1.5::DOUBLE, 'a', 'a longer text', DATE '2000-01-01', TIMESTAMP '2000-01-01', [NULL])"
 
@@ -80,6 +83,11 @@ class DuckDBFile(LocalStore):
             return {}
         with reading(self._path) as connection:
             return _checksums(connection, tables)
+
+    def column_names(self, tables: Collection[str]) -> dict[str, list[str]]:
+        with reading(self._path) as connection:
+            found = connection.execute(_COLUMNS).fetchall()
+        return {name.lower(): list(map(str.lower, columns)) for name, columns in found if name.lower() in tables}
 
     def lock(self) -> AbstractContextManager[None]:
         return exclusive(self._private_folder() / "lock", self._busy())

@@ -153,6 +153,11 @@ class PostgresSchema(DatabaseTarget):
             found = {n: table for n, (table, kind) in self._objects(session).items() if n in tables and kind == "table"}
             return {name: catalog.checksum_of(session, table) for name, table in found.items()}
 
+    def column_names(self, tables: Collection[str]) -> dict[str, list[str]]:
+        with self._session() as session:
+            found = {name: catalog.columns_of(session, path) for name, path in self._existing(session, tables).items()}
+        return {name: [stored.column.name.lower() for stored in columns] for name, columns in found.items()}
+
     def _columns(self, table: str) -> tuple[str, Sequence[catalog.ServerColumn]]:
         """Returns a table's SQL name and its columns. A table that does not exist has none."""
         with self._session() as session:
