@@ -1,4 +1,6 @@
 import json
+from collections import Counter
+from random import Random
 
 import duckdb
 import pyarrow as pa
@@ -117,3 +119,20 @@ def test_a_folder_of_parts_is_shown_and_compared_as_one_table(file, tmp_path):
 def test_a_database_is_not_taken_for_text(tmp_path):
     duckdb.connect(tmp_path / "omop.duckdb").close()
     assert "it is a database" in invoke("display", "dataframe", tmp_path / "omop.duckdb", status=1).output
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_diff_gives_the_surplus_copies_of_each_row(file, seed):
+    random = Random(seed)
+    tables = [[(random.choice("ab"), random.choice(["x", "y", ""])) for _ in range(20)] for _ in range(2)]
+    paths = [file(f"{n}.csv", "id,x\n" + "".join(f"{a},{b}\n" for a, b in rows)) for n, rows in enumerate(tables)]
+    found = shown("diff", *paths, "--json", status=1)["rows"]
+    for path, rows, others in zip(paths, tables, reversed(tables), strict=True):
+        assert Counter((a, b or "") for side, _, a, b in found if side == str(path)) == Counter(rows) - Counter(others)
+
+
+def test_more_rows_than_fit_the_memory_limit_are_refused(file):
+    wide = file("wide.csv", ",".join(f"c{n}" for n in range(100)) + "\n" + ("1," * 99 + "1\n") * 5000)
+    limit = "--memory-limit", "256MB"
+    assert "Give fewer rows with --head" in invoke("display", "dataframe", wide, *limit, status=1).output
+    assert len(shown("dataframe", wide, "--sample", "2", "--json", *limit)["rows"]) == 2

@@ -243,8 +243,8 @@ class Engine(ABC):
     def spell(self, spellings: Mapping[TableName, str]) -> None:  # noqa: B027 - most engines have nothing to do
         """Records how scripts spell names with non-ASCII capitals, for an engine that tells Ä from ä."""
 
-    def low_memory_mode(self, row_bytes: int) -> AbstractContextManager[None]:
-        """Spills to disk early while loading rows of about this size. Call it before `seal`."""
+    def low_memory_mode(self, columns: int) -> AbstractContextManager[None]:
+        """Spills to disk early while sources with this many columns in all are read and stored."""
         return nullcontext()
 
     @abstractmethod

@@ -17,6 +17,7 @@ from suture.cli.printing import echo_json, echo_table
 from suture.core.cdm import load_cdm
 from suture.core.display import printable
 from suture.core.errors import InputError, Problem, RulesError, SutureError, did_you_mean, listed
+from suture.core.limits import resources
 from suture.core.reasons import Reason
 from suture.core.schema import ReadOptions, fold
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 Cell = str | int | None
 _MOST_NOTES = 10
+_BYTES_FOR_A_CELL, _COPIES = 200, 3
 _cdm_option = click.option(
     "--cdm", "version", type=click.Choice(["5.3", "5.4"]), default="5.3", help="The CDM version."
 )
@@ -35,6 +37,20 @@ class Rows(NamedTuple):
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     notes: Sequence[str] = ()
+
+
+class _Room:
+    """Refuses to print more rows than fit the memory limit. They are all held, to line up their columns."""
+
+    def __init__(self, advice: str) -> None:
+        self._advice, self._taken, self._limit = advice, 0, resources().memory
+
+    def take(self, cells: Sequence[str | None]) -> None:
+        if self._limit:
+            self._taken += sum(_BYTES_FOR_A_CELL + _COPIES * len(cell or "") for cell in cells)
+            if self._taken > self._limit / 3:
+                advice = f"{self._advice}, or a larger --memory-limit."
+                raise SutureError(Problem("the rows to print do not fit the memory limit", advice=advice))
 
 
 def _open(path: Path, options: ReadOptions | None, wanted: Collection[str] = ()) -> TextTable:
@@ -73,12 +89,14 @@ def read_rows(
                 Problem(f"it has no column '{name}'", table.origin, advice=did_you_mean(name, table.columns))
             )
     dropped = set(map(fold, drop_columns))
-    rows, faults = [], []
-    chance = random.Random(0)
+    rows, faults = list[tuple[float, int, list[Any]]](), []
+    chance, room = random.Random(0), _Room("Give fewer rows with --head or --sample")
     for line, fault, *cells in islice(_rows(table, range(len(table.columns))), head):
         if fault:
             faults.append(f"Line {line} is not shown: {Reason(fault).words}.")
             continue
+        if sample is None or len(rows) < sample:
+            room.take(cells)
         rows.append((chance.random() if sample is not None else 0, line, cells))
         if sample is not None and len(rows) > 2 * sample + 1000:
             rows = sorted(rows)[:sample]
@@ -91,8 +109,10 @@ def read_rows(
     return Rows([table.columns[n] for n in shown], [[row[n] for n in shown] for row in chosen], faults)
 
 
-def _compare_tables(first: Path, second: Path, options: ReadOptions) -> Rows:
+def _compare_tables(first: Path, second: Path, options: ReadOptions, most: int | None) -> Rows:
     """Returns the rows that only one of two files has, in any order. Equal files give no rows and no notes."""
+    from suture.quality.comparing_tables import unshared_rows
+
     left, paths = _open(first, options), (str(first), str(second))
     right = _open(second, left.options, left.columns)
     names = [_numbered(table.columns) for table in (left, right)]
@@ -105,17 +125,15 @@ def _compare_tables(first: Path, second: Path, options: ReadOptions) -> Rows:
     if not shared:
         return Rows([], [], notes)
     positions = [[header.index(name) for name in shared] for header in names]
-    surplus = Counter(row[1:] for row in _rows(left, positions[0]))
-    surplus.subtract(row[1:] for row in _rows(right, positions[1]))
-    different = []
-    for table, path, columns, sign in zip((left, right), paths, positions, (1, -1), strict=True):
-        for row in _rows(table, columns):
-            if row[1]:
-                notes.append(f"Line {row[0]} of {path} cannot be compared: {Reason(row[1]).words}.")
-            elif surplus[row[1:]] * sign > 0:
-                surplus[row[1:]] -= sign
-                different.append((path, row[0], *row[2:]))
-    return Rows(["only in", "line", *(left.columns[n] for n in positions[0])], different, notes)
+    different, count, room = list[Sequence[Cell]](), 0, _Room("Give --max-rows")
+    for side, line, fault, *cells in unshared_rows(left, right, *positions):
+        if fault:
+            notes.append(f"Line {line} of {paths[side]} cannot be compared: {Reason(fault).words}.")
+        elif (count := count + 1) <= (count if most is None else most):
+            room.take(cells)
+            different.append((paths[side], line, *cells))
+    counted = [f"{count:,} rows differ."] if count else []
+    return Rows(["only in", "line", *(left.columns[n] for n in positions[0])], different, [*counted, *notes])
 
 
 def _numbered(columns: Sequence[str]) -> list[tuple[str, int]]:
@@ -202,12 +220,11 @@ def diff(*, first: Path, second: Path, most: int | None, reading: ReadOptions, a
     \b
     suture display diff old/person.tsv omop/person.tsv
     """
-    found = _compare_tables(first, second, reading)
+    found = _compare_tables(first, second, reading, most)
     if not found.rows and not found.notes and not as_json:
         click.echo("The tables have the same rows.")
         return
-    counted = [f"{len(found.rows):,} rows differ."] if found.rows else []
-    _echo_rows(found._replace(rows=found.rows[:most], notes=[*counted, *found.notes]), as_json)
+    _echo_rows(found, as_json)
     if found.rows or found.notes:
         raise click.exceptions.Exit(1)
 

@@ -54,11 +54,6 @@ class TextImport(NamedTuple):
     is_copied: bool = False
     """Whether the engine has the table already, so that its rows are only counted."""
 
-    @property
-    def row_bytes(self) -> int:
-        """About how much memory an engine needs for the widest of the first rows."""
-        return 24 * len(self.columns) + max((sum(map(len, row)) for row in self.source.sample), default=0)
-
 
 class RoleTables:
     def __init__(self, pipeline: "PipelineDefinition | None", bindings: Bindings, engine: Engine) -> None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -38,6 +38,7 @@ from suture.core.plan import (
 )
 from suture.core.schema import ROLES, Column, Role, TableName
 from suture.core.sql import Dialect
+from suture.pipeline.long_texts import can_spill, scans_of_long_texts
 from suture.pipeline.state import TargetState
 from suture.readers.ledger import Ledger
 
@@ -110,11 +111,11 @@ class Session:
             if role != "target"
             for text in self.roles.provide(role, {table.name for table in wanted if table.role == role})
         ]
-        row_bytes = sum(text.row_bytes for text in imports) if low_memory else 0
+        columns = sum(len(text.columns) for text in imports) if low_memory else 0
         numbered = [text.table for text in imports if self.tracker and text.table.role == "source"]
         plan = plan_imports(imports, self.engine.dialect, self.names, numbered) if imports else []
         with (
-            self.engine.low_memory_mode(row_bytes) if row_bytes else nullcontext(),
+            self.engine.low_memory_mode(columns) if columns else nullcontext(),
             self.prepared(plan) as prepared,
         ):
             self.ledger = prepared.results.get(LEDGER, self.ledger)
@@ -188,8 +189,12 @@ class Session:
         execution = Execution(self.engine, prepared, lambda _: self.check_stop(), defer_changes=True, calls=calls)
         execution.follow = self.tracker.follow if self.tracker else self._stage_query
         execution.results[DELIVERIES] = self.tracker.deliveries() if self.tracker else {}
-        with _cleared(calls):
+        with _cleared(calls), ExitStack() as low_memory:
+            if scans := scans_of_long_texts(plan):
+                low_memory.enter_context(self.engine.low_memory_mode(sum(len(scan.columns) for scan in scans)))
             prepared.results, prepared.changes = execution.run(plan), execution.deferred
+            if not (prepared.changes and all(map(can_spill, prepared.changes))):
+                low_memory.close()
             yield prepared
         done = [operation for operation, _ in execution.progress.seconds]
         made = {table for operation in done for table in made_by(operation)}

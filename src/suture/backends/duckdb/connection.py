@@ -4,7 +4,7 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from itertools import pairwise
@@ -38,13 +38,20 @@ BATCH_ROWS = 100_000
 _ROW_GROUP = 122_880
 # DuckDB's limit does not count the interpreter, the readers' buffers or its overheads, so it gets only a share.
 _ENGINE_SHARE, _READER_SHARE = 0.6, 0.2
+_BESIDE_THE_ENGINE, _LEAST_FOR_THE_ENGINE = 280 * 10**6, 150 * 10**6
 _MEMORY_FOR_A_THREAD = 250 * 10**6
 _ABOUT_SQL = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.DependencyException)
 _ENGINE_OPENINGS = (
     *("Could not", "More than one row", "Malformed JSON", "Invalid "),
     *("Values were not", "Failed to", "Cannot "),
 )
-_LOW_MEMORY_BYTES, _ROWS_IN_MEMORY = 450 * 10**6, 500_000
+_LOW_MEMORY_BYTES = 450 * 10**6
+# Each thread holds a group of rows several times over, and that much cannot spill. Of long texts it holds fewer.
+_BYTES_FOR_A_COLUMN, _TEXTS_IN_MEMORY = 12 * 10**6, 100_000
+_MEMORY_NOW = """
+    SELECT current_setting('threads'), parse_formatted_bytes(current_setting('memory_limit')), sum(memory_usage_bytes)
+    FROM duckdb_memory() WHERE tag NOT IN ('BASE_TABLE', 'OVERFLOW_STRINGS', 'EXTERNAL_FILE_CACHE')"""
+"""The threads, the memory limit, and the memory that is in use apart from caches."""
 _AT_COMMIT = "Failed to commit: "
 
 
@@ -53,8 +60,13 @@ SQL = Dialect()
 
 def memory_setting(*, is_beside_engine: bool = False) -> Config:
     """Returns DuckDB's part of the memory limit, if there is one. Reading a file for an engine takes a smaller part."""
-    memory, share = resources().memory, _READER_SHARE if is_beside_engine else _ENGINE_SHARE
-    return {"memory_limit": f"{int(memory * share)}B"} if memory else {}
+    if not (limit := resources().memory):
+        return {}
+    return {"memory_limit": f"{int(limit * _READER_SHARE) if is_beside_engine else _engine_memory(limit)}B"}
+
+
+def _engine_memory(limit: int) -> int:
+    return max(_LEAST_FOR_THE_ENGINE, min(int(limit * _ENGINE_SHARE), limit - _BESIDE_THE_ENGINE))
 
 
 class Database:
@@ -71,7 +83,7 @@ class Database:
             # Otherwise half of all checkpoints use one core fewer, while the calling thread only waits.
             config["external_threads"] = 0
         if memory_limit:
-            memory = int(memory_limit * _ENGINE_SHARE)
+            memory = _engine_memory(memory_limit)
             # Each thread needs working memory that cannot spill to disk.
             self.parallelism = max(1, min(cores, memory // _MEMORY_FOR_A_THREAD))
             config |= {"memory_limit": f"{memory}B", "threads": self.parallelism}
@@ -79,6 +91,8 @@ class Database:
         self._cores = cores
         self._is_low_memory_mode = bool(memory_limit)
         """Turns off reading ahead and large batches, whose memory DuckDB does not count."""
+        self._allow_text: Callable[[int], None] | None = None
+        """In `low_memory_mode`, makes room for rows that have this many bytes."""
         self._busy: set[Connection] = set()
         self._transaction: tuple[int, Connection] | None = None
         # The host's time zone would make a timestamp's date differ from site to site.
@@ -91,7 +105,13 @@ class Database:
         return 1 if self._is_low_memory_mode else min(self._cores, pa.cpu_count())
 
     def in_row_groups(self, batches: Iterable[pa.RecordBatch]) -> Iterable[pa.RecordBatch]:
-        return batches if self._is_low_memory_mode else regrouped(batches, _ROW_GROUP)
+        return map(self._with_room, batches) if self._is_low_memory_mode else regrouped(batches, _ROW_GROUP)
+
+    def _with_room(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Later rows may be far longer than the first, and a limit that no user set must not fail the run."""
+        if self._allow_text and len(batch):
+            self._allow_text(batch.nbytes // len(batch))
+        return batch
 
     @contextmanager
     def new_connection(self) -> Iterator[Connection]:
@@ -131,21 +151,30 @@ class Database:
                 self._transaction = None
 
     @contextmanager
-    def low_memory_mode(self, row_bytes: int) -> Iterator[None]:
+    def low_memory_mode(self, columns: int) -> Iterator[None]:
         if self._is_low_memory_mode:
             yield
             return
-        settings = self.root.execute("SELECT current_setting('threads'), current_setting('memory_limit')")
-        threads, memory = settings.fetchall()[0]
-        # Each thread holds a group of rows several times over, and that much cannot spill.
-        spare = max(_LOW_MEMORY_BYTES, row_bytes * _ROWS_IN_MEMORY)
-        self.root.execute(f"SET threads = {min(threads, 2)}; SET memory_limit = '{spare}B'")
-        self._is_low_memory_mode = True
+        threads, usual, in_use = self.root.execute(_MEMORY_NOW).fetchall()[0]
+        limit = 0
+
+        def allow_text(row_bytes: int) -> None:
+            nonlocal limit
+            needed = in_use + max(_LOW_MEMORY_BYTES, columns * _BYTES_FOR_A_COLUMN + row_bytes * _TEXTS_IN_MEMORY)
+            if (needed := min(needed, usual)) > limit:
+                with self.new_connection() as connection:
+                    connection.execute(f"SET memory_limit = '{(limit := needed)}B'")
+
+        allow_text(0)
+        self.root.execute(f"SET threads = {min(threads, 2)}")
+        self._is_low_memory_mode, self._allow_text = True, allow_text
         try:
             yield
         finally:
-            self._is_low_memory_mode = False
-            self.root.execute(f"SET threads = {threads}; SET memory_limit = '{memory}'")
+            self._is_low_memory_mode, self._allow_text = False, None
+            # After a fatal error, such as a full disk, DuckDB takes no more statements.
+            with suppress(duckdb.FatalException):
+                self.root.execute(f"SET threads = {threads}; SET memory_limit = '{usual}B'")
 
     def interrupt(self) -> None:
         for connection in list(self._busy):

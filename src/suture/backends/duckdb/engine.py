@@ -300,8 +300,8 @@ class DuckDB(Engine):
             finally:
                 connection.execute(ending)
 
-    def low_memory_mode(self, row_bytes: int) -> AbstractContextManager[None]:
-        return self._database.low_memory_mode(row_bytes)
+    def low_memory_mode(self, columns: int) -> AbstractContextManager[None]:
+        return self._database.low_memory_mode(columns)
 
     def seal(self) -> None:
         # A transaction's search path names the target, so there must be one even for reading.
@@ -311,7 +311,9 @@ class DuckDB(Engine):
             self._attach(role, self._work / f"{role}.duckdb", ", READ_ONLY")
         self._database.root.execute("SET allowed_directories = ?", [[out := str(self._work / "out"), glob.escape(out)]])
         self._database.root.execute("SET allowed_paths = ?", [self._readable])
-        self._database.root.execute("SET allowed_configs = ['search_path', 'errors_as_json']")
+        self._database.root.execute(
+            "SET allowed_configs = ['search_path', 'errors_as_json', 'threads', 'memory_limit']"
+        )
         self._database.root.execute("SET enable_external_access = false; SET lock_configuration = true")
 
     @contextmanager
