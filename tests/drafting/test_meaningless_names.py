@@ -29,6 +29,8 @@ def enabled_steps(site, old):
             text = (site.folder / script).read_text("utf-8") if script else ""
             # An unnamed column of 1 and 2 is not even known to be the sex.
             text = re.sub(r".* AS gender_source_value,", "", text)
+            # Nor is an unnamed later date known to be the end of the visit.
+            text = re.sub(r".* AS visit_end_date(time)?,", "", text)
             steps[name] = {key: words(str(value)) for key, value in settings.items()}, words(text)
     return steps
 
@@ -36,7 +38,7 @@ def enabled_steps(site, old):
 @pytest.mark.parametrize(
     ("make", "certain"),
     [
-        (invented.klinikum, {"people", "visits", "deaths", "diagnosen", "derived"}),
+        (invented.klinikum, {"people", "visits", "diagnosen", "derived"}),
         (invented.consultorio, {"people", "historia", "recetas", "derived"}),
         (invented.flat_file, {"people", "export", "derived"}),
     ],

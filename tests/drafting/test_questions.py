@@ -128,6 +128,66 @@ def test_each_column_gets_the_role_that_its_values_show(drafted):
     assert [code.code for code in site.pipeline.mappings().codes().codes] == ["XYZ"]
 
 
+@pytest.mark.parametrize("status", ["X", "Deceased"])
+def test_a_date_that_only_the_oldest_have_is_a_death_only_if_their_status_says_so(drafted, status):
+    left = [row["b"].year < 1950 for row in people()]
+    persons = [
+        row | {"q": date(2023, 1, 1) + timedelta(n) if left[n] else "", "z": status if left[n] else "Here"}
+        for n, row in enumerate(people())
+    ]
+    site = drafted({"a": persons, "c": rows(c=invented.ICD10)})
+    assert "deaths" in {step.name for step in site.draft.steps}
+    assert site.disabled == ({"deaths"} if status == "X" else set())
+    assert ("They are the older ones" in site.questions) == (status == "X")
+
+
+@pytest.mark.parametrize("sign", [None, "kinds", "events"])
+def test_a_later_date_ends_the_visits_only_where_the_values_show_it(drafted, sign):
+    random = Random(9)
+    visits = [row | {"v": f"V{n}"} for n, row in enumerate(rows(k=["inpatient", "outpatient"]))]
+    for visit in visits:
+        days = 0 if sign == "kinds" and visit["k"] == "outpatient" else random.randint(6, 12)
+        visit["q"] = visit["day"] + timedelta(days)
+    events = [
+        {"pid": visit["pid"], "v": visit["v"], "c": random.choice(invented.ICD10), "day": day}
+        for visit in visits
+        for day in (visit["day"], visit["q"] - timedelta(1) if sign == "events" else visit["day"])
+    ]
+    site, ends = drafted({"a": people(), "b": visits, "c": events}), "SELECT visit_end_date FROM visit_occurrence"
+    assert site.disabled == (set() if sign else {"visit_ends"})
+    site.run()
+    if not sign:
+        assert site.rows(ends) == sorted((visit["day"],) for visit in visits)
+        site.edit("pipeline.yaml", "enabled: false", "enabled: true")
+        site.run()
+    assert site.rows(ends) == sorted((visit["q"],) for visit in visits)
+
+
+def test_drugs_are_exposures_only_where_something_shows_that_they_were_taken(drafted):
+    def drugs(year, **more):
+        return [row | {"day": row["day"] - timedelta(1000 * year)} for row in rows(c=list(invented.DRUGS), **more)]
+
+    source = {
+        "a": people(),
+        "once": drugs(0)[:40],
+        "with_effects": drugs(1, e=["Rash", "Hives", "Nausea", "Anaphylaxis"]),
+        "again": drugs(2),
+        "weighed": drugs(3, u=["mg", "tablet"])[:40],
+        "alerts": [{"pid": row["pid"], "day": row["day"], "allergen": row["c"]} for row in drugs(4)],
+    }
+    site = drafted(source)
+    assert site.disabled == {"once", "with_effects"}
+    assert "Were the drugs in `once` taken?" in site.questions
+    site.run()
+    assert (site.count("drug_exposure"), site.count("observation")) == (80 + 40, 80)
+
+
+def test_a_source_with_only_persons_runs_and_gets_no_false_release_date(drafted):
+    site = drafted({"a": people()})
+    assert "source_release_date" in " ".join(site.pipeline.run().steps[-1].notes)
+    assert (site.count("person"), site.count("cdm_source")) == (40, 0)
+
+
 def test_a_flat_file_that_is_larger_than_its_sample(drafted, monkeypatch):
     """The sample then has nearly every person only once."""
     monkeypatch.setattr("suture.drafting.evidence.SAMPLE_ROWS", 200)
@@ -153,6 +213,7 @@ def test_no_file_that_is_shared_has_a_cells_value(drafted):
     [
         (["--source", "wards", "--vocab", "VOCAB"], "no table looks like one of patients"),
         (["--source", "omop", "--vocab", "VOCAB"], "it is already in the OMOP CDM"),
+        (["--source", "fhir", "--vocab", "VOCAB"], "Give --template fhir in place of --draft."),
         (["--source", "clinic"], "Give --vocab."),
         (["--vocab", "VOCAB"], "Give --source."),
         (["--source", "clinic", "--vocab", "wards"], "the vocab has no table 'concept'"),
@@ -164,6 +225,8 @@ def test_a_refusal_leaves_nothing_behind(tmp_path, monkeypatch, vocab, options, 
     invented.write(tmp_path / "wards", {"wards": [{"ward": "A", "beds": 12}, {"ward": "B", "beds": 20}]})
     invented.write(tmp_path / "omop", {"person": [{"person_id": 1, "gender_concept_id": 8507, "race_concept_id": 0}]})
     invented.write(tmp_path / "clinic", {"people": people()})
+    (tmp_path / "fhir").mkdir()
+    (tmp_path / "fhir/Patient.ndjson").write_text('{"resourceType": "Patient", "id": "a", "gender": "male"}\n')
     options = [str(vocab) if option == "VOCAB" else option for option in options]
     result = CliRunner().invoke(suture, ["pipeline", "init", "new", "--draft", *options])
     assert result.exit_code == 1

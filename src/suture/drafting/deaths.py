@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from suture.drafting import hints
+from suture.drafting import hints, words
 from suture.drafting.births import Birth, year_of
 from suture.drafting.choices import Choice, either, percent
 from suture.drafting.columns import SourceColumn
@@ -26,7 +26,7 @@ def find_deaths(
 ) -> Deaths | None:
     """A death is a date that only some persons have, once each, and after which nothing more happens to them.
 
-    The day on which a patient moved away is like that too. So the name must say it, or these persons must be older.
+    The day on which a patient moved away is like that too. So its name must say it, or a status beside it.
     """
     found = []
     for table, owner in owners.of.items():
@@ -72,12 +72,24 @@ def _fits(evidence: Evidence, deaths: Deaths, owners: Owners, person: SourceColu
     is_for_some = date.fill * table.rows <= 0.8 * person.table.rows
     if not is_for_some or quiet < 0.95 or (compared < 5 and table is not person.table):
         return False
+    if status := _status_of_death(evidence, date):
+        deaths.evidence.append(f"{what}: {status} says that those who have it died, and {silence}.")
+        return True
+    why = "Only some persons have it, and their events end there, but that is also true of those who move away."
     if _are_older(evidence, dead, person, birth):
-        deaths.evidence.append(f"{what}: only some persons have it, they are clearly the older ones, and {silence}.")
-    else:
-        why = "Only some persons have it, and their events end there, but that is also true of those who move away."
-        deaths.questions.append(f"Is {date.full_name} the date of death? {why}")
+        why += " They are the older ones, as are those who go into care or outgrow a clinic."
+    deaths.questions.append(f"Is {date.full_name} the date of death? {why}")
     return True
+
+
+def _status_of_death(evidence: Evidence, date: SourceColumn) -> SourceColumn | None:
+    """Finds a column that has a word such as "deceased" in every row with the date."""
+    for column in (column for column in date.table.columns if column.distinct <= 20):
+        if said := [value for value in column.common if words.DEAD.fullmatch(hints.plain_words(value))]:
+            is_dead = f"coalesce({column.cell} IN ({evidence.texts(said)}), FALSE)"
+            if evidence.share(is_dead, f"{date.table.sample} WHERE {date.moment} IS NOT NULL") == 1:
+                return column
+    return None
 
 
 def _are_older(evidence: Evidence, dead: str, person: SourceColumn, birth: Birth) -> bool:

@@ -12,9 +12,8 @@ def add_doubts(events: Events, columns: Collection[SourceColumn]) -> None:
     """A code makes a row in its domain's table, even if the source says that it was an allergy, or was ruled out."""
     table, few = events.table, [column for column in columns if column.distinct <= 20]
     tables = events.coding.tables if events.coding else Counter[str]()
-    if not events.is_secondary and (
-        hints.ALLERGY.fits(table) or any(c.share(words.ALLERGY.fullmatch) >= 0.5 for c in few)
-    ):
+    is_a_list_of_them = hints.ALLERGY.fits(table) or any(c.share(words.ALLERGY.fullmatch) >= 0.5 for c in few)
+    if (events.coding and hints.ALLERGY.fits(events.coding.column)) or (is_a_list_of_them and not events.is_secondary):
         events.are_allergies, events.default_table = True, "observation"
         events.evidence.append(
             "The rows are allergies, so a drug is the value of an observation, and is not an exposure."

@@ -129,9 +129,11 @@ def _steps(roles: Roles, vocabularies: Mapping[Events, str], *, has_ancestors: b
         steps.append(scripts.sex_step(roles.persons, roles.sex))
     if roles.visits:
         steps.append(scripts.visits_step(roles.visits))
+    if roles.visits and roles.visits.end and roles.visits.end.questions:
+        steps.append(scripts.visit_ends_step(roles.visits, roles.visits.end))
     if roles.deaths:
         steps.append(scripts.deaths_step(roles.deaths, roles.persons))
-    names = Names(60, "people", "sex", "visits", "deaths", "derived")
+    names = Names(60, "people", "sex", "visits", "visit_ends", "deaths", "derived")
     for events in roles.events:
         detail = events.coding.column.name if events.coding else "measurements"
         is_the_table = events.setting.is_about_events and not events.is_secondary

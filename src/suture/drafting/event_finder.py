@@ -8,6 +8,7 @@ from suture.drafting.choices import Choice, either
 from suture.drafting.codings import Coding, Codings, hinted_table
 from suture.drafting.columns import SourceColumn
 from suture.drafting.doubts import add_doubts
+from suture.drafting.drug_use import judge_drug_use
 from suture.drafting.events import Events, Setting
 from suture.drafting.evidence import Evidence
 from suture.drafting.results import Result, Unit, dependence, find_result, find_unit, likeliest
@@ -43,6 +44,9 @@ class EventFinder:
                     "A row that names no visit is linked to the person's only visit at its time, or day."
                 )
             add_doubts(events, columns)
+            judge_drug_use(
+                self._evidence, self._codings.vocabularies, events, [*columns, *([unit.column] if unit else [])]
+            )
         return found
 
     def _coded(

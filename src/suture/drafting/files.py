@@ -93,7 +93,7 @@ def _reconcile(roles: Roles) -> Iterator[str]:
         parts["deaths"] = {"table": deaths.date.table.name, "patient": deaths.person.name, "date": deaths.date.name}
     if visits and not visits.questions:
         parts["visits"] = {"table": visits.table.name, "patient": visits.person.name, "start": visits.period.start.name}
-        parts["visits"] |= {"end": visits.period.end.name} if visits.period.end else {}
+        parts["visits"] |= {"end": visits.certain_end.name} if visits.certain_end else {}
     yield from ("# What a patient and a visit are in the source, for `suture reconcile`.", "reconcile:", "  source:")
     yield from (f"    {key}: {yaml_value(part)}" for key, part in parts.items())
 

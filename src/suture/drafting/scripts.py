@@ -9,11 +9,13 @@ from suture.drafting.deaths import Deaths
 from suture.drafting.persons import Persons
 from suture.drafting.sexes import Sex
 from suture.drafting.steps import Step, literals, source_table
+from suture.drafting.visit_ends import VisitEnd
 from suture.drafting.visits import Visits
 
 AGE_YEAR = "age_year"
 """The parameter for the year in which the source's ages were true."""
 _EHR = "32817"
+_ENDS_ON_ITS_START = "-- A visit with no end, or with one before its start, ends on the day it starts."
 _REMARKS = {_EHR: "EHR", "32827": "EHR encounter record"}
 
 
@@ -77,28 +79,54 @@ def sex_step(persons: Persons, sex: Sex) -> Step:
 
 
 def visits_step(visits: Visits) -> Step:
-    step, period = _sql_step("visits"), visits.period
+    step, period, end = _sql_step("visits"), visits.period, visits.certain_end
     step.adopt(visits)
     step.required.append(period.start)
     person, start = _join_to_person(step, visits.person), step.value("s", period.start)
-    end = step.value("s", period.end) if period.end else None
     values = {"person_id": "p.person_id", "visit_concept_id": "0"}
     if visits.kind:
         values["visit_concept_id"] = _case(step.text("s", visits.kind), list(words.visit_kinds(visits.kind).items()))
     values["visit_start_date"] = _day(start, period.start)
     if _has_times(period.start):
         values["visit_start_datetime"] = start
-    values["visit_end_date"] = (
-        _day(f"greatest({start}, {end})", period.start, period.end) if end else _day(start, period.start)
-    )
-    if end and _has_times(period.end):
-        values["visit_end_datetime"] = f"CASE WHEN {end} >= {start} THEN {end} END"
+    values |= _visit_end(step, period.start, end) if end else {"visit_end_date": values["visit_start_date"]}
     values["visit_type_concept_id"] = "32827"
     if visits.id:
         values["visit_source_value"], step.keys[visits.table] = step.text("s", visits.id), [visits.id]
     step.script = _insert("visit_occurrence", values, [f"FROM {source_table(visits.table)} s", person])
     if end:
-        step.script = f"-- A visit with no end, or with one before its start, ends on the day it starts.\n{step.script}"
+        step.script = f"{_ENDS_ON_ITS_START}\n{step.script}"
+    return step
+
+
+def _visit_end(step: Step, start: SourceColumn, end: SourceColumn) -> dict[str, str]:
+    began, ended = step.value("s", start), step.value("s", end)
+    values = {"visit_end_date": _day(f"greatest({began}, {ended})", start, end)}
+    return values | (
+        {"visit_end_datetime": f"CASE WHEN {ended} >= {began} THEN {ended} END"} if _has_times(end) else {}
+    )
+
+
+def visit_ends_step(visits: Visits, end: VisitEnd) -> Step:
+    """The step for an end that is in question, so that the visits can be loaded without it."""
+    step, start = _sql_step("visit_ends"), visits.period.start
+    step.adopt(end)
+    step.questions += visits.questions
+    values = [f"{name} = {value}" for name, value in _visit_end(step, start, end.date).items()]
+    if visits.id:
+        same = f"v.visit_source_value = {step.text('s', visits.id)}"
+    else:
+        same = f"v.visit_start_{'datetime' if _has_times(start) else 'date'} = {step.value('s', start)}"
+    step.script = "\n".join(
+        [
+            _ENDS_ON_ITS_START,
+            "UPDATE target.visit_occurrence v",
+            "SET " + ",\n    ".join(values),
+            f"FROM {source_table(visits.table)} s",
+            _join_to_person(step, visits.person),
+            f"WHERE v.person_id = p.person_id AND {same};",
+        ]
+    )
     return step
 
 

@@ -10,6 +10,7 @@ from suture.drafting.links import Link
 from suture.drafting.owners import Owners
 from suture.drafting.periods import Period
 from suture.drafting.results import find_unit
+from suture.drafting.visit_ends import VisitEnd, judge_end
 
 
 @dataclass(eq=False)
@@ -18,11 +19,16 @@ class Visits(Choice):
     period: Period
     id: SourceColumn | None = None
     kind: SourceColumn | None = None
+    end: VisitEnd | None = None
     referrers: list[Link] = field(default_factory=list)
 
     @property
     def table(self) -> SourceTable:
         return self.person.table
+
+    @property
+    def certain_end(self) -> SourceColumn | None:
+        return self.end.date if self.end and not self.end.questions else None
 
     @property
     def is_named(self) -> bool:
@@ -48,7 +54,7 @@ def find_visits(evidence: Evidence, owners: Owners) -> Visits | None:
         return None
     visits, *others = sorted(candidates, key=lambda each: (each.signs, len(each.referrers)), reverse=True)
     table, owner = visits.table, owners.of[visits.table]
-    reasons = ["the names say so"] * visits.is_named + ["its rows have a start and an end"] * bool(visits.period.end)
+    reasons = ["the names say so"] * visits.is_named + ["its rows have two dates in order"] * bool(visits.period.end)
     if visits.kind:
         kinds = {spelling for spellings in words.visit_kinds(visits.kind).values() for spelling in spellings}
         reasons.append(
@@ -62,7 +68,9 @@ def find_visits(evidence: Evidence, owners: Owners) -> Visits | None:
     visits.questions += [
         c.dates.question for c in (visits.period.start, visits.period.end) if c and c.dates and c.dates.question
     ]
-    visits.evidence += [visits.period.end_evidence] * bool(visits.period.end)
+    if visits.period.end:
+        visits.end = judge_end(evidence, owners, visits.period.start, visits.period.end, visits.kind)
+        visits.evidence += visits.end.evidence
     if close := [
         each.table for each in others if (each.signs, len(each.referrers)) == (visits.signs, len(visits.referrers))
     ]:

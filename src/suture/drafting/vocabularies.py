@@ -111,6 +111,10 @@ class Vocabularies:
         match.is_complete = not left
         return match
 
+    def concept_names(self, code: str) -> list[str]:
+        """Returns what a code that was looked up is called in each vocabulary that has it."""
+        return [hit.name for hit in self._hits.get(code, {}).values()]
+
     def _convincing(self, codes: Codes) -> dict[str, set[str]]:
         found: dict[str, set[str]] = defaultdict(set)
         for code in codes.rows:

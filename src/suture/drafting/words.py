@@ -34,6 +34,17 @@ NOT_DONE = re.compile(
     "|family.history|storniert|storno|ausgeschlossen|verdacht|annul[eé]e?|anulad[oa]|annullat[oa]"
 )
 """A status which says that an event did not happen, or may not have."""
+DEAD = re.compile(
+    "dead|died|death|deceased|verstorben|gestorben|tod|tot|decedee?|deces|fallecid[oa]|exitus|defuncion"
+    "|decedut[oa]|decesso|obito|falecid[oa]|overleden|avliden"
+)
+REACTION = re.compile(
+    r".*\b(rash|hives|urti[ck]aria|anaph|anafil|angio.?edem|itch|prurit|swelling|exanthem|ausschlag|[eé]ruption).*"
+    "|mild|moderate|severe|leicht|schwer|leve|grave|s[eé]v[eè]re"
+)
+"""What a list of allergies says beside each drug."""
+STRENGTH = re.compile(r"[0-9] ?([mµμu]?c?g|ml|unt|iu|meq|%)(?![a-z])|tablet|capsul|injecti|vaccin", re.IGNORECASE)
+"""Found in the name of a product that is given, and not in that of an ingredient."""
 ALLERGY = re.compile("all?erg(y|ie|ia)|intolerance")
 UNIT = re.compile(
     r"%|mm ?hg|bpm|°[cf]|kg|cm|([mµμunpkd]?(g|mol|eq|i?u|val)|10.*|[#k]|ml)?/([mµμudnfp]?l|min|h|m2|mol)\b.*"

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from suture.core.cdm import Cdm, load_cdm
 from suture.core.errors import PipelineError, Problem
-from suture.core.plan import NOTES, Decide, Fetch, Note, Operation, Plan, Results, Write
+from suture.core.plan import NOTES, Decide, Fetch, Note, Operation, Plan, Results, Stage, Write
 from suture.core.schema import Role, TableName
 from suture.core.sql import coalesce
 from suture.steps.base import Context, Footprint, Project, Settings, Step, trace_from_plan
@@ -66,7 +66,7 @@ class CdmSourceSettings(Settings):
 
 
 class _CdmSourceInTests(CdmSourceSettings):
-    """A test case may have no events, and must not fail for lack of a release date."""
+    """A test case may have no events, and must get its row all the same."""
 
     date_without_events = date(2020, 1, 1)
 
@@ -96,7 +96,13 @@ def cdm_source(context: Context, cdm: Cdm, settings: CdmSourceSettings) -> Plan:
         "cdm_version_concept_id": str(_CDM_5_4),
         "vocabulary_version": coalesce([release, "'Unknown'"]),
     }
-    return [fill(sql, table, values, f"(SELECT {released} AS released) r", "replace")]
+    dated = context.names("released")
+    undated = "rows left out of cdm_source, because it has no `source_release_date` and there is no event to date it"
+    return [
+        Stage(dated, f"SELECT {released} AS released"),
+        Fetch(undated, f"SELECT count(*) FROM {dated} WHERE released IS NULL"),
+        fill(sql, table, values, f"{dated} WHERE released IS NOT NULL", "replace"),
+    ]
 
 
 def vocabulary_copy(context: Context, cdm: Cdm) -> Plan:
