@@ -145,6 +145,26 @@ def test_a_bucket_gives_spss_files_names_the_rest_and_refuses_twins(bucket, tmp_
         scan_source(bucket.s3("in"))
 
 
+def test_json_in_a_bucket_gives_the_tables_that_it_gives_in_a_folder(bucket, duckdb_site, monkeypatch):
+    monkeypatch.setattr("suture.backends.s3_json._HEAD_BYTES", 120)
+    patient = {"resourceType": "Patient", "id": "a", "gender": "male"}
+    entries = [{"resource": each} for each in (patient, {"resourceType": "Encounter", "id": "v"})]
+    bucket.put("in/Ann_Lee.json", json.dumps({"resourceType": "Bundle", "type": "collection", "entry": entries}))
+    bucket.put("in/Patient.000.ndjson", json.dumps(patient | {"id": "b"}))
+    bucket.put("in/labs.000.ndjson", '{"n": 1}\n' * 30)
+    bucket.put("in/labs.001.ndjson", '{"n": 2}\n')
+    bucket.put("in/manifest.json", '{"files": 4}')
+    profile = scan_source(bucket.s3("in"))
+    assert {table.name: table.rows for table in profile.tables} == {"labs": 31, "patient": 2, "encounter": 1}
+    assert len(profile.notes) == 1 and profile.notes[0].endswith(": manifest.json (a JSON document).")
+    site = duckdb_site.script("CREATE TABLE target.ids AS SELECT id FROM source.patient ORDER BY id")
+    site.run(source=bucket.s3("in"))
+    bucket.put("in/Patient.001.ndjson", json.dumps(patient | {"id": "c"}))
+    record = site.run(source=bucket.s3("in"), full=False)
+    assert site.tables() == {"ids": [{"id": "a"}, {"id": "b"}, {"id": "c"}]}
+    assert "Ann_Lee" not in json.dumps(record.ledger)
+
+
 def test_a_folder_of_parts_in_a_bucket_is_one_table(bucket, duckdb_site):
     for name, ids in {
         "year=2/part-10.parquet": [3],

@@ -29,13 +29,15 @@ from suture.backends.folder import (
     script_names,
     tracking_tables_in,
 )
+from suture.backends.s3_json import json_tables
 from suture.backends.store import HasChanged, Publication, Published, Store, TargetStore, file_checksum
 from suture.core.errors import InputError, OutputError, Problem, listed
 from suture.core.files import replacing
 from suture.core.schema import ReadOptions, Source
 from suture.core.stored import Document
 from suture.core.urls import Address
-from suture.readers.formats import is_documentation, is_table_file, table_name
+from suture.readers.formats import JSON, format_named, is_documentation, is_table_file, table_name
+from suture.readers.formats.json.files import JsonFiles
 from suture.readers.formats.part_folders import PartFolder
 from suture.readers.inputs import Location, is_hidden
 
@@ -107,13 +109,16 @@ class Bucket(TargetStore):
 
     def fetch(self, files: Mapping[str, Path]) -> None:
         for name, file in files.items():
-            with (
-                self._translating(),
-                self._files.open_input_file(f"{self._root}/{name}") as stream,
-                replacing(file) as partial_file,
-                partial_file.open("wb") as copy,
-            ):
-                shutil.copyfileobj(stream, copy, 2**24)
+            self._download(name, file, None)
+
+    def _download(self, name: str, file: Path, first_bytes: int | None) -> None:
+        with (
+            self._translating(),
+            self._files.open_input_file(f"{self._root}/{name}") as stream,
+            replacing(file) as partial_file,
+            partial_file.open("wb") as copy,
+        ):
+            shutil.copyfileobj(BytesIO(stream.read(first_bytes)) if first_bytes else stream, copy, 2**24)
 
     def put(self, file: Path, name: str) -> None:
         with self._translating(), file.open("rb") as content:
@@ -138,13 +143,32 @@ class Bucket(TargetStore):
     @cached_property
     def _tables(self) -> dict[str, "_Table"]:
         """Finds the bucket's tables. An object without an extension counts, because Carrot writes them so."""
-        tables = {}
-        for name, info in self._entries().items():
+        tables, entries = {}, self._entries()
+        for name, info in entries.items():
             if info.is_file and ("." not in name or is_table_file(name) or tracking_tables_in([name])):
                 tables[name] = _Table({name: info})
             elif not info.is_file and name[0] != "." and (table := self._in_parts(name)).objects:
                 tables[name] = table
+        # A JSON file beside a table of the same name is taken to describe that table.
+        taken = set(map(table_name, tables))
+        in_json = {
+            name: info
+            for name, info in entries.items()
+            if info.is_file and format_named(name) is JSON and table_name(name) not in taken
+            if name != STATE_FILE and not is_hidden(name) and "\\" not in name
+        }
+        version = self._version_of(_fingerprint(in_json))
+        found = json_tables(in_json, self._local_folder(version), self._download) if in_json else {}
+        for name, files in found.items():
+            objects = {path.name: entries[path.name] for path in files.paths}
+            tables |= {} if table_name(name) in taken else {name: _Table(objects, json=files, json_version=version)}
         return tables
+
+    def _version_of(self, fingerprint: str) -> str:
+        return sha256(f"{self.identity()} {fingerprint}".encode()).hexdigest()[:16]
+
+    def _local_folder(self, version: str, workers: Workers = HERE) -> Path:
+        return (workers.folder or Path(self._local.name)) / version
 
     def _in_parts(self, name: str) -> "_Table":
         seen: dict[str, fs.FileInfo] = {}
@@ -195,7 +219,8 @@ class Bucket(TargetStore):
 
     def skipped(self) -> Mapping[str, bool]:
         entries = {name: not info.is_file for name, info in self._entries().items() if name and not is_hidden(name)}
-        tables = {name for name in self._tables if not self._is_documentation(name)}
+        tables = {name for name, table in self._tables.items() if not (table.json or self._is_documentation(name))}
+        tables.update(*(table.objects for table in self._tables.values() if table.json))
         others = {name: entries[name] for name in sorted(entries.keys() - tables - {STATE_FILE})}
         for name, table in self._tables.items():
             others |= {f"{name}/{file}": False for file in (table.folder.others if table.folder else ())}
@@ -217,16 +242,17 @@ class Bucket(TargetStore):
         self.check_reach(workers)
         if (name := self._locate(table)) is None:
             return None
-        objects, folder = self._tables[name]
+        objects, folder, json, json_version = self._tables[name]
         if outside := next((key for key in objects if ".." in key.replace("\\", "/").split("/")), None):
             raise InputError(Problem(f"{outside} cannot be a file's name", self.label, advice="Rename it."))
         if folder:
             folder.check()
-        version = sha256(f"{self.identity()} {self.fingerprint(table)}".encode()).hexdigest()[:16]
-        local = (workers.folder or Path(self._local.name)) / version
+        local = self._local_folder(json_version or self._version_of(self.fingerprint(table)), workers)
         if missing := {key: local / key for key in objects if not (local / key).exists()}:
             workers.call(partial(self.fetch, missing), sum(objects[key].size for key in missing))
-        return open_file_for(workers, Location(local / name), options, wanted)
+        paths = tuple(local / key for key in objects)
+        location = Location(paths[0], json.resource_type, paths) if json else Location(local / name)
+        return open_file_for(workers, location, options, wanted)
 
     def dataset(self, table: str) -> tuple[str, str]:
         bucket, _, key = f"{self._root}/{self._locate(table) or file_name(table)}".partition("/")
@@ -234,7 +260,9 @@ class Bucket(TargetStore):
 
     def fingerprint(self, table: str) -> str:
         name = self._locate(table)
-        return _fingerprint(self._tables[name].objects) if name else ""
+        found = _fingerprint(self._tables[name].objects) if name else ""
+        # A table in JSON may have thousands of objects, and their names may be patients'.
+        return sha256(found.encode()).hexdigest() if name and self._tables[name].json else found
 
     def watch(self, table: str) -> HasChanged:
         before = self.fingerprint(table)
@@ -346,6 +374,9 @@ class _Table(NamedTuple):
     objects: Mapping[str, fs.FileInfo]
     """The table's objects, by their paths in the bucket's folder."""
     folder: PartFolder | None = None
+    json: JsonFiles | None = None
+    json_version: str = ""
+    """Names the local folder that all the tables in JSON share, since a Bundle has rows of many."""
 
 
 def _fingerprint(objects: Mapping[str, fs.FileInfo]) -> str:
