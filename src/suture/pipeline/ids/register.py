@@ -248,8 +248,11 @@ class IdRegister:
             if table != self._new_persons:
                 self._engine.drop(table)
 
-    def write(self, write: Write, maker: int) -> int:
-        """Writes rows that have the hidden columns. They get stable ids if they have none, or only a numbering."""
+    def write(self, write: Write, maker: int, *, is_plain: bool = False) -> int:
+        """Writes rows that have the hidden columns. They get stable ids if they have none, or only a numbering.
+
+        A table that `is_plain` must not get the hidden columns, as when a macro reads it. Its rows must have no ids.
+        """
         table, sql = self._tables.get(write.table), self._sql
         has_id = table and any(column.name.lower() == table.key for column in write.columns)
         if not table or write.style == "upsert" or (has_id and not write.numbering):
@@ -264,9 +267,10 @@ class IdRegister:
         with self._dropping_work():
             self._learn_published(table)
             highest = max(in_table, self._highest_given(table))
-            if highest == in_table and not self._has_earlier(table) and not (write.numbering or Numbering()).person:
+            is_first = highest == in_table and not self._has_earlier(table)
+            if is_first and not is_plain and not (write.numbering or Numbering()).person:
                 return self._write_as_numbered(write, table, maker)
-            return self._write_matched(write, table, key, highest)
+            return self._write_matched(write, table, key, highest, HIDDEN if is_plain else ())
 
     def _has_earlier(self, table: Table) -> bool:
         return bool(self._engine.fetch(f"SELECT 1 FROM {self._earlier(table)} e LIMIT 1"))
@@ -317,7 +321,7 @@ class IdRegister:
         self._record(table, self._identity(table, write, rows)[0])
         return count
 
-    def _write_matched(self, write: Write, table: Table, key: Column, highest: int) -> int:
+    def _write_matched(self, write: Write, table: Table, key: Column, highest: int, left_out: Collection[str]) -> int:
         sql, numbering, number = self._sql, write.numbering or Numbering(), self._sql.quote(key.name)
         person = [Column(NEW_PERSON)] * bool(numbering.person)
         rows = self._stage(self._engine.typed(write.query, [*write.columns, *person]))
@@ -339,6 +343,7 @@ class IdRegister:
         ids = f"({found.unchanged} UNION ALL SELECT n, id FROM {others})"
         if numbering.person:
             ids = self._new_persons = self._stage(f"SELECT * FROM {ids} i")
+        write = write._replace(columns=[column for column in write.columns if column.name not in left_out])
         values = (f"r.{sql.quote(column.name)}" for column in write.columns if column.name.lower() != table.key)
         query = f"SELECT i.id AS {number}, {', '.join(values)} FROM {rows} r JOIN {ids} i ON i.n = r.{number}"
         return self._engine.write(write._replace(query=sql.in_order(query, f"r.{number}")))

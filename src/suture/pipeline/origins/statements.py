@@ -100,7 +100,7 @@ class StatementRun(FollowedStatement):
         """Returns the columns that an INSERT fills, if it leaves the table's id for Suture to give."""
         if (
             name.place != "target"
-            or name.name in self._tables.plain
+            or self._caution == Caution.AS_WRITTEN
             or has_conflict
             or not (key := self._ids.key_of(name.name))
         ):
@@ -117,10 +117,13 @@ class StatementRun(FollowedStatement):
     ) -> int:
         """Runs the INSERT into an empty copy of its table, from which the rows go on with their ids."""
         tables, engine, copy = self._tables, self._tables.engine, Resolved("target", scratch_table("rows", name.name))
-        tables.add_hidden(name)
+        is_plain = name.name in tables.plain
+        if not is_plain:
+            tables.add_hidden(name)
         self.text.run(f"DROP TABLE IF EXISTS {tables.in_script(copy)}")
         self.text.run(f"CREATE TABLE {tables.in_script(copy)} AS SELECT * FROM {tables.in_script(name)} LIMIT 0")
         tables.forget_columns()
+        tables.add_hidden(copy)
         self.text.replace(subject, tables.in_script(copy))
 
         def finish(text: StatementText, is_followed: bool) -> None:
@@ -135,7 +138,7 @@ class StatementRun(FollowedStatement):
         values = ", ".join([*(self._sql.quote(column.name) for column in written), ORIGIN, f"{maker} AS {MAKER}"])
         rows = f"SELECT {values} FROM {engine.table('target', copy.name)}"
         written += [Column(each, "integer") for each in HIDDEN]
-        count = self._ids.write(Write(name.name, rows, written, "append"), self._maker)
+        count = self._ids.write(Write(name.name, rows, written, "append"), self._maker, is_plain=is_plain)
         engine.discard([copy.name], ())
         return count
 
