@@ -48,7 +48,7 @@ def test_every_resource_has_its_fate(bulk):
         "allergyintolerance": {"loaded": 2, "filtered": 1, "lost": 1},
         "claim": {"unused": 1},
         "condition": {"loaded": 14, "filtered": 6, "rejected": 2},
-        "device": {"loaded": 3, "filtered": 1, "lost": 1},
+        "device": {"loaded": 2, "filtered": 3},
         "deviceusestatement": {"lookup": 1},
         "encounter": {"loaded": 2, "filtered": 3, "lost": 2},
         "immunization": {"loaded": 1, "filtered": 1},
@@ -171,7 +171,6 @@ def test_allergies_and_devices(bulk):
     assert found(bulk, "device_exposure", "production_id", columns) == {
         "placed": (15, "2020-03-01", None, "0123"),
         "worn": (15, "2015-01-01", "2016-12-31", None),
-        "made": (15, "2002-02-02", None, None),
     }
 
 

@@ -82,8 +82,9 @@ class Ledger:
         for account in self.sources.values():
             faults = [tally for tally in account.rejections if tally.reason not in (*ALREADY_LOADED, *NOT_DATA)]
             rejected = sum(tally.rows for tally in faults)
-            if rejected and rejected == account.read:
-                what = f"every row was rejected ({rejected:,} of {account.read:,})"
+            not_data = sum(tally.rows for tally in account.rejections if tally.reason in NOT_DATA)
+            if rejected and rejected + not_data == account.read:
+                what = f"every row was rejected ({rejected:,} of {rejected:,})"
             elif rejected and max_rejected is not None and rejected * 100 > max_rejected * account.read:
                 limit = f"{max_rejected:g}%"
                 what = f"{rejected:,} of {account.read:,} rows were rejected, which is over the limit of {limit}"

@@ -67,7 +67,7 @@ sources:
                onsetDateTime, onsetPeriod, onsetAge, onsetRange, recordedDate]
   device:
     <<: *resource
-    elements: [identifier, status, modifierExtension, type, patient, udiCarrier, serialNumber, manufactureDate]
+    elements: [identifier, status, modifierExtension, type, patient, udiCarrier, serialNumber]
   deviceusestatement:
     <<: *resource
     elements: [status, device, timingDateTime, timingPeriod, recordedOn]

@@ -1,4 +1,5 @@
 -- A Device has no date of use. That is in a DeviceUseStatement, or in a Procedure that placed or used the device.
+-- Its manufactureDate can be years earlier, so it is not used.
 WITH uses AS (
     SELECT target.fhir_reference(device) AS reference,
            coalesce(timingDateTime, timingPeriod ->> 'start', recordedOn) AS began,
@@ -32,14 +33,11 @@ SELECT chosen.code, chosen.vocabulary, chosen.label,
        target.fhir_reference(patient) AS patient,
        target.fhir_reference(first_use.encounter) AS encounter,
        target.fhir_reference(first_use.performer) AS practitioner,
-       -- With no record of its use, the day of manufacture is the only date that a device has. It is the earliest that
-       -- the use can have begun. Remove it here if that is too rough for you.
-       target.fhir_start(
-           coalesce(first_use.began, CASE WHEN first_use.encounter IS NULL THEN manufactureDate END)
-       ) AS started,
+       target.fhir_start(first_use.began) AS started,
        target.fhir_end(first_use.finished) AS ended,
        coalesce(udiCarrier ->> '$[0].deviceIdentifier', udiCarrier ->> '$[0].carrierHRF') AS udi,
        serialNumber AS serial_number
 FROM devices
--- With no date this comparison is NULL, so the ledger counts the device as lost.
-WHERE coalesce(first_use.began, first_use.encounter, manufactureDate) <> ''
+WHERE first_use IS NOT NULL  -- nothing says that any other device was used, or when
+  -- With no date this comparison is NULL, so the ledger counts the device as lost.
+  AND coalesce(first_use.began, first_use.encounter) <> ''
