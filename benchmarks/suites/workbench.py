@@ -21,7 +21,7 @@ _PAGES = {
     "Pipeline": ("pipeline", "source.measurement"),
     "Scripts": ("scripts", "INSERT INTO"),
     "Schemas": ("schemas", "year_of_birth"),
-    "Concepts": ("concepts", "commonest first"),
+    "Concepts": ("concepts", "Local test"),
     "Quality: ledger": ("quality", "rows loaded"),
     "Quality: statistics": ("quality?tab=Statistics", "Patients"),
     "Quality: checks": ("quality?tab=Checks", "checks that apply"),

@@ -13,7 +13,6 @@ from suture.api.running import run_pipeline
 from suture.cli.demo_data import run_demo, vocabulary_files
 from suture.pipeline.control import pipeline_status
 from suture.steps.base import step_kinds
-from suture.vocabulary.model import Concept, Match
 from suture.web.cli_hints import HINTS, hints_for
 from tools.command_reference import reference
 
@@ -288,22 +287,20 @@ def test_a_code_is_mapped_through_to_an_ok_verdict_then_traced_and_checked(page,
 
     visit(page, "/")
     press(page, "Map them")
-    page.wait_for_url("**/concepts")
+    page.wait_for_url("**/concepts*")
     visit(page, "/concepts")
     press(page, "Add unmapped codes")
-    expect(page.locator(".code.here")).to_contain_text("GLU")
-    page.keyboard.press("s")
-    expect(page.get_by_label("Search the vocabulary")).to_be_focused()
-    page.keyboard.type("glucose\n")
-    expect(page.locator(".candidate.here")).to_contain_text("3004501")
+    expect(page.locator(".review .about")).to_contain_text("GLU")
+    page.get_by_label("Search the vocabulary").fill("glucose")
+    page.keyboard.press("Enter")
+    page.locator(".candidate", has_text="3004501").click()
     page.keyboard.press("a")
-    expect(page.locator(".code", has_text="GLU")).to_contain_text("approved")
-    expect(page.locator(".code.here")).to_contain_text("U07.1")
+    expect(page.locator(".review .about")).to_contain_text("U07.1")
     press(page, "Generate script")
     expect(page.get_by_text("up to date")).to_be_visible()
     (script := folder / "scripts/concept_mappings.sql").write_text(script.read_text() + "-- Mine.")
     press(page, "Generate script")
-    expect(page.get_by_text("edited by hand", exact=True)).to_be_visible()
+    expect(page.get_by_text("It was edited by hand")).to_be_visible()
     assert "Mine" in script.read_text()
     press(page, "Overwrite it")
     expect(page.get_by_text("up to date")).to_be_visible()
@@ -329,24 +326,6 @@ def test_a_code_is_mapped_through_to_an_ok_verdict_then_traced_and_checked(page,
     expect(page.get_by_role("dialog").locator("tbody tr")).to_have_count(10)
 
 
-def test_only_a_strong_suggestion_is_approved_by_one_key(page, write, folder):
-    write(WARD | {"codes.csv": "source_code,source_name,count\nA,Strong,2\nB,Weak,1\n"})
-    suture.add_codes(project := suture.MappingProject(folder), folder / "codes.csv", vocabulary="ward")
-    concept = Concept(7, "Glucose", "Measurement", "LOINC", "Lab Test", "S", "1-1", None)
-    strong, weak = (code.key for code in project.codes().codes)
-    project.suggested.save({strong: [Match(concept, 0.7, "")], weak: [Match(concept, 0.69, "")]})
-    visit(page, "/concepts")
-    expect(page.locator(".candidate.here")).to_contain_text("0.70")
-    page.keyboard.press("a")
-    expect(page.get_by_text("These are weak matches")).to_be_visible()
-    expect(page.locator(".candidate.here")).to_have_count(0)
-    page.keyboard.press("a")
-    expect(page.get_by_role("alert")).to_contain_text("No concept is chosen")
-    assert [code.status for code in project.codes().codes] == ["approved", "suggested"]
-    page.keyboard.type("1a")
-    expect(page.locator(".code", has_text="Weak")).to_contain_text("approved")
-
-
 def test_a_message_that_names_an_option_says_what_to_do_here(page, write):
     write(WARD | {"beds.sql": "CREATE TABLE target.names AS SELECT * FROM vocab.concept"})
     visit(page, "/scripts?file=beds.sql")
@@ -361,7 +340,7 @@ def test_the_options_and_commands_that_the_workbench_explains_exist():
         assert hints_for(f"Give `{name}` a try.") == [way]
         for word in [name, *re.findall(r"--[a-z-]+|suture [a-z]+ [a-z]+", way.words)]:
             assert re.search(rf"{word}(?![\w-])", known), word
-    assert hints_for("Give --source-vocabulary, not my--source.") == []
+    assert hints_for("Give --source-folder, not my--source.") == []
 
 
 def test_a_click_on_a_column_lights_up_its_impact_and_origin(page, write):

@@ -63,6 +63,8 @@ def outcome(project: MappingProject, code: Code) -> Outcome:
     elif targets:
         stated = {mapping.relationship for mapping in approved}
         targets = [*(mapping for mapping in targets if mapping.relationship not in stated), *approved]
+    elif column.uses_vocabulary and not usage.vocabulary:
+        return Outcome([], None, "No vocabulary is bound, so what its rows get is not known.")
     elif known and known.depends_on_date:
         return Outcome([], None, "The vocabulary has reused this code, so each row gets the concept of its date.")
     return Outcome(targets, giver, _rows_get(code, column, targets, giver))

@@ -13,7 +13,7 @@ from suture.core.plan import Fetch, Load, Operation
 from suture.core.schema import Column, TableName, fold
 from suture.mappings.decisions import mapping_to
 from suture.mappings.lookup import ConceptLookup
-from suture.mappings.model import Code, ConceptMapping, Key, Rule
+from suture.mappings.model import Code, ConceptMapping, Key, Relationship, Rule
 from suture.mappings.script import read_script, settings_of
 from suture.mappings.storage import fingerprint
 from suture.pipeline.bindings import Binding, Bindings
@@ -25,6 +25,7 @@ from suture.steps.base import Context
 from suture.steps.codes import CodedColumn
 from suture.steps.standardise.dots import has_dots, with_dots
 from suture.steps.standardise.lookup import COLUMNS, look_up
+from suture.vocabulary.model import Concept
 
 _ASKED = (
     *(Column("code_key", "integer"), Column("code"), Column("event_day", "integer")),
@@ -37,10 +38,14 @@ class InVocabulary(NamedTuple):
 
     vocabulary: str
     """The first of the step's vocabularies that has the code."""
-    targets: Sequence[ConceptMapping]
+    concepts: Sequence[tuple[Concept, Relationship]]
     depends_on_date: bool
     dotted: str | None
     """The code as it is looked up, if the source leaves out its dot."""
+
+    @property
+    def targets(self) -> list[ConceptMapping]:
+        return [mapping_to(*each) for each in self.concepts]
 
 
 class CodeUsage:
@@ -50,9 +55,9 @@ class CodeUsage:
         self.pipeline, self._vocab = PipelineDefinition(folder), vocab
         steps = (step for step in self.pipeline.file.steps if step.enabled)
         self._columns = [column for step in steps for column in step.coded_columns(self.pipeline.project)]
-        self._place = Bindings(folder, {"vocab": vocab}).locations.get("vocab")
+        self.vocabulary = Bindings(folder, {"vocab": vocab}).locations.get("vocab")
         step_files = (step.main_file for step in self.pipeline.file.steps)
-        names = [PIPELINE_FILE, BINDINGS_FILE, LEDGER_FOLDER, self._place, *step_files]
+        names = [PIPELINE_FILE, BINDINGS_FILE, LEDGER_FOLDER, self.vocabulary, *step_files]
         self._fingerprints = {folder / name: fingerprint(folder / name) for name in names if name}
         self._chosen: dict[object, CodedColumn | None] = {}
         self._found: dict[Key, InVocabulary | None] = {}
@@ -75,7 +80,7 @@ class CodeUsage:
     def in_vocabulary(self, codes: Sequence[Code]) -> dict[Key, InVocabulary]:
         """Returns what the vocabulary has for these codes. Many at once take hardly longer than one."""
         with self._lock:
-            if self._place and (new := [code for code in codes if code.key not in self._found]):
+            if self.vocabulary and (new := [code for code in codes if code.key not in self._found]):
                 self._found |= dict.fromkeys(code.key for code in new) | self._look_up(new)
             return {code.key: found for code in codes if (found := self._found.get(code.key))}
 
@@ -129,7 +134,7 @@ def _as_a_run_would(
     concepts = ConceptLookup(view).concepts({concept_id for _, _, concept_id in results["targets"]})
     mappings, dotted = defaultdict(list), dict(results.get("dotted", ()))
     for n, relationship, concept_id in sorted(results["targets"]):
-        mappings[n].append(mapping_to(concepts[concept_id], relationship))
+        mappings[n].append((concepts[concept_id], relationship))
     return {
         n: InVocabulary(vocabulary, mappings[n], meanings is not None, dotted.get(n))
         for n, vocabulary, meanings in results["sources"]

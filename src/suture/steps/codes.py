@@ -22,6 +22,8 @@ class CodedColumn(NamedTuple):
     """All the vocabularies that are tried, in order. Empty if each row names its own."""
     fills: str | None = None
     """The CDM column that gets the concept. None if the concept's domain chooses the table."""
+    only_domains: Collection[str] = ()
+    """The domains that `fills` allows. Empty if it allows any."""
     takes_one: bool = False
     """Whether a row has room for only one concept. Otherwise each concept makes a row."""
     as_values: Collection[str] = ()

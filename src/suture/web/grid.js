@@ -50,7 +50,7 @@ export default {
     </div>`,
   props: {
     url: String, label: String, initial: String, height: Number, block: Number, marked: Array, links: Array,
-    opens: Boolean, selects: Boolean, keyed: Boolean, help: String,
+    opens: Boolean, selects: Boolean, keyed: Boolean, help: String, widths: Object, noun: String,
   },
   emits: ["view", "open", "choose"],
   data() {
@@ -90,7 +90,9 @@ export default {
     this.api?.destroy();
   },
   methods: {
-    rowCount: (rows) => `${count(rows)} ${rows === 1 ? "row" : "rows"}`,
+    rowCount(rows) {
+      return `${count(rows)} ${this.noun}${rows === 1 ? "" : "s"}`;
+    },
     isSought(column) {
       return column.name.toLowerCase().includes(this.sought.trim().toLowerCase());
     },
@@ -191,6 +193,8 @@ export default {
             filterModel: Object.fromEntries(byId(filters, (id, filter) => [id, { filterType: "text", type: "contains", filter }])),
           },
         },
+        rowClassRules: { current: ({ data }) => Boolean(data?.key) && data.key === this.current },
+        onFirstDataRendered: () => this.showCurrent(this.current, this.currentPosition),
         getRowId: this.keyed ? ({ data }) => data.key : undefined,
         rowSelection: this.selects ? { mode: "multiRow", headerCheckbox: false } : undefined,
         selectionColumnDef: { width: 36, maxWidth: 36, pinned: "left" },
@@ -217,7 +221,8 @@ export default {
     },
     columnDefinition(column, position, rows) {
       const longest = Math.max(column.name.length + 2, ...rows.map((row) => (row.cells[position]?.length ?? 0) + 1));
-      const width = Math.min(WIDEST, Math.max(72, Math.ceil(longest * CHARACTER) + 22));
+      const given = Object.hasOwn(this.widths, column.name) && this.widths[column.name];
+      const width = given || Math.min(WIDEST, Math.max(72, Math.ceil(longest * CHARACTER) + 22));
       const role = column.name.split(" ")[0];
       const classes = (row) => (Object.hasOwn(row?.classes ?? {}, column.name) ? row.classes[column.name] : "");
       return {
@@ -263,6 +268,15 @@ export default {
       if (this.api) return this.api.setFilterModel(null);
       this.$emit("view", (this.view = "{}"));
       this.refresh();
+    },
+    showCurrent(key, position) {
+      const rowNodes = [this.current, key].map((each) => each && this.api?.getRowNode(each)).filter(Boolean);
+      [this.current, this.currentPosition] = [key, position];
+      if (rowNodes.length) this.api.redrawRows({ rowNodes });
+      if (Number.isInteger(position) && this.api?.getDisplayedRowCount()) {
+        this.api.setRowCount(this.total, true);
+        if (position < this.total) this.api.ensureIndexVisible(position);
+      }
     },
     clearSelection() {
       this.api?.deselectAll();

@@ -40,11 +40,13 @@ class Grid(ui.element, component="grid.js"):
         *,
         name: str | None = None,
         title: str = "rows",
+        noun: str = "row",
         height: int | None = 12,
         key: Sequence[str] = (),
         hidden: Collection[str] = (),
         counts: Collection[str] = (),
         marked: Collection[str] = (),
+        widths: Mapping[str, int] | None = None,
         cell_classes: Callable[[Cells], Mapping[str, str]] | None = None,
         on_open: Callable[[Cells], object] | None = None,
         links: Mapping[str, Callable[[Cells], object]] | None = None,
@@ -53,8 +55,10 @@ class Grid(ui.element, component="grid.js"):
         """Shows rows, and closes them when it is deleted. Nothing is read here, so this never blocks.
 
         `name` is the name under which the address keeps the sort and filters. `title` names the downloaded file.
+        `noun` is what the total calls a row.
         `height` is the most rows in sight at once. With None, the grid may reach the bottom of the window.
         `counts` are the columns that get thousands separators, and `marked` those that are highlighted in every row.
+        `widths` gives some columns their least width in pixels, in place of one that fits their first cells.
         `cell_classes` gives a row's CSS classes by column, such as `marked`, or `tag bad` for a verdict.
         `on_open` is called for a click or Enter on a row, and `links` instead of it for the cells of their columns.
         `on_select` adds tick boxes. All three are given the `key` columns of a row, or with no key the whole row.
@@ -71,10 +75,12 @@ class Grid(ui.element, component="grid.js"):
         self.props.update(
             url=f"/grid/{self._token}",
             label=title,
+            noun=noun,
             initial=view_text(self.view) or "{}",
             height=height,
             block=_PAGE_ROWS,
             marked=list(marked),
+            widths=dict(widths or {}),
             links=list(self._links),
             opens=bool(on_open),
             selects=bool(on_select),
@@ -89,6 +95,10 @@ class Grid(ui.element, component="grid.js"):
             self._close_rows()
             self._rows = rows
         self.run_method("refresh")
+
+    def show_current(self, key: Cells, position: int | None) -> None:
+        """Highlights the row with this key, in place of any other, and scrolls to its position if that is known."""
+        self.run_method("showCurrent", json.dumps({name: key[name] for name in self._key}, default=str), position)
 
     def clear_selection(self) -> None:
         self.run_method("clearSelection")

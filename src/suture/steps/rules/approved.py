@@ -91,7 +91,7 @@ class LookedUpColumn:
     def coded(self) -> CodedColumn:
         domains = {None if slot.domain == "Observation" else slot.domain for slot in self.slots}
         domain = domains.pop() if len(domains) == 1 else None
-        is_event = any(slot.is_event for slot in self.slots)
+        is_event, allowed = any(slot.is_event for slot in self.slots), {slot.domain for slot in self.slots}
         return CodedColumn(
             f"source.{self.source}",
             [self.column],
@@ -99,6 +99,7 @@ class LookedUpColumn:
             domain,
             [self.vocabulary],
             fills=None if is_event else " or ".join(dict.fromkeys(slot.column for slot in self.slots)),
+            only_domains=[] if is_event or None in allowed else sorted(map(str, allowed)),
             takes_one=not is_event,
             uses_vocabulary=False,
             in_rules_file=self.concepts,

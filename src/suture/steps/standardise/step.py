@@ -124,7 +124,8 @@ class StandardiseStep(Step):
         )
         if settings.unit:
             tried = settings.unit.vocabulary or ("UCUM",)
-            yield CodedColumn(table, settings.unit.column, tried[-1], "Unit", tried, "unit_concept_id", takes_one=True)
+            units = CodedColumn(table, settings.unit.column, tried[-1], "Unit", tried, takes_one=True)
+            yield units._replace(fills="unit_concept_id", only_domains=["Unit"])
         if settings.value and (tried := settings.value.tried):
             yield CodedColumn(
                 table, settings.value.column, tried[-1], None, tried, "value_as_concept_id", takes_one=True
