@@ -1,5 +1,7 @@
 """What the workbench reads of a target, on every engine."""
 
+from functools import partial
+
 import pytest
 
 import suture
@@ -10,6 +12,7 @@ ENDLESS = "SELECT sum(a.n % 7 + b.n + c.n) FROM source.many a, source.many b, so
 
 
 def test_previews_and_results_follow_the_target_and_stop_in_time(engine):
+    preview = partial(queries.preview_query, engine.folder, seconds=600)
     many = "n\n" + "".join(f"{n}\n" for n in range(20_000))
     run, script = engine.options(), "CREATE TABLE target.beds AS SELECT bed FROM source.beds"
     files = {
@@ -19,10 +22,12 @@ def test_previews_and_results_follow_the_target_and_stop_in_time(engine):
     for rows in (1, 2):
         files["source/beds.csv"] = "bed\n" + "a\n" * rows
         engine.script(script, files, sources={"many": {"columns": {"n": "integer"}}})
-        assert len(queries.preview_query(engine.folder, script).rows) == rows
+        assert len(preview(script).table) == rows
         engine.run()
         assert looking.cached_step_results(engine.folder, "one")[0].rows == rows
-        assert queries.preview_query(engine.folder, "SELECT bed FROM target.beds") == (["bed"], [["a"]] * rows, False)
+        assert preview("SELECT bed FROM target.beds").table["bed"].to_pylist() == ["a"] * rows
     assert looking.sample_rows(engine.folder, "target", "beds").rows == [["a"], ["a"]]
+    shown = preview("SELECT INTERVAL '2' DAY AS stay, 1.5 AS n LIMIT 1").table
+    assert ("2" in shown["stay"][0].as_py(), float(shown["n"][0].as_py())) == (True, 1.5)
     with pytest.raises(suture.SutureError, match="stopped after 1 s"):
-        queries.preview_query(engine.folder, ENDLESS, seconds=1)
+        preview(ENDLESS, seconds=1)

@@ -99,7 +99,7 @@ def test_an_export_runs_at_another_site(folder, tmp_path):
 
 def test_the_workbench_previews_a_selection_with_the_scripts_defaults(folder):
     selected = "SELECT TOP 1 @week * 2 AS days\nINTO #a FROM @native.visits"
-    assert preview_query(folder, selected, file="stays.sql", line=5).rows == [["14"]]
+    assert preview_query(folder, selected, file="stays.sql", line=5).table[0].to_pylist() == [14]
     with pytest.raises(suture.SutureError, match=r"stays\.sql, line 6: the parameter @wek has no value\. Did you mean"):
         preview_query(folder, "SELECT\n@wek", file="stays.sql", line=5)
 

@@ -8,10 +8,13 @@ import suture
 from suture.api.running import run_pipeline
 from suture.pipeline.control import pipeline_status
 from suture.sharing.deploying import deploy_pipeline
+from suture.steps.forms import target_table
 from suture.web.actions import bindings, completions, editing, files, queries
 from suture.web.actions import previews as looking
-from suture.web.actions.runs import fates_by_step, pipeline_overview, published_flow, start_run
-from suture.web.actions.yaml_text import with_item_added, with_value
+from suture.web.actions.field_mappings import map_field
+from suture.web.actions.progress import progress_of
+from suture.web.actions.runs import pipeline_overview, published_flow, start_run
+from suture.web.actions.yaml_text import with_item_added, with_item_removed, with_value
 
 STEPS = """# The ward.
 format: 1
@@ -52,6 +55,9 @@ def ward(tmp_path):
     return folder
 
 
+APPEND = {"from": "source.beds", "into": "target.beds", "style": "append"}
+
+
 def steps(folder):
     return [(step.name, step.enabled) for step in editing.outline_steps(folder)[0]]
 
@@ -59,9 +65,9 @@ def steps(folder):
 def test_any_moves_keep_every_line_and_each_comment_with_its_step(ward):
     chance, order = random.Random(1), steps(ward)
     for _ in range(15):
-        at, later = chance.randrange(3), chance.random() < 0.5
-        editing.move_step(ward, order[at][0], later=later)
-        order.insert(max(at + (1 if later else -1), 0), order.pop(at))
+        at, by = chance.randrange(3), chance.randint(-2, 2)
+        editing.move_step(ward, order[at][0], by=by)
+        order.insert(max(at + by, 0), order.pop(at))
         text = (ward / "pipeline.yaml").read_text()
         assert steps(ward) == order
         assert sorted(text.splitlines()) == sorted(STEPS.splitlines())
@@ -71,13 +77,13 @@ def test_any_moves_keep_every_line_and_each_comment_with_its_step(ward):
 
 def test_edits_change_only_their_own_lines_and_keep_windows_line_ends(ward):
     (ward / "pipeline.yaml").write_bytes(STEPS.replace("\n", "\r\n").encode())
+    assert {field.target for field in map_field(ward, "copy", "kind", "bed").mappings["copy"].fields} == {"bed", "kind"}
     editing.enable_step(ward, "last", True)
     editing.enable_step(ward, "copy", False)
-    editing.map_field(ward, "copy", "kind", "bed")
-    editing.map_field(ward, "copy", "note", "no")
     editing.add_step(ward, {"name": "new", "sql": "scripts/new.sql"})
     wanted = STEPS.replace("false  # for now", "true  # for now\n  - {name: new, sql: scripts/new.sql}")
-    wanted = wanted.replace("from: note", "from: bed").replace("# kept", "# kept\n        note: no\n    enabled: false")
+    wanted = wanted.replace("from: note", "from: bed")
+    wanted = wanted.replace("# kept", "# kept\n        bed: bed\n      ignore: [note]\n    enabled: false")
     assert (ward / "pipeline.yaml").read_bytes() == wanted.replace("\n", "\r\n").encode()
     assert (ward / "scripts/new.sql").exists()
 
@@ -85,10 +91,14 @@ def test_edits_change_only_their_own_lines_and_keep_windows_line_ends(ward):
 @pytest.mark.parametrize(
     ("edit", "words"),
     [
-        (lambda ward: editing.map_field(ward, "copy", "kind", None), "more than a plain copy"),
+        (lambda ward: map_field(ward, "copy", "kind", None), "more than a plain copy"),
         (lambda ward: editing.add_step(ward, {"name": "Beds", "sql": "new.sql"}), "already"),
         (lambda ward: editing.add_step(ward, {"name": "", "sql": "new.sql"}), "name"),
         (lambda ward: editing.add_step(ward, {"name": "new", "sql": "../new.sql"}), "outside"),
+        (lambda ward: editing.add_step(ward, {"name": "new", "load": APPEND}), "would throw them away"),
+        (lambda ward: editing.change_step(ward, "copy", {editing.NAME: "BEDS"}), "already"),
+        (lambda ward: editing.change_step(ward, "copy", {target_table("load.into"): "beds"}), "delete all the rows"),
+        (lambda ward: map_field(ward, "copy", "bed", "absent"), "no column 'absent'"),
     ],
 )
 def test_a_refused_edit_changes_nothing(ward, edit, words):
@@ -114,6 +124,40 @@ def test_an_item_is_added_to_any_list(before, after):
 def test_an_edit_that_would_reach_through_an_alias_is_refused():
     with pytest.raises(suture.SutureError, match="layout"):
         with_value("a: &same {x: 1}\nb: *same\n", ["b", "x"], 2)
+
+
+@pytest.mark.parametrize(
+    ("before", "position", "after"),
+    [
+        ("s: [a, b]\n", 0, "s: [b]\n"),
+        ("s: [a, b]\n", 1, "s: [a]\n"),
+        ("s: [a]\n", 0, "s: []\n"),
+        ("s:  # all\n  # first\n  - a\nb: 1\n", 0, "s: []  # all\nb: 1\n"),
+        ("s:\n- a\n\n# second\n- b\n\n# third\n- c\n", 1, "s:\n- a\n\n# third\n- c\n"),
+    ],
+)
+def test_an_item_is_removed_from_any_list(before, position, after):
+    assert with_item_removed(before, "s", position) == after
+
+
+def test_a_steps_form_has_the_settings_that_fit_it_and_a_blank_answer_removes_one(ward):
+    assert list(editing.step_form(ward, "copy").answers.values()) == ["copy", "beds", "copied", "replace", ""]
+    for name in ("beds", "last"):
+        editing.change_step(ward, name, {editing.DESCRIPTION: "Ours: all"})
+        assert editing.step_form(ward, name).answers[editing.DESCRIPTION] == "Ours: all"
+        editing.change_step(ward, name, {editing.DESCRIPTION: ""})
+    assert (ward / "pipeline.yaml").read_text() == STEPS
+
+
+def test_a_step_that_a_model_names_as_its_input_is_not_renamed_or_removed(ward):
+    (ward / "model.py").write_text("import pyarrow as pa\ndef model(rows: pa.Table):\n    return rows\n")
+    editing.add_step(
+        ward, {"name": "model", "python": "model.py", "inputs": {"rows": "copy"}, "outputs": {"r": "target.r"}}
+    )
+    with pytest.raises(suture.SutureError, match="no earlier step is called 'copy'"):
+        editing.change_step(ward, "copy", {editing.NAME: "other"})
+    with pytest.raises(suture.SutureError, match="no earlier step is called 'copy'"):
+        editing.remove_step(ward, "copy")
 
 
 def test_a_file_changed_on_disk_is_overwritten_only_when_asked(ward):
@@ -155,17 +199,38 @@ def test_a_binding_given_as_it_is_shown_keeps_its_password(ward):
         "SELECT note FROM source.beds WHERE bed::int >= $least -- why",
         "INSERT INTO target.beds (note) SELECT note FROM source.beds WHERE bed = '2';",
         "CREATE TABLE target.two AS WITH b AS (FROM source.beds) SELECT note FROM b WHERE bed = '2'",
+        "CREATE TABLE target.two AS (SELECT note FROM source.beds WHERE bed = '2');",
+        "CREATE VIEW target.two AS (SELECT note FROM source.beds) EXCEPT (SELECT 'a')",
+        "WITH b AS (FROM source.beds) INSERT INTO target.beds (note) SELECT note FROM b WHERE bed = '2' -- why",
+        "WITH b AS (FROM source.beds) INSERT INTO target.beds (WITH c AS (FROM b) SELECT max(note) AS note FROM c)",
+        "INSERT INTO target.beds (note) VALUES ('b') ON CONFLICT DO NOTHING",
+        "INSERT INTO target.beds BY NAME FROM source.beds SELECT max(note) AS note",
     ],
 )
 def test_a_preview_gives_rows_and_writes_nothing(ward, text):
     before = sorted(ward.rglob("*"))
-    assert queries.preview_query(ward, text) == (["note"], [["b"]], False)
+    assert queries.preview_query(ward, text).table.to_pydict() == {"note": ["b"]}
     assert sorted(ward.rglob("*")) == before
+
+
+def test_a_preview_shows_values_that_python_lacks_and_the_columns_of_no_rows(ward):
+    query = "SELECT 'infinity'::date a, '-infinity'::timestamp b, INTERVAL 14 MONTH c, [1] d, 2 e ORDER BY 1"
+    assert queries.preview_query(ward, query).table.to_pylist() == [
+        {"a": "infinity", "b": "-infinity", "c": "1 year 2 months", "d": "[1]", "e": 2}
+    ]
+    assert queries.preview_query(ward, "FROM source.beds LIMIT 0").table.to_pydict() == {"bed": [], "note": []}
+
+
+def test_a_preview_is_of_the_statement_at_the_cursor_and_its_error_says_which(ward):
+    text = "SELECT 1 AS n;\n\nWITH b AS (SELECT 2 AS n)\nINSERT INTO target.beds\nSELECT\n  m FROM b;"
+    assert queries.preview_query(ward, text, cursor_line=2).table.to_pydict() == {"n": [1]}
+    with pytest.raises(suture.SutureError, match=r'line 3: .*column "m"'):
+        queries.preview_query(ward, text, cursor_line=4)
 
 
 def test_a_preview_is_bounded_in_rows_and_time(ward):
     found = queries.preview_query(ward, "FROM range(1000000000000)")
-    assert (len(found.rows), found.has_more) == (looking.MOST_ROWS, True)
+    assert (len(found.table), found.has_more) == (queries.MOST_ROWS, True)
     with pytest.raises(suture.SutureError, match=r"stopped after 0\.2 s"):
         queries.preview_query(ward, "SELECT sum(hash(range)) FROM range(1000000000000)", seconds=0.2)
 
@@ -224,7 +289,8 @@ def test_the_flow_leads_through_scripts_and_their_staging_tables(ward):
     }
     overview = pipeline_overview(ward)
     assert overview.ledger == flow.ledger == suture.Pipeline(ward).ledger()
-    assert fates_by_step(overview.run.ledger, {"source.beds": "stage"}) == {"stage": {"rejected": 2, "filtered": 1}}
+    progress = progress_of(overview.run, {}, editing.outline_steps(ward)[0])
+    assert [step.fates for step in progress.steps.values()] == [{"rejected": 2, "filtered": 1}, {}, {}]
     (account,) = flow.lists
     assert looking.ledger_lists(ward) == [f"{account.folder}/rejects.tsv"]
     for tally in account.counts["rejections"]:
@@ -239,7 +305,7 @@ def test_a_databases_columns_are_completed_and_a_preview_names_those_that_it_wou
         completions.completions(ward).items()
         >= {"source.beds": ["bed", "note"], "target.beds": ["bed", "note"]}.items()
     )
-    assert queries.preview_query(ward, "INSERT INTO target.beds (note, bed) SELECT 1 + 1, 'b'").columns == [
+    assert queries.preview_query(ward, "INSERT INTO target.beds (note, bed) SELECT 1 + 1, 'b'").table.column_names == [
         "note",
         "bed",
     ]

@@ -6,6 +6,9 @@ from typing import NamedTuple
 from suture.core.display import Blocks, Line, Table, counted, displayed, note_lines
 from suture.drafting.choices import either
 
+QUESTIONS_HEADING = "# Questions that the data leaves open."
+"""Starts the comment in pipeline.yaml that lists them, where the workbench finds them again."""
+
 
 class DraftedStep(NamedTuple):
     name: str

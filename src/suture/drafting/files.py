@@ -6,7 +6,7 @@ from typing import Any
 
 from suture.core.package import TEMPLATE_FOLDER
 from suture.drafting.columns import SourceColumn, SourceTable
-from suture.drafting.draft import Draft
+from suture.drafting.draft import QUESTIONS_HEADING, Draft
 from suture.drafting.evidence import COMMON_VALUES, SAMPLE_ROWS
 from suture.drafting.roles import Roles
 from suture.drafting.scripts import AGE_YEAR
@@ -37,7 +37,7 @@ def pipeline_files(name: str, roles: Roles, steps: Sequence[Step], draft: Draft)
 def _introduction(draft: Draft) -> Iterator[str]:
     yield from comment("# ", _INTRODUCTION, 0)
     if draft.questions:
-        yield from ("#", "# Questions that the data leaves open. To enable a step, remove its `enabled: false`.")
+        yield from ("#", f"{QUESTIONS_HEADING} To enable a step, remove its `enabled: false`.")
     for number, question in enumerate(draft.questions, 1):
         yield from comment("#   ", f"{number}. {question}", len(f"{number}. "))
     if draft.unplaced:

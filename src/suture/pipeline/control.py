@@ -209,6 +209,12 @@ def stop_pipeline(folder: str | PathLike[str] = ".") -> RunRecord:
     return run
 
 
+def stop_plan(folder: Path) -> RunRecord:
+    """Ends the plan that is being worked out."""
+    plans = Runs(folder, of_plans=True)
+    return _ask(plans, _latest_run(plans, ("running",), "no plan is being worked out"), "stop")
+
+
 def _discard_staging(runs: Runs, run: RunRecord) -> None:
     # Only a database server keeps staging tables. A bucket has none, and its access keys are not recorded.
     if not is_url(label := run.bindings.get("target", "")) or label.lower().startswith(("s3", "minio")):

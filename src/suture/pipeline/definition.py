@@ -68,10 +68,15 @@ class PipelineDefinition:
         parameters: Mapping[str, object] | None = None,
         scenarios: Sequence[str] = (),
         studies: Sequence[str] = (),
+        *,
+        text: str | None = None,
     ) -> None:
-        """With scenarios or studies, `file` lists a step once for each that it runs for."""
+        """With scenarios or studies, `file` lists a step once for each that it runs for.
+
+        `text` stands in for pipeline.yaml, so that an edit can be checked before it is saved.
+        """
         self.folder = pipeline_folder(Path(folder))
-        self.yaml = YamlFile(self.folder / PIPELINE_FILE)
+        self.yaml = YamlFile(self.folder / PIPELINE_FILE, text=text)
         written = self.yaml.data.get("format") if isinstance(self.yaml.data, dict) else None
         if isinstance(written, int):
             PIPELINE_FORMAT.refuse_newer(written, PIPELINE_FILE, self.yaml.line("format"))

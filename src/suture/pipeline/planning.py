@@ -1,7 +1,7 @@
 """Does all of a run but its publishing, to show what the run would change. Its record is kept apart from the runs'."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 from typing import NoReturn
@@ -53,4 +53,7 @@ class _PlanControl(RunControl):
         if isinstance(error, SutureError):
             ending = "A run would stop here too. This was only a plan, and the target is as it was."
             error.epilogue = "\n".join(filter(None, [error.epilogue, ending]))
+        self.record.fail(error)
+        with suppress(OSError):
+            self.runs.save(self.record)
         raise error

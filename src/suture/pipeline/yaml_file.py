@@ -34,12 +34,12 @@ _CELL_LISTS = ("recode", "unknown_values", "true_values", "false_values")
 
 
 class YamlFile:
-    def __init__(self, path: Path, *, all_text: bool = False) -> None:
-        """With `all_text`, every value but null stays the text that was written."""
+    def __init__(self, path: Path, *, all_text: bool = False, text: str | None = None) -> None:
+        """With `all_text`, every value but null stays the text that was written. `text` stands in for the file."""
         self.name = path.name
         yaml = YAML(typ="safe", pure=True)
         yaml.max_depth = limits.RULES_NESTING
-        self._text = read_text(path, limits.PIPELINE_BYTES)
+        self._text = read_text(path, limits.PIPELINE_BYTES) if text is None else text
         try:
             self._root: Node | None = yaml.compose(self._text)
             self._check_size()

@@ -207,6 +207,14 @@ class Step(Settings):
         about = (cls.__doc__ or "").strip().partition("\n")[0]
         return Form(cls.kind.replace("_", " ").capitalize(), about, list(required_questions(cls)))
 
+    def replaced_tables(self) -> Collection[str]:
+        """The target tables that it empties before it writes, so that earlier steps' rows in them are lost."""
+        return ()
+
+    def ignoring(self, columns: Sequence[str]) -> tuple[tuple[str, ...], object]:
+        """The keys and value that leave out these source columns too. Only a kind that `maps_columns` needs it."""
+        raise NotImplementedError
+
     def mapping_place(self, target: str, source: str | None) -> tuple[str, ...] | None:
         """The keys under which to write that `source` fills the column `target`. None if that would lose a setting."""
         return None

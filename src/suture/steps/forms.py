@@ -12,15 +12,35 @@ class Question(NamedTuple):
     label: str
     answer: Literal["text", "list", "source table", "source column", "target table", "choice", "choices"] = "text"
     """A list is typed with commas. A source column is one of the source table that the form asks for."""
-    choices: Sequence[str] = ()
+    choices: Sequence[str] | Mapping[str, str] = ()
+    """The values to choose from, each with the words to show for it if they are a mapping."""
     default: str | Sequence[str] | None = None
     hint: str | None = None
     is_required: bool = True
 
+    def __hash__(self) -> int:
+        """Lets answers be keyed by their questions, whose choices may be a list or a mapping."""
+        return hash(self.place)
+
     def setting(self, answer: Any) -> Any:
+        """Returns the value that pipeline.yaml is to have for an answer."""
         if self.answer == "list":
-            return [item.strip() for item in answer.split(",")]
-        return f"{self.answer.split()[0]}.{answer}" if self.answer.endswith("table") else answer
+            return [item.strip() for item in answer.split(",") if item.strip()]
+        return self._role + answer.removeprefix(self._role) if self._role else answer
+
+    def answer_for(self, setting: Any) -> str | list[str] | None:
+        """Returns the answer that gives a value in pipeline.yaml, or None if the form cannot express that value."""
+        if self.answer in ("list", "choices"):
+            items = [setting] if isinstance(setting, str) else setting
+            if not isinstance(items, list | tuple) or not all(isinstance(i, str) and "," not in i for i in items):
+                return None
+            return ", ".join(items) if self.answer == "list" else list(items)
+        is_one_line = isinstance(setting, str) and "\n" not in setting
+        return setting.removeprefix(self._role).strip() if is_one_line and setting.startswith(self._role) else None
+
+    @property
+    def _role(self) -> str:
+        return {"source table": "source.", "target table": "target."}.get(self.answer, "")
 
 
 def source_table(place: str) -> Question:

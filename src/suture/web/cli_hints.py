@@ -48,6 +48,8 @@ HINTS = {
     "--by": Hint("type your name at the top of the Concepts page"),
     "--source-vocabulary": Hint("use the field Source vocabulary"),
     "--take-over": _terminal("pipeline run --take-over TABLE"),
+    "--accept-delivery": _terminal("pipeline resume --accept-delivery"),
+    "--full": _button("Redo every step"),
     "suture pipeline run": _button("Run all"),
     "suture pipeline resume": _button("Resume"),
     "suture pipeline stop": _button("Stop"),

@@ -6,20 +6,17 @@ from pathlib import Path
 from nicegui import ui
 
 from suture.pipeline.definition import PipelineDefinition
-from suture.pipeline.validation import Validation, validate_steps
+from suture.pipeline.validation import Validation
 from suture.steps.load.matching import FieldMapping, TableMapping
-from suture.web.actions.editing import map_field
+from suture.web.actions.field_mappings import map_field, matched_columns
 from suture.web.parts import Panel, box, empty, problems, text
 
 
 class FieldMappings:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._messages, self._body = folder, Panel(), Panel()
-        self._body.show(self._dry_run, self._draw, "Matching columns")
-
-    def _dry_run(self) -> Validation:
-        has_loader = any(step.maps_columns for step in PipelineDefinition(self._folder).file.steps)
-        return validate_steps(self._folder) if has_loader else Validation()
+        self._folder, self._body = folder, Panel()
+        self._last_changed: tuple[str, str] | None = None
+        self._body.show(lambda: matched_columns(PipelineDefinition(folder)), self._draw, "Matching columns")
 
     def _draw(self, validation: Validation) -> None:
         problems(validation.problems)
@@ -28,12 +25,8 @@ class FieldMappings:
         if not validation.mappings and not validation.problems:
             empty("No step loads a table, so there is no field mapping.", "Add a step", "/pipeline")
 
-    async def _change(self, step: str, target: str, source: str | None) -> None:
-        await self._messages.attempt(partial(map_field, self._folder, step, target, source))
-        await self._body.fill(self._dry_run, self._draw, None)
-
     def _mapping(self, step: str, mapping: TableMapping) -> None:
-        columns = sorted({*mapping.unused, *(name for field in mapping.fields for name in field.sources)})
+        columns = sorted({*mapping.unused, *mapping.ignored, *(name for f in mapping.fields for name in f.sources)})
         with box("card stack tight"):
             with box("line"):
                 text(step, tag="h2")
@@ -44,20 +37,36 @@ class FieldMappings:
             if mapping.unused:
                 text(f"Nothing reads: {', '.join(mapping.unused)}.", "note warn")
             for field in mapping.fields:
-                with box("split"):
-                    self._field(step, field, columns)
+                self._field(step, field, columns)
 
     def _field(self, step: str, field: FieldMapping, columns: list[str]) -> None:
-        with box("line"):
-            if field.how == "expression":
-                text(field.expression, "grow", "code")
-            else:
-                choice = ui.select(columns, value=next(iter(field.sources), None), clearable=True).classes("grow")
-                choice.on_value_change(lambda event: self._change(step, field.target, event.value))
-                choice.props["aria-label"] = f"Source of {field.target}"
-            text("→", "quiet")
-        with box():
-            text(field.target, "target strong")
-            text(f"{field.target_type} · {'by name' if field.how == 'name' else field.how}", "quiet small")
-            if note := field.warning or (field.proposal and f"Perhaps from {field.proposal}."):
-                text(note, "note warn small")
+        async def change(source: str | None) -> None:
+            if source == present:
+                return
+            matches: list[Validation] = []
+            work = partial(map_field, self._folder, step, field.target, source)
+            await errors.fill(work, matches.append, "Checking the change")
+            if not matches:
+                choice.set_value(present)
+            elif not self._body.is_deleted:
+                self._last_changed = step, field.target
+                with self._body.clear():
+                    self._draw(matches[0])
+
+        present = next(iter(field.sources), None)
+        with box("split"):
+            with box("line"):
+                if field.how == "expression":
+                    text(field.expression, "grow", "code")
+                else:
+                    choice = ui.select(columns, value=present, clearable=True).classes("grow")
+                    choice.on_value_change(lambda event: change(event.value))
+                    choice.props["aria-label"] = f"Source of {field.target}"
+                    choice.props["autofocus"] = self._last_changed == (step, field.target)
+                text("→", "quiet")
+            with box():
+                text(field.target, "target strong")
+                text(f"{field.target_type} · {'by name' if field.how == 'name' else field.how}", "quiet small")
+                if note := field.warning or (field.proposal and f"Perhaps from {field.proposal}."):
+                    text(note, "note warn small")
+        errors = Panel()

@@ -1,41 +1,31 @@
-"""The Scripts page: an editor for the pipeline's files, with query previews and validation."""
+"""The Scripts page: the pipeline's files, and an editor with query previews and validation."""
 
 import asyncio
-import json
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from threading import Event
-from typing import Any
 
-from nicegui import ui
-from nicegui.events import CodeMirrorSelectionChangeEventArguments
+from nicegui import background_tasks, ui
+from nicegui.events import GenericEventArguments
 
 from suture.api.running import validate_pipeline
-from suture.core.errors import Problem
+from suture.core.errors import Problem, SutureError
 from suture.mappings.generating import SCRIPT_FILE
 from suture.pipeline.folder import PIPELINE_FILE
-from suture.pipeline.record import Runs
+from suture.pipeline.record import RESUMABLE, Runs
 from suture.pipeline.validation import Validation
 from suture.web.actions.completions import editor_options
-from suture.web.actions.files import ChangedOnDiskError, EditedFile, editable_files, open_file, save_file
-from suture.web.actions.queries import MOST_SECONDS, preview_query
-from suture.web.parts import Panel, box, dialog, message, plain_button, preview, problems, script_address, text
+from suture.web.actions.files import SUFFIXES, create_file, editable_files
+from suture.web.actions.queries import MOST_ROWS, QueryPreview, preview_query
+from suture.web.actions.runs import start_run
+from suture.web.editor import Editor
+from suture.web.grid import Grid
+from suture.web.parts import Panel, box, dialog, icon_button, message, plain_button, problems, script_address, text
+from suture.web.rows.memory import MemoryRows
 
-_LANGUAGES: dict[str, Any] = {".sql": "SQL", ".py": "Python", ".json": "JSON", ".md": "Markdown"}
-# NiceGUI's editor has no setting for completions.
-_COMPLETE = r"""
-const {EditorState, StateEffect} = await import("nicegui-codemirror"), options = %s;
-const autocomplete = (at) => {
-  const word = at.matchBefore(/(?:(?:source|target|vocab)\.)?[\p{L}\p{N}_]*/u);
-  const quote = at.state.sliceDoc(Math.max(word.from - 8, 0), word.from).match(/(source\.|target\.|vocab\.)?["'`]$/);
-  const named = options.filter((each) => each.label.startsWith(quote?.[1] ?? ""));
-  const offered = quote && !word.text.includes(".") ? named.map((each) => ({...each, apply: each.name})) : options;
-  return word.text || at.explicit ? {from: word.from, options: offered} : null;
-};
-const editor = await getElement(%d).editorPromise.then(() => getElement(%d).editor);
-editor.dispatch({effects: StateEffect.appendConfig.of(EditorState.languageData.of(() => [{autocomplete}]))});
-"""
+_KEYS = "Tab completes. Esc, then Tab, leaves the editor."
 
 
 def page(folder: Path, query: Mapping[str, str]) -> None:
@@ -43,111 +33,77 @@ def page(folder: Path, query: Mapping[str, str]) -> None:
     user_scripts = (file for file in files if file.endswith(".sql") and file != SCRIPT_FILE)
     file = query.get("file") or next(user_scripts, PIPELINE_FILE)
     line = query.get("line", "")
-    with box("split aside"):
-        with box("stack list"):
-            for each in files:
-                ui.link(each, script_address(each)).classes("choice clip" + " here" * (each == file))
-        with Panel().showing_errors():
-            with Panel().showing_errors():
-                _failure(folder, file)
-            _Editor(folder, open_file(folder, file), int(line) if line.isdecimal() and len(line) < 10 else 0)
+    with box("scripts"):
+        with box("stack"):
+            plain_button("New file", partial(ask_for_file, folder, "scripts/"), "add")
+            _file_list(files, file)
+        _OpenFile(folder, file, int(line) if line.isdecimal() and len(line) < 10 else 0)
 
 
-def _failure(folder: Path, file: str) -> None:
-    run = Runs(folder).latest()
-    if run and run.status == "failed" and (in_file := [Problem(**p) for p in run.problems if p["file"] == file]):
-        problems(in_file)
-        ui.link("The last run failed here. Fix and save this file, then resume the run.", "/pipeline")
+def _file_list(files: list[str], chosen: str) -> None:
+    with box("stack list files"):
+        above = ""
+        for file in files:
+            parent, _, name = file.rpartition("/")
+            if parent != above:
+                text(above := parent, "quiet small clip subfolder")
+            link = ui.link(name, script_address(file)).classes("choice clip" + " here" * (file == chosen))
+            link.props["title"] = file
 
 
-class _Editor:
-    def __init__(self, folder: Path, opened: EditedFile, line: int) -> None:
-        self._folder, self._opened, self._cancel, self._selection = folder, opened, Event(), (0, 0)
-        suffix = Path(opened.file).suffix.lower()
-        with box("line"):
-            text(opened.file, "strong clip")
-            self._state = text("", "quiet small grow")
-            self._stop = plain_button("Cancel", lambda: self._cancel.set(), "stop")
-            self._stop.set_visibility(False)
-            plain_button("Preview", self._preview, "play_arrow").set_visibility(suffix == ".sql")
-            plain_button("Validate", self._validate, "rule")
-            ui.button("Save", icon="save", on_click=lambda: self._save())
-        self._editor = ui.codemirror(
-            opened.text,
-            language=_LANGUAGES.get(suffix, "YAML"),
-            theme="githubLight",
-            line_wrapping=suffix != ".json",
-            on_change=self._show_saved_state,
-            on_selection_change=self._select,
-            keymap={"Mod-s": lambda: self._save()},
-        )
-        self._below = Panel()
-        if suffix == ".sql":
-            self._editor.map_key("Mod-Enter", self._preview)
-            with self._below:
-                words = f"Select a statement and press Ctrl-Enter to see its rows, for up to {MOST_SECONDS} s."
-                text(f"{words} Only a run writes.", "quiet")
-        if 0 < line <= opened.text.count("\n") + 1:
-            self._editor.decorations = [{"kind": "line", "line": line, "class": "failing"}]
-            self._editor.reveal_line(line)
-        ui.timer(0, self._complete, once=True)
+def ask_for_file(folder: Path, beginning: str) -> None:
+    """Opens the dialog that creates a file, and then opens that file in the editor."""
+
+    async def create() -> None:
+        work = partial(create_file, folder, name.value or "")
+        await messages.fill(work, lambda file: ui.navigate.to(script_address(file)), None)
+
+    _, card = dialog("New file")
+    with card:
+        name = ui.input("Path in the pipeline's folder", value=beginning).props("autofocus").on("keydown.enter", create)
+        text(f"It can end in {', '.join(SUFFIXES)}. A script runs only once a step names it.", "quiet small")
+        messages = Panel()
+        ui.button("Create", on_click=create)
+
+
+class _OpenFile:
+    def __init__(self, folder: Path, file: str, line: int) -> None:
+        self._folder, self._file, self._cancel, run = folder, file, Event(), None
+        with suppress(SutureError):  # The Pipeline page reports it.
+            run = Runs(folder).latest()
+        self._editor = editor = Editor(folder, file, marked_line=line, can_resume=bool(run and run.status in RESUMABLE))
+        editor.on("preview", self._preview).on("validate", self._validate).on("resume", self._resume)
+        editor.on("cancel", lambda: self._cancel.set())
+        is_sql = file.lower().endswith(".sql")
+        with editor:
+            with box("editor-output"):
+                self._output = Panel("tight")
+                icon_button("close", "Close the result", self._output.clear)
+            text("Ctrl-Enter previews the statement at the cursor. " * is_sql + _KEYS, "quiet small clip")
+        if run and run.status == "failed" and (here := [Problem(**p) for p in run.problems if p["file"] == file]):
+            with self._output:
+                text("The last run failed here. Fix it, and then resume the run.", "strong")
+                problems(here)
+        background_tasks.create(self._offer_completions(in_sql=is_sql))
         ui.context.client.on_disconnect(lambda: self._cancel.set())
 
-    async def _complete(self) -> None:
-        in_sql = self._opened.file.lower().endswith(".sql")
+    async def _offer_completions(self, *, in_sql: bool) -> None:
         options = await asyncio.to_thread(editor_options, self._folder, in_sql=in_sql)
         if not self._editor.is_deleted:
-            self._editor.client.run_javascript(_COMPLETE % (json.dumps(options), self._editor.id, self._editor.id))
-            self._editor.classes("completing")
+            self._editor.offer(options)
 
-    def _select(self, event: CodeMirrorSelectionChangeEventArguments) -> None:
-        self._selection = event.main.from_, event.main.to
-
-    def _show_saved_state(self) -> None:
-        is_changed = self._editor.value != self._opened.text
-        if self._state.text != (state := "Not saved" if is_changed else "Saved"):
-            self._state.set_text(state)
-            self._editor.client.run_javascript(f"window.onbeforeunload = {'() => true' if is_changed else 'null'}")
-
-    def _save(self, *, overwrite: bool = False) -> None:
-        with self._below.clear().showing_errors():
-            try:
-                self._opened = save_file(self._folder, self._opened, self._editor.value, overwrite=overwrite)
-            except ChangedOnDiskError:
-                self._ask_about_conflict()
-            else:
-                self._editor.decorations = []
-                self._show_saved_state()
-
-    def _ask_about_conflict(self) -> None:
-        def take_theirs() -> None:
-            with self._below.showing_errors():
-                self._opened = open_file(self._folder, self._opened.file)
-                self._editor.set_value(self._opened.text)
-                self._show_saved_state()
-
-        window, card = dialog("This file has changed on disk")
-        with card:
-            text("Something else changed it after you opened it. Nothing has been saved.")
-            with box("line"):
-                plain_button("Drop my changes and reload", take_theirs).on_click(window.close)
-                plain_button("Overwrite it with mine", lambda: self._save(overwrite=True)).on_click(window.close)
-
-    async def _preview(self) -> None:
+    async def _preview(self, event: GenericEventArguments) -> None:
         self._cancel.set()
         self._cancel = cancel = Event()
-        self._stop.set_visibility(True)
-        # The editor reports a selection up to 50 ms late.
-        await asyncio.sleep(0.1)
-        whole, (start, end) = self._editor.value, self._selection
-        chosen, line = (whole[start:end], whole.count("\n", 0, start) + 1) if start < end else (whole, 1)
-        work = partial(preview_query, self._folder, chosen, file=self._opened.file, line=line, cancel=cancel)
-        await self._below.fill(work, partial(preview, page=8), "Running the query")
-        self._stop.set_visibility(cancel is not self._cancel)
+        self._editor.show_previewing(True)
+        place = {"line": event.args["line"], "cursor_line": event.args.get("cursor_line")}
+        work = partial(preview_query, self._folder, event.args["text"], file=self._file, cancel=cancel, **place)
+        await self._output.fill(work, _draw_preview, "Running the query")
+        self._editor.show_previewing(cancel is not self._cancel)
 
-    async def _validate(self) -> None:
+    async def _validate(self, event: GenericEventArguments) -> None:
         def draw(validation: Validation) -> None:
-            if self._editor.value != self._opened.text:
+            if event.args:
                 text("This result is for the file as it was last saved.", "note warn")
             problems(validation.problems)
             for warning in validation.warnings:
@@ -155,4 +111,15 @@ class _Editor:
             if not validation.problems:
                 text("No problem found in any step.", "note fine")
 
-        await self._below.fill(partial(validate_pipeline, self._folder), draw, "Doing a dry run of every step")
+        await self._output.fill(partial(validate_pipeline, self._folder), draw, "Doing a dry run of every step")
+
+    async def _resume(self) -> None:
+        resume = partial(start_run, self._folder, resume=True)
+        await self._output.fill(resume, lambda _: ui.navigate.to("/pipeline"), "Resuming the run")
+
+
+def _draw_preview(preview: QueryPreview) -> None:
+    if preview.has_more:
+        words = f"The query has more rows. Sorting, filters and downloads see only its first {MOST_ROWS:,}."
+        text(words, "small strong")
+    Grid(MemoryRows(preview.table), title="preview", height=5)

@@ -20,6 +20,7 @@ from suture.pipeline.bindings import Binding
 from suture.pipeline.folder import PIPELINE_FILE
 from suture.web import concepts, lineage, overview, pipeline, quality, results, schemas, scripts
 from suture.web.address import Address
+from suture.web.editor import file_routes
 from suture.web.guard import RequestGuard
 from suture.web.parts import Panel, box, empty, text
 
@@ -76,7 +77,8 @@ def _application(folder: Path) -> FastAPI:
     for title, (_, page) in PAGES.items():
         _add_page(folder, title, page)
     outer = FastAPI(openapi_url=None)
-    # Keep a page's state for a while after its browser disconnects, so that a sleeping tab keeps unsaved text.
+    outer.include_router(file_routes(folder))
+    # Keep a page's state for a while after its browser disconnects, so that a short break does not reload it.
     ui.run_with(outer, favicon=_ICON, language="en-US", tailwind=False, show_welcome_message=False,
                 reconnect_timeout=30, gzip_middleware_factory=None)  # fmt: skip
     return outer

@@ -9,11 +9,16 @@ from suture.drafting.draft import Draft
 from suture.pipeline.definition import PipelineDefinition
 from suture.web.actions.bindings import start_draft, start_pipeline
 from suture.web.parts import Panel, box, message, plain_button, text
+from suture.web.places import add_browse_button
+
+_DRAFTING = "Loading the vocabulary and reading every table. A whole ATHENA download takes several minutes"
 
 
 def draw_start_screen(folder: Path) -> None:
     async def start(template: str | None, place: str | None) -> None:
-        await messages.fill(lambda: start_pipeline(folder, template, place), started, "Starting")
+        await messages.fill(
+            lambda: start_pipeline(folder, template, place), started, "Reading the source" if place else "Starting"
+        )
 
     def started(notes: list[str]) -> None:
         if not notes:
@@ -27,7 +32,7 @@ def draw_start_screen(folder: Path) -> None:
             ui.button("Go on", on_click=ui.navigate.reload)
 
     async def draft() -> None:
-        await messages.fill(lambda: start_draft(folder, source.value, vocab.value), drafted, "Drafting")
+        await messages.fill(lambda: start_draft(folder, source.value, vocab.value), drafted, _DRAFTING)
 
     def drafted(result: Draft) -> None:
         offer.set_visibility(False)
@@ -42,6 +47,8 @@ def draw_start_screen(folder: Path) -> None:
             text("Suture reads the source and drafts its conversion to OMOP. It never writes there.", "quiet")
             source = ui.input("A folder, a file or a database's URL")
             vocab = ui.input("The vocabulary: an ATHENA download")
+            for field in (source, vocab):
+                add_browse_button(field, folder)
             ui.button("Draft a conversion", on_click=draft).bind_enabled_from(source, "value", bool)
             text("Or write the steps yourself. Suture then proposes only the column types.", "quiet")
             button = plain_button("Start from this source", lambda: start(None, source.value))
@@ -57,7 +64,7 @@ def draw_start_screen(folder: Path) -> None:
 
 def _draw_draft(draft: Draft) -> None:
     text(f"The pipeline was drafted: {draft.headline}", "strong")
-    text("The questions, and the evidence for each step, are also in pipeline.yaml.", "quiet")
+    text("The Pipeline page keeps these questions, and shows the evidence for each step.", "quiet")
     for number, question in enumerate(draft.questions, 1):
         message(f"{number}. {question}", "note warn")
     for table, why in draft.unplaced.items():
@@ -65,4 +72,4 @@ def _draw_draft(draft: Draft) -> None:
     for note in draft.notes:
         message(note, "note")
     with box():
-        ui.button("Go on", on_click=ui.navigate.reload)
+        ui.button("Review the steps", on_click=lambda: ui.navigate.to("/pipeline"))

@@ -53,6 +53,7 @@ class TableMapping:
     """The source's columns that are neither read nor listed under `ignore:`."""
     filter: str | None = None
     filter_sources: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
 
     def table(self) -> list[tuple[str, ...]]:
         """The mapping as a header and rows, for display."""
@@ -231,7 +232,10 @@ class Matching:
             )
         fields = tuple(described[name] for name in self.names)
         target, filtered_by = f"target.{load.table}", self._named(self.filter_inputs.values())
-        return TableMapping(str(load.source), target, load.style, load.key, fields, unused, load.filter, filtered_by)
+        ignored = self._named(sorted(self.ignored))
+        return TableMapping(
+            str(load.source), target, load.style, load.key, fields, unused, load.filter, filtered_by, ignored
+        )
 
     def _described(self, field: MatchedColumn) -> FieldMapping:
         column, settings = field.column, field.settings

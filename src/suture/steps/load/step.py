@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Self
 
 from suture.core.plan import Plan
 from suture.core.schema import fold
 from suture.steps.base import CellKind, Context, Footprint, Project, Step
-from suture.steps.forms import Form, source_table, target_table
+from suture.steps.forms import Form, Question, source_table, target_table
 from suture.steps.load.matching import MAPPING
 from suture.steps.load.settings import Expression, LoadSettings
 
 if TYPE_CHECKING:
     from suture.core.column_graph.scripts import StepTracer
     from suture.core.separation.tables import Separation
+
+_STYLES = {
+    "replace": "Replace: delete them all first",
+    "append": "Append: keep them, and add the new rows",
+    "upsert": "Upsert: update them by a key, and add the rest",
+}
 
 
 class LoadStep(Step):
@@ -27,7 +33,12 @@ class LoadStep(Step):
 
     @classmethod
     def form(cls) -> Form:
-        questions = source_table("load.from"), target_table("load.into")
+        questions = [
+            source_table("load.from"),
+            target_table("load.into"),
+            Question("load.style", "Rows that the table already has", "choice", _STYLES),
+            Question("load.key", "Key columns, for an upsert", "list", hint="case_id, day", is_required=False),
+        ]
         return Form("Load a table", "Copies a table, matching its columns by name.", questions)
 
     def footprint(self, project: Project) -> Footprint:
@@ -70,6 +81,12 @@ class LoadStep(Step):
         from suture.steps.load.cases import follow_load
 
         follow_load(self.load, project, separation)
+
+    def replaced_tables(self) -> list[str]:
+        return [self.load.table] if self.load.style == "replace" else []
+
+    def ignoring(self, columns: Sequence[str]) -> tuple[tuple[str, ...], object]:
+        return ("load", "ignore"), [*self.load.ignore, *columns]
 
     def mapping_place(self, target: str, source: str | None) -> tuple[str, ...] | None:
         key = next((key for key in self.load.map if fold(key) == fold(target)), target)

@@ -32,6 +32,9 @@ class PythonStep(ModelSettings):
         questions = source_table("inputs.rows"), target_table("outputs.result")
         return Form("Python model", about, questions, "models/{name}.py", text)
 
+    def replaced_tables(self) -> list[str]:
+        return [output.table for output in self.outputs.values() if output.style == "replace"]
+
     @property
     def main_file(self) -> str:
         return self.python

@@ -1,4 +1,5 @@
 """What the workbench's pages do, with no UI code.
 
-`previews` reads data, `editing` and `yaml_text` change the pipeline's files, and `runs` starts and summarises runs.
+`previews`, `queries` and `completions` read data. `files`, `bindings`, `editing`, `field_mappings` and `questions`
+change the pipeline's files, with `yaml_text`. `runs` starts runs, and `progress` and `changes` say what they did.
 """

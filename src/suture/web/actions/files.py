@@ -50,12 +50,17 @@ def editable_path(folder: Path, file: str) -> Path:
     return path
 
 
+def _data_places(root: Path) -> set[Path]:
+    places = {root / LEDGER_FOLDER}
+    with suppress(SutureError):
+        places |= {Path(place) for binding in Bindings(root, {}).locations.values() for place in places_in(binding)}
+    return {place for place in places if root in place.parents}
+
+
 def editable_files(folder: Path) -> list[str]:
     """Lists the editable files, pipeline.yaml first. It skips the ledger, bound data and virtual environments."""
     root = folder.resolve()
-    data = {root / LEDGER_FOLDER}
-    with suppress(SutureError):
-        data |= {Path(place) for binding in Bindings(root, {}).locations.values() for place in places_in(binding)}
+    data = _data_places(root)
 
     def walk() -> Iterator[str]:
         for parent, folders, names in os.walk(root):
@@ -83,16 +88,35 @@ def open_file(folder: Path, file: str) -> EditedFile:
 
 
 def save_file(folder: Path, opened: EditedFile, text: str, *, overwrite: bool = False) -> EditedFile:
-    """Saves the file atomically, keeping its style of line ends. Refuses if it has changed since it was opened."""
+    """Saves the file atomically, keeping its style of line ends. Refuses if it has changed since it was opened.
+
+    A file that already holds the text is no conflict, so a save whose answer was lost can be repeated.
+    """
     path = editable_path(folder, opened.file)
     with _saving:
-        if _fingerprint(path) != opened.fingerprint and not overwrite:
-            what = "it has changed on disk since it was opened" if opened.fingerprint else "it is there already"
-            raise ChangedOnDiskError(Problem(what, opened.file, advice="Nothing was saved."))
         has_returns = path.exists() and b"\r\n" in path.read_bytes()
         content = (text.replace("\n", "\r\n") if has_returns else text).encode()
+        if len(content) > limits.SCRIPT_BYTES:
+            what = f"the text is larger than the editor's limit of {limits.SCRIPT_BYTES // limits.MEBIBYTE} MiB"
+            raise OutputError(Problem(what, opened.file, advice="Nothing was saved."))
+        if _fingerprint(path) not in (opened.fingerprint, sha256(content).hexdigest()) and not overwrite:
+            what = "the file has changed on disk since it was opened" if opened.fingerprint else "the file exists"
+            raise ChangedOnDiskError(Problem(what, opened.file, advice="Nothing was saved."))
         with replacing(path) as staged:
             staged.write_bytes(content)
             if path.exists():
                 shutil.copymode(path, staged)
     return EditedFile(opened.file, text, sha256(content).hexdigest())
+
+
+def create_file(folder: Path, name: str) -> str:
+    """Creates an empty file and any folders above it, and returns its path within the pipeline's folder."""
+    if not Path(name := name.strip()).suffix:
+        advice = f"End it with one of {', '.join(SUFFIXES)}, as in scripts/visits.sql."
+        raise PipelineError(Problem("the name does not say what kind of file this is", advice=advice))
+    file = (path := editable_path(folder, name)).relative_to(folder.resolve()).as_posix()
+    if path.exists():
+        raise PipelineError(Problem(f"there is a file '{file}' already", advice="Choose another name."))
+    if _data_places(folder.resolve()).intersection(path.parents):
+        raise PipelineError(Problem(f"'{file}' would be among the data", advice="Choose another folder."))
+    return save_file(folder, EditedFile(file, "", None), "").file

@@ -1,16 +1,20 @@
 """Previews the rows of a query that is being edited. A preview has a time limit, and writes nothing."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 from threading import Event, Thread
+from typing import NamedTuple
 
+import pyarrow as pa
 import sqlglot
 from sqlglot import TokenType, exp
 
 from suture.backends.engine import Engine
-from suture.core.errors import Problem, ScriptError, SutureError
+from suture.core.errors import EngineError, Problem, ScriptError, SutureError
 from suture.core.plan import Statement
 from suture.core.sql import Dialect
 from suture.core.sql.script import Script, ScriptStatement
@@ -19,9 +23,12 @@ from suture.pipeline.roles import absence
 from suture.pipeline.row_counts import StepResult
 from suture.pipeline.viewing import viewing
 from suture.steps.scenarios import SCENARIO, STUDY
-from suture.web.actions.previews import MOST_ROWS, Preview, first_rows, open_bindings, role_tables, sample_rows
+from suture.web.actions.previews import Preview, first_rows, open_bindings, role_tables, sample_rows
+from suture.web.rows import columns_of, is_number
 
-MOST_SECONDS = 30
+MOST_ROWS, MOST_SECONDS = 1000, 30
+_QUERY_STARTS = (TokenType.SELECT, TokenType.WITH, TokenType.FROM, TokenType.VALUES)
+_AFTER_A_QUERY = re.compile(r"(?i)(on\s+conflict|returning|with\s+(no\s+)?data(?!\s+as))\b|;")
 
 
 def result_rows(folder: Path, result: StepResult) -> Preview:
@@ -30,7 +37,14 @@ def result_rows(folder: Path, result: StepResult) -> Preview:
     conditions = [f"{name} = {sql.literal(value)}" for name, value in labels.items() if value is not None]
     if not conditions:
         return sample_rows(folder, "target", result.table, MOST_ROWS)
-    return preview_query(folder, f"SELECT * FROM target.{sql.quote(result.table)} WHERE {' AND '.join(conditions)}")
+    found = preview_query(folder, f"SELECT * FROM target.{sql.quote(result.table)} WHERE {' AND '.join(conditions)}")
+    return first_rows(found.table.to_batches(), MOST_ROWS)._replace(has_more=found.has_more)
+
+
+class QueryPreview(NamedTuple):
+    table: pa.Table
+    """Numbers are as they are, and every other value is the engine's own text for it."""
+    has_more: bool
 
 
 def preview_query(
@@ -39,15 +53,22 @@ def preview_query(
     *,
     file: str = "the query",
     line: int = 1,
+    cursor_line: int | None = None,
     seconds: float = MOST_SECONDS,
     cancel: Event | None = None,
-) -> Preview:
-    """Returns the first rows of a query, or of those that an INSERT or CREATE ... AS would write. Writes nothing."""
+) -> QueryPreview:
+    """Returns the first rows of a query, or of those that an INSERT or CREATE ... AS would write. Writes nothing.
+
+    The text starts at `line` of its file. It may have several statements if `cursor_line` chooses one of them.
+    """
     with open_bindings(folder) as bound:
         assert bound.pipeline
         project = bound.pipeline.project
         text, step = "\n" * (line - 1) + text, next((step for step in project.steps if step.main_file == file), None)
-        query, names = _only_query(step.in_engine_dialect(text, project) if step else text, file, project.sql)
+        text = step.in_engine_dialect(text, project) if step else text
+        if cursor_line:
+            text = _statement_at(cursor_line, text, file, project.sql)
+        query, names = _only_query(text, file, project.sql)
         for name in (name for name in query.parameters if name not in project.parameters):
             raise ScriptError(Problem(f"there is no parameter ${name}", file, query.line))
         with (
@@ -57,10 +78,37 @@ def preview_query(
             for table in (table for table in sorted(query.reads) if view.roles.columns(*table) is None):
                 problem = absence(table, role_tables(folder, table.role), project.sql)
                 raise ScriptError(problem._replace(file=file, line=query.line))
-            bound_query = view.engine.query(Statement(query.text, file, query.line, project.parameters))
-            batches = view.engine.batches(f"SELECT * FROM ({bound_query}) q LIMIT {MOST_ROWS + 1}")
-            preview = first_rows(list(batches), MOST_ROWS)
-    return preview._replace(columns=names) if len(names) == len(preview.columns) else preview
+            try:
+                rows = _first_rows(view.engine, Statement(query.text, file, query.line, project.parameters))
+            except EngineError as error:
+                # A preview shows cells anyway, and is not logged, so the engine's message need not be cut short.
+                what = (error.private or error.problems[0].what).rstrip(".!")
+                raise ScriptError(error.problems[0]._replace(what=what, file=file, line=query.line)) from None
+    rows = rows.rename_columns(names) if len(names) == rows.num_columns else rows
+    return QueryPreview(rows.slice(0, MOST_ROWS), len(rows) > MOST_ROWS)
+
+
+def _first_rows(engine: Engine, statement: Statement) -> pa.Table:
+    """The engine turns values into text, because Python has no value for some of them, such as an infinite date."""
+    query, sql = engine.query(statement), engine.dialect
+    # One row of nulls shows the columns' types, without running the query.
+    (blank,) = engine.batches(f"SELECT q.* FROM (SELECT 1) one LEFT JOIN (SELECT * FROM ({query}) q LIMIT 0) q ON TRUE")
+    names = blank.schema.names
+    relation = f"({query}) q ({', '.join(f'c{n}' for n in range(len(names)))})"
+    values = [
+        f"{f'c{n}' if is_number(column) else sql.cast(f'c{n}', 'text')} AS v{n}"
+        for n, column in enumerate(columns_of(blank.schema))
+    ]
+    batches = list(engine.batches(f"SELECT {', '.join(values)} FROM {relation} LIMIT {MOST_ROWS + 1}"))
+    return pa.Table.from_batches(batches or [blank.slice(0, 0)]).rename_columns(names)
+
+
+def _statement_at(line: int, text: str, file: str, dialect: Dialect) -> str:
+    """Returns the statement that starts on this line or last before it, or else the first. It keeps its lines."""
+    if not (statements := Script(text, file, dialect).statements):
+        return text
+    chosen = next((each for each in reversed(statements) if each.line <= line), statements[0])
+    return "\n" * (chosen.line - 1) + chosen.text
 
 
 def _only_query(text: str, file: str, dialect: Dialect) -> tuple[ScriptStatement, list[str]]:
@@ -75,16 +123,32 @@ def _only_query(text: str, file: str, dialect: Dialect) -> tuple[ScriptStatement
         raise ScriptError(statement.syntax_error)
     if isinstance(statement.tree, exp.Query) and not statement.writes:
         return statement, []
-    is_filling, depth = isinstance(statement.tree, exp.Insert | exp.Create), 0
-    for token in sqlglot.tokenize(statement.text, dialect.name)[1:] if is_filling else ():
-        depth += (token.token_type == TokenType.L_PAREN) - (token.token_type == TokenType.R_PAREN)
-        if not depth and token.token_type in (TokenType.SELECT, TokenType.WITH):
-            above = statement.line - 1 + statement.text.count("\n", 0, token.start)
-            into = statement.tree.this if statement.tree else None
-            names = [column.name for column in into.expressions] if isinstance(into, exp.Schema) else []
-            return _only_query("\n" * above + statement.text[token.start :], file, dialect)[0], names
+    if isinstance(statement.tree, exp.Insert | exp.Create) and (query := _rows_written_by(statement.text, dialect)):
+        into = statement.tree.this
+        names = [column.name for column in into.expressions] if isinstance(into, exp.Schema) else []
+        return _only_query("\n" * (statement.line - 1) + query, file, dialect)[0], names
     advice = "Select a query to see its rows. Only a run writes."
     raise ScriptError(Problem("this statement gives no rows to preview", file, statement.line, advice=advice))
+
+
+def _rows_written_by(statement: str, dialect: Dialect) -> str | None:
+    """Turns an INSERT or a CREATE ... AS into a SELECT, line for line. A WITH before the INSERT stays in front."""
+    tokens = sqlglot.tokenize(statement, dialect.name)
+    kinds = [token.token_type for token in tokens]
+    depths = accumulate(((kind == TokenType.L_PAREN) - (kind == TokenType.R_PAREN) for kind in kinds), initial=0)
+    outer = [n for n, depth in enumerate(depths) if not depth and n < len(tokens)]
+    verb = next(n for n in outer if kinds[n] in (TokenType.INSERT, TokenType.CREATE))
+
+    def starts_query(n: int) -> bool:
+        first = next((kind for kind in kinds[n:] if kind != TokenType.L_PAREN), None)
+        return first in _QUERY_STARTS and (kinds[verb] == TokenType.INSERT or kinds[n - 1] == TokenType.ALIAS)
+
+    if (start := next((n for n in outer if n > verb and starts_query(n)), None)) is None:
+        return None
+    ends = (tokens[n].start for n in outer if n > start and _AFTER_A_QUERY.match(statement, tokens[n].start))
+    before, head = statement[: tokens[verb].start], statement[tokens[verb].start : tokens[start].start]
+    query = statement[tokens[start].start : next(ends, tokens[-1].end + 1)]
+    return before + "\n" * head.count("\n") + f"SELECT * FROM ({query}) written"
 
 
 @contextmanager

@@ -3,8 +3,8 @@
 import subprocess
 import sys
 import time
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -14,7 +14,7 @@ from threading import Thread
 from typing import Any, Literal, NamedTuple
 
 from suture.core.errors import PipelineError, Problem, SutureError
-from suture.core.origins import FATES, Fate
+from suture.core.origins import FATES
 from suture.core.reasons import Reason
 from suture.core.schema import TableName
 from suture.mappings.generating import SCRIPT_FILE
@@ -39,17 +39,49 @@ def unbound_roles(pipeline: PipelineDefinition, steps: Sequence[str] = ()) -> li
     return [ROLE_NAMES[role] for role in needed_roles(pipeline, steps) if role not in bound]
 
 
-def start_run(folder: Path, *, steps: Sequence[str] = (), scenarios: Sequence[str] = (), resume: bool = False) -> None:
+def start_run(
+    folder: Path,
+    *,
+    steps: Sequence[str] = (),
+    scenarios: Sequence[str] = (),
+    sample: int | None = None,
+    full: bool = False,
+    resume: bool = False,
+) -> None:
     """Starts a run and returns once it has a record. Raises its error if it exits before that."""
+    # A run that is resumed remembers the bindings that a terminal gave it.
+    _require_ready(folder, None if resume else steps)
+    options = [*(f"--step={step}" for step in steps), *(f"--scenario={name}" for name in scenarios)]
+    options += [f"--sample={sample}"] * bool(sample) + ["--full"] * full
+    _start(folder, Runs(folder), "resume" if resume else "run", *options)
+
+
+def start_plan(folder: Path, scenarios: Sequence[str] = ()) -> None:
+    _require_ready(folder, ())
+    _start(folder, Runs(folder, of_plans=True), "plan", *(f"--scenario={name}" for name in scenarios))
+
+
+def _require_ready(folder: Path, steps: Sequence[str] | None) -> None:
     if problems := (pipeline := PipelineDefinition(folder)).examine()[1]:
         raise PipelineError(*problems)
-    # A run that is resumed remembers the bindings that a terminal gave it.
-    if not resume and (unbound := unbound_roles(pipeline, steps)):
+    if steps is not None and (unbound := unbound_roles(pipeline, steps)):
         advice = "Say where it is, at the top of this page."
         raise PipelineError(*(Problem(f"the steps need a {role}", advice=advice) for role in unbound))
-    runs = Runs(folder)
-    command = [sys.executable, "-P", "-m", "suture", "pipeline", "resume" if resume else "run", f"--pipeline={folder}"]
-    command += [*(f"--step={step}" for step in steps), *(f"--scenario={name}" for name in scenarios)]
+
+
+def latest_record(runs: Runs) -> RunRecord | None:
+    """Returns the latest record. A plan's is deleted when another plan or a run starts, perhaps while it is read."""
+    ids = runs.ids()
+    try:
+        return runs.latest()
+    except (SutureError, OSError):
+        if runs.ids() == ids:
+            raise
+    return None
+
+
+def _start(folder: Path, runs: Runs, *arguments: str) -> None:
+    command = [sys.executable, "-P", "-m", "suture", "pipeline", *arguments, f"--pipeline={folder}"]
     before = (last := runs.latest()) and last.process
     with TemporaryFile() as stderr:
         process = subprocess.Popen(
@@ -63,7 +95,7 @@ def start_run(folder: Path, *, steps: Sequence[str] = (), scenarios: Sequence[st
         Thread(target=process.wait, daemon=True).start()
         while True:
             has_ended = process.returncode is not None
-            if (last := runs.latest()) and last.process != before:
+            if (last := latest_record(runs)) and last.process != before:
                 return
             if has_ended:
                 stderr.seek(0)
@@ -171,20 +203,6 @@ def published_flow(folder: Path) -> RowFlow:
         for name, rows in (record.changes or {}).get("written", {}).items() if +feeding else ():
             flow.add_link(step, Node("target", name), rows)
     return flow
-
-
-def fates_by_step(ledger: Mapping[str, Any], readers: Mapping[str, str]) -> dict[str, Counter[Fate]]:
-    """Returns the source rows that stopped at each step, given a ledger as a run's record has it.
-
-    Rows that were rejected as their table was read count for the step that `readers` gives for that table.
-    """
-    found: dict[str, Counter[Fate]] = defaultdict(Counter)
-    for name, table in ledger.items():
-        for outcome in table["outcomes"]:
-            step = outcome["step"] or readers.get(f"source.{name}")
-            if step and outcome["fate"] not in ("loaded", "lookup", "unused"):
-                found[step.partition(" [")[0]][outcome["fate"]] += outcome["rows"]
-    return found
 
 
 def _read(footprint: Footprint, role: str) -> list[str]:

@@ -6,6 +6,7 @@ Each result is parsed and compared with the intended value, so an unusual layout
 import json
 import re
 from collections.abc import Sequence
+from textwrap import dedent
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -117,17 +118,69 @@ def _span(text: str, item: Node) -> tuple[int, int]:
     return sum(map(len, lines)), _next_line(text, item)
 
 
-def with_items_swapped(text: str, key: str, first: int) -> str:
-    """Swaps an item of the list under `key` with the next."""
-    text = _ended(text)
-    items, expected = _child(_yaml().compose(text), key), _unshared(text)
+def _spans(text: str, key: str) -> tuple[list[tuple[int, int]], bool]:
+    """Returns the span of each item of the list under `key`, and whether the list is written in brackets."""
+    items = _child(_yaml().compose(text), key)
     assert isinstance(items, SequenceNode)
-    expected[key][first : first + 2] = expected[key][first + 1], expected[key][first]
-    (a, b), (c, d) = (
-        (item.start_mark.index, _end(item)) if items.flow_style else _span(text, item)
-        for item in items.value[first : first + 2]
-    )
-    return _checked(text[:a] + text[c:d] + text[b:c] + text[a:b] + text[d:], expected)
+    if items.flow_style:
+        return [(item.start_mark.index, _end(item)) for item in items.value], True
+    return [_span(text, item) for item in items.value], False
+
+
+def item_text(text: str, key: str, position: int) -> str:
+    """Returns an item of the list under `key` as it is written, with the comments just above it."""
+    start, end = _spans(text := _ended(text), key)[0][position]
+    return dedent(text[start:end])
+
+
+def with_item_moved(text: str, key: str, position: int, new_position: int) -> str:
+    """Moves an item of the list under `key`, with its comments. What lies between the items stays in place."""
+    text = _ended(text)
+    (spans, _), expected = _spans(text, key), _unshared(text)
+    pieces = [text[start:end] for start, end in spans]
+    for items in (pieces, expected[key]):
+        items.insert(new_position, items.pop(position))
+    for (start, end), piece in reversed(list(zip(spans, pieces, strict=True))):
+        text = text[:start] + piece + text[end:]
+    return _checked(text, expected)
+
+
+def with_item_removed(text: str, key: str, position: int) -> str:
+    text = _ended(text)
+    (spans, in_brackets), expected = _spans(text, key), _unshared(text)
+    del expected[key][position]
+    start, end = spans[position]
+    if in_brackets and position:
+        start = spans[position - 1][1]
+    elif in_brackets and expected[key]:
+        end = spans[1][0]
+    elif text[:start].endswith("\n\n") and text[end:].startswith("\n"):
+        end += 1
+    text = text[:start] + text[end:]
+    return _checked(text if expected[key] else with_value(text, [key], []), expected)
+
+
+def without_key(text: str, place: Place) -> str:
+    """Removes a key and its value from a mapping that has other keys. A comment after the value goes with it."""
+    text = _ended(text)
+    node, expected = _yaml().compose(text), _unshared(text)
+    within = expected
+    for part in place[:-1]:
+        node, within = _child(node, part), within[part]
+    del within[place[-1]]
+    entries = node.value if isinstance(node, MappingNode) else []
+    for position, (key, value) in enumerate(entries):
+        if key.value != place[-1]:
+            continue
+        start = key.start_mark.index
+        line_start = text.rfind("\n", 0, start) + 1
+        if not node.flow_style and not text[line_start:start].strip():
+            text = text[:line_start] + text[_next_line(text, value) :]
+        elif position:
+            text = text[: _end(entries[position - 1][1])] + text[_end(value) :]
+        elif entries[1:]:
+            text = text[:start] + text[entries[1][0].start_mark.index :]
+    return _checked(text, expected)
 
 
 def with_item_added(text: str, key: str, item: object) -> str:

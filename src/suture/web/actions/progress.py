@@ -1,0 +1,114 @@
+"""Says what each step has done, from the latest run's record and, for the steps that it skipped, from earlier ones."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from suture.core.origins import Fate
+from suture.pipeline.record import RunRecord, Runs, StepRecord
+from suture.readers.formats import table_name
+from suture.web.actions.editing import StepOutline
+
+_RUNS_SEARCHED = 50
+
+
+class LeftOut(NamedTuple):
+    """Rows of one source table that stopped at a step, for one reason."""
+
+    table: str
+    fate: Fate
+    rows: int
+    reason: str
+    file: str | None = None
+    line: int | None = None
+
+
+class StepProgress(NamedTuple):
+    records: Sequence[StepRecord] = ()
+    """One for each scenario that the step runs for, with the one that started last at the end."""
+    is_earlier: bool = False
+    """Whether the latest run left the step out. Its records are then of an earlier run, whose rows are still there."""
+    left_out: Sequence[LeftOut] = ()
+    usual_tables: Sequence[str] | None = None
+    """The tables that got rows when the step last finished. None if it never has."""
+
+    @property
+    def changes(self) -> dict[str, Counter[str]]:
+        """The rows of each table that it has `written`, `updated`, `deleted` or `merged`."""
+        found = defaultdict[str, Counter[str]](Counter)
+        for record in (record for record in self.records if record.status == "done"):
+            for verb, tables in (record.changes or {}).items():
+                for table in (table for table in tables if tables[table]):
+                    found[table][verb] += tables[table]
+        return dict(found)
+
+    @property
+    def fates(self) -> Counter[Fate]:
+        return sum((Counter({each.fate: each.rows}) for each in self.left_out), Counter[Fate]())
+
+
+class Progress(NamedTuple):
+    steps: dict[str, StepProgress]
+    rows_read: dict[str, int]
+    """The rows of each source table that has been read."""
+
+
+Records = dict[str, list[StepRecord]]
+
+
+def _by_step(run: RunRecord) -> Records:
+    found = defaultdict[str, list[StepRecord]](list)
+    for record in sorted(run.steps, key=lambda record: record.started or ""):
+        if record.status != "skipped":
+            found[record.name.partition(" [")[0]].append(record)
+    return dict(found)
+
+
+def earlier_records(folder: Path, run: RunRecord) -> Records:
+    """Returns each step's records from the last run before this one that did it and published to the same target."""
+    runs, found = Runs(folder), Records()
+    for earlier in map(runs.load, [run_id for run_id in runs.ids() if run_id < run.id][:_RUNS_SEARCHED]):
+        if earlier.status == "done" and earlier.bindings.get("target") == run.bindings.get("target"):
+            found = _by_step(earlier) | found
+    return found
+
+
+def progress_of(run: RunRecord | None, earlier: Records, steps: Sequence[StepOutline]) -> Progress:
+    if run is None:
+        return Progress({step.name: StepProgress() for step in steps}, {})
+    current, enabled = _by_step(run), [step for step in steps if step.enabled]
+    skipped = {record.name.partition(" [")[0] for record in run.steps} - current.keys()
+    records = {name: earlier[name] for name in skipped & earlier.keys()} | current
+    left_out = defaultdict[str, list[LeftOut]](list)
+    # A table is read once for all the scripts, so what that rejects counts for the first step that uses the table.
+    readers = {table.removeprefix("source."): step.name for step in reversed(enabled) for table in step.reads}
+    for name, each in _left_out(run, records):
+        left_out[name.partition(" [")[0] if name else readers.get(each.table, "")].append(each)
+    progress = {step.name: StepProgress() for step in steps}
+    for name in (step.name for step in enabled):
+        finished = (own for own in (current.get(name), earlier.get(name)) if own and own[-1].status == "done")
+        usual = next((list(StepProgress(own).changes) for own in finished), None)
+        progress[name] = StepProgress(records.get(name, ()), name in skipped, left_out[name], usual)
+    accounts = run.ledger or {table: counts for _, table, counts in _accounts(run, records)}
+    return Progress(progress, {table: counts["read"] for table, counts in accounts.items()})
+
+
+def _accounts(run: RunRecord, records: Records) -> Iterator[tuple[str | None, str, dict[str, Any]]]:
+    """Yields what the reading for scripts, and then each step, counted of each source table."""
+    yield from ((None, table, counts) for table, counts in (run.sources or {}).items())
+    for name, (*_, last) in records.items():
+        for file, counts in last.ledger["sources"].items() if last.ledger else ():
+            yield name, table_name(file), counts
+
+
+def _left_out(run: RunRecord, records: Records) -> Iterator[tuple[str | None, LeftOut]]:
+    """Yields the rows that stopped at each step. Until a run has its ledger, only the rejected ones are known."""
+    if run.ledger is None:
+        for step, table, counts in _accounts(run, records):
+            for tally in counts["rejections"]:
+                yield step, LeftOut(tally.get("table") or table, "rejected", tally["rows"], tally["reason"])
+    for table, account in (run.ledger or {}).items():
+        for o in account["outcomes"]:
+            if o["fate"] not in ("loaded", "lookup", "unused"):
+                yield o["step"], LeftOut(table, o["fate"], o["rows"], o["clause"], o["file"], o["line"])
