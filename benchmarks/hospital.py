@@ -8,7 +8,25 @@ from pathlib import Path
 
 import duckdb
 
+from benchmarks.harness import SUTURE, Bench, call
+
 DIAGNOSES = ["E11.9", "E11.2", "I10", "J45.9", "J18.9", "Z82.4"]
+
+
+def delivery(bench: Bench, persons: int, month: int = 1) -> Path:
+    return bench.cached(f"hospital-{persons}-{month}", lambda new: write(new, persons, month))
+
+
+def new_site(folder: Path) -> Path:
+    """Makes a folder with the demo's pipeline and vocabulary, and no target."""
+    call([*SUTURE, "demo", folder])
+    for file in folder.glob("*.duckdb"):
+        file.unlink()
+    return folder
+
+
+def run_command(site: Path, source: Path, *more: str) -> list[str | Path]:
+    return [*SUTURE, "pipeline", "run", "--pipeline", site, "--source", source, *more]
 
 
 def write(folder: Path, persons: int, month: int) -> None:

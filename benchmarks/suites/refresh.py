@@ -7,8 +7,8 @@ from pathlib import Path
 
 import duckdb
 
-from benchmarks import hospital
 from benchmarks.harness import SUTURE, Bench, BenchmarkError, Contender, call, expect
+from benchmarks.hospital import delivery, new_site, run_command
 from benchmarks.report import Table, comparison
 from tests.servers import Postgres
 
@@ -34,18 +34,7 @@ def run(bench: Bench) -> Iterator[Table]:
 
 
 def _deliveries(bench: Bench, persons: int) -> list[Path]:
-    return [bench.cached(f"hospital-{persons}-{n}", lambda new, n=n: hospital.write(new, persons, n)) for n in (1, 2)]
-
-
-def _demo(folder: Path) -> Path:
-    call([*SUTURE, "demo", folder])
-    for file in folder.glob("*.duckdb"):
-        file.unlink()
-    return folder
-
-
-def _run(folder: Path, source: Path, *more: str) -> list[str | Path]:
-    return [*SUTURE, "pipeline", "run", "--pipeline", folder, "--source", source, *more]
+    return [delivery(bench, persons, month) for month in (1, 2)]
 
 
 def _months(bench: Bench, persons: int) -> Table:
@@ -54,16 +43,16 @@ def _months(bench: Bench, persons: int) -> Table:
     shutil.rmtree(with_month_1, ignore_errors=True)
 
     def month_1(output: Path) -> list[str | Path]:
-        return _run(_demo(output / "site"), first)
+        return run_command(new_site(output / "site"), first)
 
     def month_2(output: Path) -> list[str | Path]:
         # A run's record names its target, so the folder must be at the same path for both months.
         if not with_month_1.exists():
-            call(_run(_demo(site), first))
+            call(run_command(new_site(site), first))
             shutil.copytree(site, with_month_1)
         shutil.rmtree(site)
         shutil.copytree(with_month_1, site)
-        return _run(site, second)
+        return run_command(site, second)
 
     def verify_month_1(output: Path) -> None:
         ledger = json.loads(call([*SUTURE, "ledger", "--pipeline", output / "site", "--json"]))["sources"]
@@ -82,17 +71,17 @@ def _months(bench: Bench, persons: int) -> Table:
 
 def _edits(bench: Bench, persons: int) -> Table:
     """The contenders take turns on one folder, each starting from what the one before it published."""
-    source, site = _deliveries(bench, persons)[0], bench.folder / "hospital-site"
+    source, site = delivery(bench, persons), bench.folder / "hospital-site"
     sample = min(persons // 2, 1000)
 
     def first_run(_: Path) -> list[str | Path]:
         shutil.rmtree(site, ignore_errors=True)
-        return _run(_demo(site), source)
+        return run_command(new_site(site), source)
 
     def edit(_: Path) -> list[str | Path]:
         file = site / "pipeline.yaml"
         file.write_text(file.read_text().replace("type: 32838", "type: 32825"))
-        return _run(site, source)
+        return run_command(site, source)
 
     def changed(table: str) -> int:
         rows = json.loads(call([*SUTURE, "pipeline", "diff", "--pipeline", site, "--json"]))["rows"]
@@ -107,13 +96,13 @@ def _edits(bench: Bench, persons: int) -> Table:
 
     timings = bench.race(
         contender("First run", first_run, lambda: counted("omop.duckdb", "person") == persons),
-        contender("Nothing changed", lambda _: _run(site, source), lambda: not changed("drug_exposure")),
+        contender("Nothing changed", lambda _: run_command(site, source), lambda: not changed("drug_exposure")),
         contender(
             "Prescriptions edited", edit, lambda: changed("drug_exposure") == counted("omop.duckdb", "drug_exposure")
         ),
         contender(
             f"--sample {sample}",
-            lambda _: _run(site, source, "--sample", str(sample)),
+            lambda _: run_command(site, source, "--sample", str(sample)),
             lambda: counted(".suture/sample.duckdb", "person") == sample,
         ),
     )
@@ -155,10 +144,10 @@ def _postgres(bench: Bench, persons: int) -> Iterator[Table]:
             """Runs a month, and returns the bytes that the server wrote to its write-ahead log."""
             database.run("CHECKPOINT")
             start = database.run("SELECT pg_current_wal_insert_lsn()::text")[0][0]
-            call(_run(folder, source, "--target", database.url("cdm")))
+            call(run_command(folder, source, "--target", database.url("cdm")))
             return int(database.run(f"SELECT pg_current_wal_insert_lsn() - '{start}'")[0][0])
 
-        logs = [logged(_demo(site), first)]
+        logs = [logged(new_site(site), first)]
         database.run("VACUUM")
         between = database.run("SELECT pg_current_xact_id()::xid::text")[0][0]
         logs.append(logged(site, second))

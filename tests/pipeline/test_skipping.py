@@ -188,3 +188,46 @@ def test_resume_goes_on_with_a_run_that_skips_and_sees_a_later_edit(tmp_path):
         record = pipeline.resume()
         assert (done(record), record.step("a").started == started) == (expected, not files)
     assert query(tmp_path, "FROM b, c") == [("7", "3")]
+
+
+def test_a_run_with_nothing_to_do_leaves_the_target_alone(tmp_path):
+    pipeline, target = small(tmp_path), tmp_path / "target.duckdb"
+    first, before = pipeline.status()[0], target.stat()
+    for _ in range(2):
+        assert pipeline.run().headline == f"Nothing has changed since run {first.id}, so {target} is up to date."
+        assert pipeline.diff().headline == "3 of 3 tables have the same rows."
+    assert (target.stat().st_ino, target.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
+    assert pipeline.plan().headline == "A run would change 0 of 3 tables. Nothing was published."
+    write_files(tmp_path, {"source/b.csv": "id\n2\n5\n"})
+    pipeline.run()
+    assert {table: changes.added for table, changes in pipeline.diff().rows.items()} == {"a": 0, "b": 1, "c": 0}
+
+
+def test_a_table_that_no_step_reads_still_reaches_the_ledger(tmp_path):
+    pipeline = small(tmp_path)
+    write_files(tmp_path, {"source/more.csv": "id\n1\n2\n"})
+    assert (done(pipeline.run()), pipeline.ledger().sources["more"].read) == ([], 2)
+
+
+def test_a_first_run_that_is_resumed_after_an_edit_numbers_its_rows_from_one(tmp_path):
+    pipeline = site(tmp_path)
+    write_files(tmp_path, {"busy.sql": "CREATE TABLE target.busy AS SELECT no FROM target.wards"})
+    with pytest.raises(SutureError):
+        pipeline.run()
+    notes = "who,day,code\nb,2024-03-01,y\na,2024-01-01,x\n"
+    write_files(tmp_path, {"busy.sql": SCRIPTS["busy"].format(0), "source/notes.csv": notes})
+    pipeline.resume()
+    rows = "SELECT observation_id, observation_source_value FROM observation ORDER BY 1"
+    assert query(tmp_path, rows) == [(1, "y"), (2, "x")]
+    write_files(tmp_path, {"source/notes.csv": "who,day,code\na,2024-01-01,x\na,2024-05-01,z\n"})
+    pipeline.run()
+    assert query(tmp_path, rows) == [(2, "x"), (3, "z")]
+
+
+def test_a_cdm_with_nothing_to_do_is_left_alone_until_the_site_adds_rows(tmp_path):
+    pipeline = site(tmp_path)
+    first = pipeline.run()
+    assert pipeline.run().same_as == first.id
+    with duckdb.connect(tmp_path / "target.duckdb") as connection:
+        connection.execute("INSERT INTO fact_relationship VALUES (1, 1, 1, 1, 1)")
+    assert pipeline.run().same_as is None

@@ -247,6 +247,9 @@ class Engine(ABC):
         """Spills to disk early while sources with this many columns in all are read and stored."""
         return nullcontext()
 
+    def release_memory(self) -> None:  # noqa: B027 - most engines keep nothing in this process
+        """Gives back the memory that only caches stored tables. Call it while nothing else runs."""
+
     @abstractmethod
     def seal(self) -> None:
         """Makes the source and the vocabulary read-only, and puts files out of scripts' reach."""

@@ -167,13 +167,16 @@ def _needs(plan: Plan) -> list[set[int]]:
     makers: dict[str, int] = {}
     users: dict[str, set[int]] = defaultdict(set)
     dropped: set[str] = set()
-    needs = []
+    needs, last_large = [], ""
     for position, operation in enumerate(plan):
         queries = operation.reads.values() if isinstance(operation, Call) else [getattr(operation, "query", "")]
         read = set(WORK_TABLE.findall(" ".join(map(str, queries))))
         # Such a plan would fail only now and then, when the drop wins the race.
         assert not read & dropped, f"the plan reads {min(read & dropped)} after dropping it"
         needs.append({makers[table] for table in read if table in makers})
+        if isinstance(operation, Stage) and operation.is_large:
+            needs[-1] |= users[last_large]
+            last_large = operation.table
         if isinstance(operation, Drop):
             needs[-1] |= users[operation.table]
             dropped.add(operation.table)

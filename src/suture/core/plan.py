@@ -76,6 +76,8 @@ class Stage(NamedTuple):
     table: str
     query: str
     scan: Scan | None = None
+    is_large: bool = False
+    """A large one holds its rows twice while it sorts them, so it waits for the last one and for its readers."""
 
 
 class Drop(NamedTuple):

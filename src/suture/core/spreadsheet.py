@@ -28,7 +28,10 @@ def as_text(cell: object) -> object:
 def as_text_in_sql(sql: Dialect, cell: str) -> str:
     """Does the same as `as_text` in SQL, for a file that an engine writes."""
     is_formula = f"{sql.remove(cell, _FORMULA)} <> {cell} AND NOT {sql.matches(cell, _NUMBER)}"
-    return case((is_formula, sql.concat([sql.literal("'"), cell])), otherwise=cell)
+    # No formula starts with a letter, and seeing that is much quicker than matching the pattern.
+    return case(
+        (f"{sql.bytewise(cell)} >= 'A'", cell), (is_formula, sql.concat([sql.literal("'"), cell])), otherwise=cell
+    )
 
 
 def as_text_in_arrow(cells: "pa.Array") -> "pa.Array":

@@ -16,7 +16,7 @@ from suture.core.plan import LEDGER, MEMORY, Results
 from suture.core.schema import TableName
 from suture.core.stored import to_json
 from suture.pipeline.bindings import Bindings
-from suture.pipeline.changes import Comparison
+from suture.pipeline.changes import Comparison, RowChanges
 from suture.pipeline.control import RunControl, end_run, finish_lists
 from suture.pipeline.definition import PipelineDefinition, PlannedStep
 from suture.pipeline.deliveries import require_sound_deliveries
@@ -39,7 +39,7 @@ from suture.pipeline.record import (
     StepRecord,
     this_process,
 )
-from suture.pipeline.row_counts import save_row_counts
+from suture.pipeline.row_counts import row_counts_of, save_row_counts, save_same_counts
 from suture.pipeline.rows_written import RowsWritten
 from suture.pipeline.runner import MoreStepsNeeded, Run
 from suture.pipeline.samples import discard_sample
@@ -117,6 +117,10 @@ class BoundPipeline:
         if staged.is_published(self._chosen):
             return False
         earlier = earlier_ids(options, bindings, pipeline.file.name, staged.before)
+        is_begun, selected = (self.work / _IDS_CHOICE).exists(), staged.selected_steps()
+        self._selection = staged.select() if self._may_skip() and (not is_begun or selected is not None) else None
+        if not is_begun and self._leave_as_published(record):
+            return False
         self._start_or_resume(record, earlier.choice)
         self.engine, self._control.interrupt = staged.engine, staged.engine.interrupt
         self._list_steps(record)
@@ -137,10 +141,24 @@ class BoundPipeline:
             self._exclusion.before_steps()
         return True
 
+    def _leave_as_published(self, record: RunRecord) -> bool:
+        """Completes the record of a run that has nothing to do. Returns False if there is something."""
+        staged, runs = self._staged, Runs(self._pipeline.folder)
+        if self._bindings.sample_size or not (self._selection and staged.is_up_to_date(self._selection)):
+            return False
+        published = runs.load(staged.before.run) if staged.before.run in runs.ids() else None
+        if not (published and (counts := row_counts_of(runs, published))):
+            return False
+        self.target.discard_staging()
+        staged.skip_all(self._selection)
+        self._list_steps(record)
+        record.same_as, record.accepted = published.id, published.accepted
+        save_same_counts(self._control.runs, record, published.id, counts)
+        return True
+
     def _start_or_resume(self, record: RunRecord, ids_choice: str) -> None:
         staged, take_over, choice = self._staged, self._options.tables_taken_over, self.work / _IDS_CHOICE
         is_begun, selected = choice.exists(), staged.selected_steps()
-        self._selection = staged.select() if self._may_skip() and (not is_begun or selected is not None) else None
         may_resume = not (self._added_steps or self._why_full)
         may_resume &= ids_choice == (choice.read_text("utf-8") if is_begun else "")
         if selected is not None and not (self._selection and self._selection.steps <= selected):
@@ -255,6 +273,7 @@ class BoundPipeline:
     @contextmanager
     def building(self, step: StepRecord) -> Iterator[Results]:
         planned, start = self._planned(step), perf_counter()
+        self.engine.release_memory()
         self._tracker.begin(planned)
         lists = self._lists.emptied(step.name)
         written = RowsWritten(planned.footprint, planned.step.sql_script(self._pipeline.project))
@@ -351,7 +370,10 @@ class BoundPipeline:
         pipeline, staged, runs, state = self._pipeline, self._staged, self._control.runs, self._staged.state
         before = staged.before.written_by(staged.before.done.keys() - state.done.keys()) - state.owned("kept")
         comparison = Comparison(pipeline, self._session, self.target, runs, record)
-        changes = comparison.compare(before | state.written_by(state.done_in_run), staged.published.names)
+        unchanged = staged.untouched_tables() if self._selection else set()
+        redone = before | state.written_by(state.done_in_run)
+        changes = dict.fromkeys(sorted(redone & unchanged), RowChanges())
+        changes |= comparison.compare(redone - unchanged, staged.published.names)
         self._control.check()
         written = state.written_by(state.done)
         save_row_counts(runs, record, pipeline, self._session.roles, self.engine, written, staged.before.run, changes)

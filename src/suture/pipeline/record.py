@@ -103,6 +103,8 @@ class RunRecord:
     notes: list[str] = field(default_factory=list)
     problems: list[dict[str, Any]] = field(default_factory=list)
     accepted: list[AcceptedFailure] = field(default_factory=list)
+    same_as: str | None = None
+    """For a run that had nothing to do, the earlier run whose result the target still has."""
 
     def step(self, name: str) -> StepRecord:
         return next(step for step in self.steps if step.name == name)
@@ -120,6 +122,8 @@ class RunRecord:
 
     @property
     def headline(self) -> str:
+        if self.status == "done" and self.same_as:
+            return f"Nothing has changed since run {self.same_as}, so {self.bindings['target']} is up to date."
         if self.status == "done":
             return f"The run finished in {_duration(self.seconds)} and wrote its tables to {self.bindings['target']}."
         outcomes = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,6 +38,8 @@ class RowCounts:
     """The run whose rows the target had, if it had any."""
     changes: dict[str, dict[str, Any]] | None = None
     """For each table that the run wrote, how its rows differ from those. None if they were not compared."""
+    is_published: bool = True
+    """False for a run that had nothing to do, and so left the target as `compared_with` had published it."""
 
 
 def _counts_file(runs: Runs, run: RunRecord) -> Path:
@@ -95,6 +97,12 @@ def save_row_counts(
             counts.rows |= {name: n for name, n in last.rows.items() if name in all_written and name not in written}
             counts.concepts |= {name: n for name, n in last.concepts.items() if name in counts.rows.keys() - written}
     _COUNTS.write(_counts_file(runs, run), counts, ensure_ascii=False)
+
+
+def save_same_counts(runs: Runs, run: RunRecord, published: str, counts: RowCounts) -> None:
+    """Saves the counts of a run that left the target as the run `published` made it."""
+    same = replace(counts, compared_with=published, changes={}, is_published=False)
+    _COUNTS.write(_counts_file(runs, run), same, ensure_ascii=False)
 
 
 def _concept_counts(pipeline: PipelineDefinition, engine: Engine, tables: Collection[str]) -> dict[str, dict[str, int]]:

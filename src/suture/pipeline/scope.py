@@ -6,9 +6,9 @@ from functools import partial
 from hashlib import sha256
 from typing import NamedTuple
 
-from suture.backends.registry import backend_of
+from suture.backends.registry import backend_of, is_database_url
 from suture.backends.store import SourceWatch, Store, comparing, file_fingerprint
-from suture.core.errors import PipelineError, Problem, did_you_mean
+from suture.core.errors import PipelineError, Problem, SutureError, did_you_mean
 from suture.core.origins import RESERVED
 from suture.core.schema import TableName
 from suture.pipeline.bindings import Bindings
@@ -172,6 +172,21 @@ def source_fingerprint(table: str, pipeline: PipelineDefinition, bindings: Bindi
         found = ""
     settings = pipeline.source_settings(table)
     return sha256(" ".join([found, str(settings.read_options(table)), *settings.key]).encode()).hexdigest()[:16]
+
+
+def source_listing(pipeline: PipelineDefinition, bindings: Bindings) -> str:
+    """Returns text that changes whenever any table of the source may have. Empty if that cannot be told quickly."""
+    found = [file_fingerprint(pipeline.project.path(file)) for file in pipeline.data.values()]
+    try:
+        if "source" in bindings.locations:
+            with (store := bindings.store("source")).listed_once():
+                names = sorted(store.tables())
+                if any(is_database_url(store.holder_of(name).location) for name in names):
+                    return ""
+                found += [f"{name} {store.fingerprint(name)}" for name in names]
+    except (SutureError, OSError):
+        return ""
+    return sha256(repr((found, pipeline.sources)).encode()).hexdigest()[:16]
 
 
 def exclusions_fingerprint(pipeline: PipelineDefinition, bindings: Bindings) -> str:

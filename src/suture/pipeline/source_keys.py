@@ -39,7 +39,8 @@ class SourceKeys:
         cells = " || ".join([*lengths, *(f"c{n}" for n in positions)])
         engine.stage(keys, f"SELECT line, {cells} AS cells FROM {scan.name} WHERE fault IS NULL", scan)
         self._keys[table] = keys
-        firsts = f"SELECT cells, min(line) AS first_line FROM {keys} GROUP BY cells HAVING count(*) > 1"
+        is_repeated = f"cells IN ({engine.dialect.repeated(keys, ['cells'])})"
+        firsts = f"SELECT cells, min(line) AS first_line FROM {keys} WHERE {is_repeated} GROUP BY cells"
         repeats = f"{keys} k JOIN ({firsts}) f ON f.cells = k.cells WHERE k.line > f.first_line"
         query = f"""
             SELECT line, {Reason.BLANK_KEY.value} AS fault FROM {keys} WHERE cells IS NULL

@@ -24,6 +24,7 @@ from suture.pipeline.scope import (
     inputs_of,
     outdated_by,
     scope_of,
+    source_listing,
     step_fingerprint,
     tables_used,
 )
@@ -75,6 +76,7 @@ class StagedTarget(StagedTables):
         self.has_new_exclusions = self._exclusions not in ("", self.before.exclusions)
         """Whether the published tables may have persons who are now excluded."""
         self._circumstances = circumstances(pipeline, bindings)
+        self._listing = source_listing(pipeline, bindings) if self._circumstances else ""
         self.notes: list[str] = []
         if self.before.exclusions and not self._exclusions:
             self.notes.append("The last run had `exclude_persons`, and this one has not, so those persons come back.")
@@ -110,6 +112,23 @@ class StagedTarget(StagedTables):
             return None
         scope = scope_of(self._pipeline.steps, selection.steps, before, selection.untouched)
         return selection if len(scope.steps) < len(self._fingerprints) and self._is_as_published() else None
+
+    def is_up_to_date(self, selection: Selection) -> bool:
+        """Whether publishing again would change nothing, not even the ledger. Opt-outs are checked in every run."""
+        before, cdm = self.before, self._pipeline.project.cdm
+        if selection.steps or self._exclusions or not self._listing or self._listing != before.source_listing:
+            return False
+        # A run also makes the CDM's unused tables again, and checks the rows that the site has put in them.
+        unused = {n: t for n, t in (cdm.tables if cdm else {}).items() if n not in before.written_by(before.done)}
+        made = {name: list(table.columns) for name, table in unused.items() if name in before.owned("made")}
+        return (
+            all(name in made or table.schema == "vocab" for name, table in unused.items())
+            and self._target.column_names(made).items() <= made.items()
+        )
+
+    def skip_all(self, selection: Selection) -> None:
+        self.steps = []
+        self.notes += selection.notes(self._pipeline.steps, [])
 
     def selected_steps(self) -> set[str] | None:
         """Returns what `select` chose for an earlier attempt at this run, if that attempt skipped steps."""
@@ -154,7 +173,7 @@ class StagedTarget(StagedTables):
         """Starts from the published target, without the tables that the chosen steps (None for all) will rebuild."""
         steps = self._pipeline.steps
         state = self.state = self.before.for_new_run(self._work.name, self.published.names)
-        state.exclusions = self._exclusions
+        state.exclusions, state.source_listing = self._exclusions, self._listing
         state.circumstances = self._circumstances if selection or chosen is None else ""
         if selection:
             scope = scope_of(steps, selection.steps, state, selection.untouched)
@@ -349,6 +368,12 @@ class StagedTarget(StagedTables):
 
     def _written(self) -> set[str]:
         return self.state.written_by(self.state.done_in_run) | self._to_clear()
+
+    def untouched_tables(self) -> set[str]:
+        """Returns the tables that have rows of skipped steps, and to which no step of this run has added any."""
+        filled = {name: set(done.writes).difference(done.left_empty) for name, done in self.state.done.items()}
+        in_run = [filled.pop(name) for name in self.state.done_in_run]
+        return set[str]().union(*filled.values()).difference(*in_run)
 
     def outcomes(self) -> TableOutcomes:
         state, published = self.state, set(self.published.names)

@@ -12,14 +12,13 @@ from suture.pipeline.tracking import Tracking
 
 Ownership = Literal["made", "filled", "kept"]
 """On a rerun, a table that the pipeline made is dropped, one that it filled is emptied, and one that it keeps stays."""
-_FIELDS = {key: key for key in ("holds", "done", "memory", "fresh", "run", "unlisted", "rows", "highest_ids")}
-_FIELDS |= {
-    "exclusions": "exclusions",
-    "circumstances": "circumstances",
-    "columns": "columns",
+_FIELDS = {
+    "holds": "ownership",
+    "fresh": "done_in_run",
     "matched": "matched_kinds_of_id",
+    **{key: key for key in ("done", "memory", "run", "unlisted", "rows", "columns", "highest_ids", "first_numbered")},
+    **{key: key for key in ("exclusions", "circumstances", "source_listing")},
 }
-_FIELDS |= {"holds": "ownership", "fresh": "done_in_run"}
 """The field of `TargetState` for each stored key."""
 
 
@@ -61,12 +60,16 @@ class TargetState:
     """The checksum of each rebuilt table, of any pipeline. The target calculates and saves these as it publishes."""
     highest_ids: dict[str, int] = field(default_factory=dict)
     """The highest id that each CDM table has ever had, above which new ids are given."""
+    first_numbered: list[str] = field(default_factory=list)
+    """In an unfinished run, the CDM tables whose entries in the table of ids are all from this run."""
     exclusions: str = ""
     """The fingerprint of the list of excluded persons that the tables were made with. Empty if there was none."""
     matched_kinds_of_id: list[str] = field(default_factory=list)
     """What the ids looked like by which any list of excluded persons has ever found someone."""
     circumstances: str = ""
     """The fingerprint of what affected all the steps. Empty if they may be out of step, as after `run --step`."""
+    source_listing: str = ""
+    """The fingerprint of all the source's tables, which the ledger lists whether or not a step reads them."""
     origins: Tracking = field(default_factory=Tracking)
 
     @classmethod

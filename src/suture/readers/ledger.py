@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from suture.core.errors import Problem, RejectedRowsError
 from suture.core.origins import Place
-from suture.core.plan import Fetch, LeftOut, Load, Names, Plan, Report, Results, Stage
+from suture.core.plan import Drop, Fetch, LeftOut, Load, Names, Plan, Report, Results, Stage
 from suture.core.reasons import ALREADY_LOADED, NOT_DATA, UNCLEAR_NUMBERS, Reason
 from suture.core.schema import Column
 from suture.core.sql import Dialect, case, union_all
@@ -121,25 +121,33 @@ class Accounting:
         self._sql, self._sources, self._origins = sql, sources, origins or RowOrigins()
         self._loaded: dict[int, list[tuple[str, bool]]] = defaultdict(list)
         self._problems: list[str] = []
+        self._knows_verdicts = True
         self._all_problems, self._verdicts, self.labels = names("problems"), names("verdicts"), names("labels")
         self._counts, self._tallies, self._with_losses = names("loaded"), names("tallies"), names("with_losses")
         for cells in sources:
             if cells.faults:
-                self.problems(cells.table, str(cells.number), "line", problem("CAST(fault AS INTEGER)"), "")
+                self.problems(
+                    cells.table, str(cells.number), "line", problem("CAST(fault AS INTEGER)"), "", loaded=False
+                )
 
     def loaded(self, cells: Cells, lines: str, *, distinct: bool = False) -> None:
         """Adds a query for the `line` of each row that gave output. `distinct` says that it repeats no line."""
         self._loaded[cells.number].append((lines, distinct))
 
-    def problems(self, relation: str, source: str, line: str, code: str, target: str) -> None:
-        """Adds the rows of `relation` whose problem `code` is not null. `target` names the output that was lost."""
+    def problems(
+        self, relation: str, source: str, line: str, code: str, target: str, *, loaded: bool | None = None
+    ) -> None:
+        """Adds the rows of `relation` whose problem `code` is not null. `target` names the output that was lost.
+
+        `loaded` says that all of these rows gave output, or that none did, which saves looking them up.
+        """
+        self._knows_verdicts &= loaded is not None
         integers = ", ".join(
             f"{self._sql.cast(value, 'integer')} AS {name}"
             for name, value in (("src", source), ("line", line), ("problem", code))
         )
-        self._problems.append(
-            f"SELECT {integers}, {self._sql.literal(target)} AS target FROM {relation} q WHERE {code} IS NOT NULL"
-        )
+        values = f"{integers}, {self._sql.literal(target)} AS target, {'TRUE' if loaded else 'FALSE'} AS loaded"
+        self._problems.append(f"SELECT {values} FROM {relation} q WHERE {code} IS NOT NULL")
 
     def label_table(self) -> Load:
         """Loads the `labels` table: the name of each source and of each column in use. Position 0 means no column."""
@@ -166,24 +174,27 @@ class Accounting:
             return [count_loaded, self._empty_list("rejects", REJECTS), self._empty_list("losses", LOSSES)]
         # A repeated person is not a loss if the row still gave a record.
         verdicts = f"""
-            SELECT p.*, k.line IS NOT NULL AS loaded FROM {self._all_problems} p
+            SELECT p.src, p.line, p.problem, p.target, k.line IS NOT NULL AS loaded FROM {self._all_problems} p
             LEFT JOIN ({union_all(kept or [nothing])}) k ON k.src = p.src AND k.line = p.line
             WHERE k.line IS NULL OR p.problem - p.problem % {COLUMN_SPAN} <> {problem(Reason.REPEATED_PERSON)}"""
+        problems = union_all(self._problems)
+        staging = [Stage(self._all_problems, problems), Stage(self._verdicts, verdicts), Drop(self._all_problems)]
         rejects = f"SELECT * FROM ({self._rejects}) r WHERE problem <> {problem(Reason.OLDER_VERSION)}"
-        losses = f"SELECT DISTINCT src, line, problem, target FROM {self._verdicts} WHERE loaded"
-        rejects, losses = (self._origins.in_source(self._sql, rows) for rows in (rejects, losses))
+        lost = f"src, line, problem, target FROM {self._verdicts} WHERE loaded"
+        rejects, losses, distinct_losses = (
+            self._origins.in_source(self._sql, rows) for rows in (rejects, f"SELECT {lost}", f"SELECT DISTINCT {lost}")
+        )
         tally = "src, problem, count(DISTINCT line), min(source_line), source_table FROM ({}) v"
         tally += " GROUP BY src, problem, source_table"
         tallies = f"SELECT FALSE, {tally.format(rejects)} UNION ALL SELECT TRUE, {tally.format(losses)}"
         with_losses = f"SELECT src, count(DISTINCT line) FROM {self._verdicts} WHERE loaded GROUP BY src"
         return [
             count_loaded,
-            Stage(self._all_problems, union_all(self._problems)),
-            Stage(self._verdicts, verdicts),
+            *([Stage(self._verdicts, problems)] if self._knows_verdicts else staging),
             Fetch(self._tallies, tallies),
             Fetch(self._with_losses, with_losses),
             Report("rejects", self._listing(rejects), REJECTS),
-            Report("losses", self._listing(losses, ", v.target"), LOSSES),
+            Report("losses", self._listing(distinct_losses, ", v.target"), LOSSES),
         ]
 
     def _no_rows(self, columns: Sequence[Column]) -> str:

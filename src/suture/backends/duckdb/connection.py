@@ -52,6 +52,9 @@ _MEMORY_NOW = """
     SELECT current_setting('threads'), parse_formatted_bytes(current_setting('memory_limit')), sum(memory_usage_bytes)
     FROM duckdb_memory() WHERE tag NOT IN ('BASE_TABLE', 'OVERFLOW_STRINGS', 'EXTERNAL_FILE_CACHE')"""
 """The threads, the memory limit, and the memory that is in use apart from caches."""
+# By default, the allocator holds on to hundreds of megabytes that have been freed.
+_FREEING_MEMORY: Config = {"allocator_bulk_deallocation_flush_threshold": "64MB", "allocator_flush_threshold": "32MB"}
+_CACHE_KEPT = 50 * 10**6
 _AT_COMMIT = "Failed to commit: "
 
 
@@ -74,7 +77,7 @@ class Database:
 
     def __init__(self, scratch: Path) -> None:
         memory_limit, threads = resources()
-        config: Config = {**OFFLINE, "temp_directory": str(scratch / "spill")}
+        config: Config = {**OFFLINE, **_FREEING_MEMORY, "temp_directory": str(scratch / "spill")}
         cores = threads or os.cpu_count() or 1
         self.parallelism = min(cores + 1, 8) if cores > 1 else 1
         if threads:
@@ -89,6 +92,8 @@ class Database:
             config |= {"memory_limit": f"{memory}B", "threads": self.parallelism}
         self.root = duckdb.connect(config=config)
         self._cores = cores
+        # DuckDB rounds the limit down when it shows it, so it is asked only once.
+        self._usual_limit = config.get("memory_limit") or f"{self.root.execute(_MEMORY_NOW).fetchall()[0][1]}B"
         self._is_low_memory_mode = bool(memory_limit)
         """Turns off reading ahead and large batches, whose memory DuckDB does not count."""
         self._allow_text: Callable[[int], None] | None = None
@@ -175,6 +180,14 @@ class Database:
             # After a fatal error, such as a full disk, DuckDB takes no more statements.
             with suppress(duckdb.FatalException):
                 self.root.execute(f"SET threads = {threads}; SET memory_limit = '{usual}B'")
+
+    def release_cache(self) -> None:
+        """DuckDB keeps the blocks that it has read until it reaches its limit, so this lowers that for a moment."""
+        with self.new_connection() as connection:
+            in_use = connection.execute(_MEMORY_NOW).fetchall()[0][2]
+            with suppress(duckdb.OutOfMemoryException):
+                connection.execute(f"SET memory_limit = '{in_use + _CACHE_KEPT}B'")
+            connection.execute(f"SET memory_limit = '{self._usual_limit}'")
 
     def interrupt(self) -> None:
         for connection in list(self._busy):

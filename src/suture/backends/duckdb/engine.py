@@ -103,6 +103,8 @@ class DuckDB(Engine):
                 stack.enter_context(streaming(connection, scan.name, schema, self._database.in_row_groups(batches)))
             # A transaction may write only one database, besides its temporary tables.
             connection.execute(f"CREATE {'TEMP ' * self._database.is_in_transaction}TABLE {table} AS {query}")
+        if scan:
+            pa.default_memory_pool().release_unused()
 
     def adopt(self, table: str, file: Path) -> None:
         # Use a view, because a work table would keep every row in memory.
@@ -302,6 +304,9 @@ class DuckDB(Engine):
 
     def low_memory_mode(self, columns: int) -> AbstractContextManager[None]:
         return self._database.low_memory_mode(columns)
+
+    def release_memory(self) -> None:
+        self._database.release_cache()
 
     def seal(self) -> None:
         # A transaction's search path names the target, so there must be one even for reading.

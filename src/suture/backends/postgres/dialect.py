@@ -9,6 +9,7 @@ from suture.core.sql import Dialect, case
 
 class PostgresDialect(Dialect):
     name = "postgres"
+    row_number = "n"
     # There is no function that fails, but it quotes a text that it cannot read as a number.
     failure = "CAST({} AS INTEGER)"
     types: ClassVar[Mapping[Type, str]] = {**Dialect.types, "text": "TEXT", "float": "DOUBLE PRECISION"}
@@ -49,6 +50,9 @@ class PostgresDialect(Dialect):
 
     def numbered(self, query: str, order: Sequence[str]) -> str:
         return f"SELECT row_number() OVER (ORDER BY {', '.join(order)}) AS n, * FROM ({query}) q"
+
+    def for_numbering(self, query: str, order: Sequence[str]) -> str:
+        return self.numbered(query, order)
 
     def in_order(self, query: str, number: str = "n") -> str:
         return f"{query} ORDER BY {number}"

@@ -21,6 +21,7 @@ _SAYS_WHERE_NULLS_GO = re.compile(r"NULLS (FIRST|LAST)$")
 
 class SparkDialect(Dialect):
     name = "spark"
+    row_number = "n"
     temporary = "VIEW"
     failure = "raise_error({})"
     types: ClassVar[Mapping[Type, str]] = {**Dialect.types, "text": "STRING", "datetime": "TIMESTAMP_NTZ"}
@@ -83,6 +84,9 @@ class SparkDialect(Dialect):
         """Numbers the rows. This would use a single task, so the engine rewrites it with `with_numbering_apart`."""
         keys = ", ".join(key if _SAYS_WHERE_NULLS_GO.search(key) else f"{key} NULLS LAST" for key in order)
         return f"/*numbered*/SELECT row_number() OVER (ORDER BY {keys}/*by*/) AS n, * FROM ({query}) q/*counted*/"
+
+    def for_numbering(self, query: str, order: Sequence[str]) -> str:
+        return self.numbered(query, order)
 
     def in_order(self, query: str, number: str = "n") -> str:
         return f"{query} ORDER BY {number}"

@@ -154,6 +154,8 @@ class Expressions:
             return uses
         if len(names) == 1 and (relation := scope.table(names[0])):
             return relation.values
+        if list(map(fold, names)) == ["rowid"] and self._dialect == "duckdb":
+            return merged(*(relation.rows for _, relation in scope.tables))
         if fold(names[0]) in _NO_COLUMNS:
             return {}
         raise UnclearError(f"the column '{'.'.join(names)}' is not known")

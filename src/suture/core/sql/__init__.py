@@ -53,6 +53,8 @@ class Dialect:
     """The function that gives a row for each element of an array."""
     wide_integer: ClassVar[str] = "BIGINT"
     """A type for 64-bit integers whose sum does not overflow."""
+    row_number: ClassVar[str] = "(rowid + 1)"
+    """The number, from 1, of a row of a work table that `for_numbering` filled."""
     row_makers: ClassVar[Sequence[str]] = ()
     """Table functions that scripts may call, besides those of every engine."""
 
@@ -141,8 +143,13 @@ class Dialect:
         # A window with its own ORDER BY costs a third more, and may give its rows out of order.
         return f"SELECT row_number() OVER () AS n, * FROM (SELECT * FROM ({query}) q ORDER BY {', '.join(order)}) q"
 
+    def for_numbering(self, query: str, order: Sequence[str]) -> str:
+        """Does the same as `numbered` for a query that is staged, whose rows then have `row_number`."""
+        # A window runs on one core, and so does the writing of its rows.
+        return f"SELECT * FROM ({query}) q ORDER BY {', '.join(order)}"
+
     def in_order(self, query: str, number: str = "n") -> str:
-        """Keeps a simple selection from a table that `numbered` filled in that table's order."""
+        """Keeps a simple selection from a table that `for_numbering` filled in that table's order."""
         return query
 
     def with_previous(self, table: str, value: str, order: str) -> str:

@@ -13,6 +13,8 @@ FEATURES = ("occasion", "code", "concept", "content", "source_key")
 A person has no `concept`. In its place is the `loose_digest` of their id, by which a list of opt-outs can find them.
 """
 IDS_COLUMNS = (Column("table_name"), *(Column(name, "integer") for name in ("id", *FEATURES)))
+_WITH_OWN_SOURCE_IDS = ("visit_occurrence", "visit_detail")
+"""The large tables whose source value is usually each row's own id, and not a code."""
 _START_BITS = 40
 _CONTENT_MASK, _CODE_MASK = 2**15 - 1, 2**31 - 1
 
@@ -87,6 +89,8 @@ class Identity:
             known_by = (person and as_text(sql, person)) or ("p.written" if known else written) or sql.null("text")
             who = coalesce([sql.digest(known_by), source_key and source_key[1]])
             spelling = f"coalesce({loose_digest(sql, known_by)}, 0)"
+        elif written and table.name in _WITH_OWN_SOURCE_IDS:
+            code = who = sql.digest(written)
         elif written:
             # There are far fewer codes than rows, and a digest takes much longer than a join.
             distinct = f"SELECT DISTINCT {self._value(source_value(table))} AS cell FROM {rows} r"

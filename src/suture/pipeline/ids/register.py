@@ -62,7 +62,7 @@ class IdRegister:
 
     @property
     def _ids(self) -> str:
-        """The staged table of ids. Until `settle`, it has only those of earlier runs."""
+        """The staged table of ids. Until `settle`, it has only those of earlier runs and of `first_numbered`."""
         return self._engine.table("target", self._name)
 
     def open(self) -> None:
@@ -73,6 +73,16 @@ class IdRegister:
             with engine.transaction():
                 self._copy(self._store, self._name, self._name)
                 engine.create("target", {self._name: IDS_COLUMNS})
+        # A resumed run empties the tables of the steps that it does again, and numbers their rows afresh.
+        if emptied := [name for name in self._state.first_numbered if not engine.count(name)]:
+            with self._dropping_work():
+                self._keep_only(f"table_name NOT IN ({', '.join(map(self._sql.literal, emptied))})")
+
+    def _keep_only(self, condition: str) -> None:
+        """Removes the entries `e` of the table of ids that do not meet a condition."""
+        kept = self._stage(f"SELECT * FROM {self._ids} e WHERE {condition}")
+        with self._engine.transaction():
+            self._engine.write(Write(self._name, f"SELECT * FROM {kept}", IDS_COLUMNS))
 
     def refuse_other_ids(self, target: TargetStore, published: TargetState) -> None:
         """Refuses to bring another target's ids into one that has given any id differently. Call it after `open`."""
@@ -96,8 +106,7 @@ class IdRegister:
         """Returns a query for the table's ids that a source key keeps with their rows. None if no ids are kept."""
         if not (self._keeps_target_ids and table in self._tables):
             return None
-        ids = union_all([f"SELECT * FROM {self._earlier(self._tables[table])} e", *self._given_in_run()])
-        return f"SELECT * FROM ({ids}) i WHERE table_name = '{table}' AND source_key IS NOT NULL"
+        return f"SELECT * FROM {self._entries(table)} i WHERE source_key IS NOT NULL"
 
     def _copy(self, store: Store | None, table: str, into: str) -> str | None:
         """Copies a published table into staging, and returns its name there."""
@@ -126,6 +135,11 @@ class IdRegister:
         names = {self._given, *(scratch_table("ids", step) for step in self._state.done_in_run)}
         return [f"SELECT * FROM {self._engine.table('target', name)}" for name in sorted(names) if name in present]
 
+    def _entries(self, table: str) -> str:
+        """Returns a relation of all the ids that a table has had, in this run or an earlier one."""
+        ids = union_all([f"SELECT * FROM {self._ids}", *self._given_in_run()])
+        return f"(SELECT * FROM ({ids}) i WHERE table_name = '{table}')"
+
     def settle(self) -> None:
         """Puts this run's ids in the table of ids, and notes each table's highest id."""
         engine, highest = self._engine, self._state.highest_ids
@@ -134,6 +148,7 @@ class IdRegister:
         former = (engine.table("target", scratch_table("ids", f"/{table}")) for table in sorted(self._with_former))
         if given := [*self._given_in_run(), *(f"SELECT * FROM {table}" for table in former)]:
             self._merge(f"({union_all(given)})")
+        self._state.first_numbered = []
         written = self._state.written_by(self._state.done_in_run) & self._tables.keys()
         tops = [
             f"SELECT {self._sql.literal(name)}, max({self._sql.quote(key.name)}) FROM {engine.table('target', name)}"
@@ -225,9 +240,7 @@ class IdRegister:
                     unused[-1] += f" AND NOT EXISTS ({rows})"
             if unused and engine.fetch(f"SELECT 1 FROM {(gone := self._stage(union_all(unused)))} LIMIT 1"):
                 same = f"SELECT 1 FROM {gone} g WHERE g.table_name = e.table_name AND g.id = e.id"
-                others = self._stage(f"SELECT * FROM {self._ids} e WHERE NOT EXISTS ({same})")
-                with engine.transaction():
-                    engine.write(Write(self._name, f"SELECT * FROM {others}", IDS_COLUMNS))
+                self._keep_only(f"NOT EXISTS ({same})")
 
     def _key_column(self, table: Table, stored_as: str) -> Column | None:
         columns, key = self._engine.columns("target", stored_as) or (), table.key
@@ -263,8 +276,8 @@ class IdRegister:
             self._engine.discard((), [table.name])
         target = self._engine.table("target", table.name)
         in_table = int(self._engine.fetch(f"SELECT max({sql.quote(key.name)}) FROM {target}")[0][0] or 0)
-        write = (write if has_id else self._numbered(write, key, in_table))._replace(style="append")
         with self._dropping_work():
+            write = (write if has_id else self._numbered(write, key, in_table))._replace(style="append")
             self._learn_published(table)
             highest = max(in_table, self._highest_given(table))
             is_first = highest == in_table and not self._has_earlier(table)
@@ -276,21 +289,28 @@ class IdRegister:
         return bool(self._engine.fetch(f"SELECT 1 FROM {self._earlier(table)} e LIMIT 1"))
 
     def _earlier(self, table: Table) -> str:
-        return f"(SELECT * FROM {self._ids} WHERE table_name = '{table.name}')"
+        is_earlier = "FALSE" if table.name in self._state.first_numbered else f"table_name = '{table.name}'"
+        return f"(SELECT * FROM {self._ids} WHERE {is_earlier})"
 
     def _highest_given(self, table: Table) -> int:
-        ids = union_all([f"SELECT * FROM {self._earlier(table)} e", *self._given_in_run()])
-        found = self._engine.fetch(f"SELECT max(id) FROM ({ids}) i WHERE table_name = '{table.name}'")[0][0]
+        found = self._engine.fetch(f"SELECT max(id) FROM {self._entries(table.name)} i")[0][0]
         return max(int(found or 0), self._state.highest_ids.get(table.name, 0))
 
     def _numbered(self, write: Write, key: Column, highest: int) -> Write:
         """Numbers rows that have no id, in the order of their source lines and then of their values."""
-        sql, columns = self._sql, [column for column in write.columns if column.name not in HIDDEN]
-        order = [sql.bytewise(sql.quote(c.name)) if c.type == "text" else sql.quote(c.name) for c in columns]
+        sql, engine = self._sql, self._engine
+        # A column of the user's could hide the engine's own name for a row's number.
+        named = {c: c.name if c.name in HIDDEN else f"v{n}" for n, c in enumerate(write.columns)}
+        values = ", ".join(f"{sql.quote(column.name)} AS {name}" for column, name in named.items())
+        order = [sql.bytewise(name) if c.type == "text" else name for c, name in named.items() if name not in HIDDEN]
         order = [f"{value} NULLS LAST" for value in (case((f"{ORIGIN} > 0", ORIGIN)), *order)]
-        rows = sql.numbered(self._engine.typed(write.query, write.columns), order)
-        query = f"SELECT q.*, n + {highest} AS {sql.quote(key.name)} FROM ({rows}) q"
-        return write._replace(query=query, columns=[key, *write.columns])
+        typed = f"SELECT {values} FROM ({engine.typed(write.query, write.columns)}) t"
+        rows = self._stage(sql.for_numbering(typed, order))
+        # Inside a transaction, DuckDB's numbers do not start at 1.
+        first = int(engine.fetch(f"SELECT min({sql.row_number}) FROM {rows}")[0][0] or 1)
+        values = ", ".join(f"{name} AS {sql.quote(column.name)}" for column, name in named.items())
+        query = f"SELECT {sql.row_number} - {first} + {highest + 1} AS {sql.quote(key.name)}, {values} FROM {rows}"
+        return write._replace(query=sql.in_order(query), columns=[key, *write.columns])
 
     def people(self) -> People:
         tables = ((name, self._engine.columns("target", name)) for name in ("person", PERSON_IDS))
@@ -299,15 +319,20 @@ class IdRegister:
     def _identity(self, table: Table, write: Write, rows: str) -> tuple[str, bool]:
         """Returns a query for the rows' identities, and whether they have source keys."""
         keys, person = self.source_keys, f"r.{NEW_PERSON}" if write.numbering and write.numbering.person else None
-        join = (f" LEFT JOIN {keys} k ON k.{ORIGIN} = r.{ORIGIN}", "k.source_key") if keys else None
+        join = None
+        if keys:
+            # Leaving out the keys of other source tables makes the join several times quicker.
+            first, last = self._engine.fetch(f"SELECT min({ORIGIN}), max({ORIGIN}) FROM {rows} r")[0]
+            near = f"(SELECT * FROM {keys} WHERE {ORIGIN} BETWEEN {int(first or 0)} AND {int(last or 0)})"
+            join = f" LEFT JOIN {near} k ON k.{ORIGIN} = r.{ORIGIN}", "k.source_key"
         people = People(None, None, self._person_digests)
         if table.name != "person" and not people.staged_digests:
             people = self.people()
         return Identity(self._sql, table, write.columns, self._stage).query(rows, people, join, person), bool(keys)
 
-    def _record(self, table: Table, identities: str) -> None:
+    def _record(self, table: Table, identities: str, into: str) -> None:
         rows = f"SELECT '{table.name}' AS table_name, i.* FROM ({identities}) i"
-        self._engine.write(Write(self._given, rows, IDS_COLUMNS, "append"))
+        self._engine.write(Write(into, rows, IDS_COLUMNS, "append"))
         unknown = f"SELECT count(*) FROM ({identities}) i WHERE occasion IS NULL AND source_key IS NULL"
         if table.name == "person" and (persons := self._engine.fetch(unknown)[0][0]):
             what = f"{persons:,} persons have nothing by which the next run could know them, and so keep their ids"
@@ -318,7 +343,11 @@ class IdRegister:
         """Writes rows of a table that has had no ids before, which saves keeping a copy of them."""
         count, is_new = self._engine.write(write), f"{MAKER} BETWEEN {maker * PARTS} AND {(maker + 1) * PARTS - 1}"
         rows = f"(SELECT * FROM {self._engine.table('target', table.name)} WHERE {is_new})"
-        self._record(table, self._identity(table, write, rows)[0])
+        # Entries can go straight into the table of ids, which saves a copy. Opt-outs look there for earlier persons.
+        into = self._given if table.name == "person" else self._name
+        self._record(table, self._identity(table, write, rows)[0], into)
+        if table.name not in ("person", *self._state.first_numbered):
+            self._state.first_numbered.append(table.name)
         return count
 
     def _write_matched(self, write: Write, table: Table, key: Column, highest: int, left_out: Collection[str]) -> int:
@@ -339,10 +368,11 @@ class IdRegister:
             union_all([f"SELECT place AS n, n + {highest} AS id FROM ({added}) a", *filter(None, [found.changed])])
         )
         features = ", ".join(f"i.{name}" for name in FEATURES)
-        self._record(table, f"SELECT o.id, {features} FROM {others} o JOIN {new} i ON i.id = o.n")
+        self._record(table, f"SELECT o.id, {features} FROM {others} o JOIN {new} i ON i.id = o.n", self._given)
         ids = f"({found.unchanged} UNION ALL SELECT n, id FROM {others})"
         if numbering.person:
-            ids = self._new_persons = self._stage(f"SELECT * FROM {ids} i")
+            ids = self._stage(f"SELECT * FROM {ids} i")
+            self._new_persons = ids if self._engine.fetch(f"SELECT 1 FROM {ids} WHERE id <> n LIMIT 1") else None
         write = write._replace(columns=[column for column in write.columns if column.name not in left_out])
         values = (f"r.{sql.quote(column.name)}" for column in write.columns if column.name.lower() != table.key)
         query = f"SELECT i.id AS {number}, {', '.join(values)} FROM {rows} r JOIN {ids} i ON i.n = r.{number}"
@@ -360,7 +390,9 @@ class IdRegister:
 
     def _learn_published(self, table: Table) -> None:
         """Takes the ids of a table's published rows, where a script or an earlier release of Suture gave them."""
-        if not self._has_earlier(table) and (rows := self.published_identities(table, self._store, self._stage)):
+        if table.name in self._state.first_numbered or self._has_earlier(table):
+            return
+        if rows := self.published_identities(table, self._store, self._stage):
             # An id that two rows had means neither.
             rows = f"SELECT *, count(*) OVER (PARTITION BY id) AS copies FROM ({rows}) i"
             rows = f"SELECT '{table.name}' AS table_name, i.* FROM ({rows}) i WHERE copies = 1 AND id IS NOT NULL"

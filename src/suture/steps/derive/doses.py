@@ -49,7 +49,7 @@ def dose_eras(context: Context, table: Table, settings: EraSettings, ends: OpenE
         Fetch(
             NO_DOSE, f"SELECT count(*) FROM {exposures} e LEFT JOIN {strengths} s ON {usable} WHERE s.drug_id IS NULL"
         ),
-        write_eras(context, table, eras, values, ties=("unit_id", "dose")),
+        *write_eras(context, table, eras, values, ties=("unit_id", "dose")),
     ]
 
 

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from suture.core.cdm import Cdm, Table
 from suture.core.errors import PipelineError, Problem
-from suture.core.plan import Check, Fetch, Numbering, Plan, Stage, Write
+from suture.core.plan import Check, Fetch, Numbering, Plan, Stage
 from suture.core.sql import Dialect, any_of, case, union_all
 from suture.core.sql.dates import merged, span
 from suture.steps.base import Context, Settings
@@ -194,7 +194,7 @@ def observation_periods(context: Context, cdm: Cdm, settings: PeriodSettings, en
         # A death long after the last event is often known only from a registry, and shows no observation.
         joined = f"SELECT * FROM ({joined}) s WHERE events > 0"
     values = {
-        "observation_period_id": "n",
+        "observation_period_id": sql.row_number,
         "person_id": "person_id",
         "observation_period_start_date": "first_day",
         "observation_period_end_date": "last_day",
@@ -202,7 +202,7 @@ def observation_periods(context: Context, cdm: Cdm, settings: PeriodSettings, en
     }
     has_period = f"SELECT 1 FROM {periods} o WHERE o.person_id = p.person_id"
     return [
-        Stage(periods, sql.numbered(_within_limits(context, joined, settings), ["person_id", "first_day"])),
+        Stage(periods, sql.for_numbering(_within_limits(context, joined, settings), ["person_id", "first_day"])),
         Fetch(NO_PERIOD, f"SELECT count(p.person_id) FROM {person} p WHERE NOT EXISTS ({has_period})"),
         fill(sql, cdm.tables["observation_period"], values, periods, "replace")._replace(numbering=Numbering()),
     ]
@@ -256,7 +256,7 @@ def condition_eras(context: Context, table: Table, settings: EraSettings, ends: 
         WHERE condition_concept_id <> 0 AND person_id IS NOT NULL AND {is_real_start(sql, start)}"""
     eras = merged(sql, ends.spans(rows, _CARRIED), _KEYS, settings.gap_days, ["records"])
     values = {"condition_concept_id": "concept_id", "condition_occurrence_count": "records"}
-    return [write_eras(context, table, eras, values)]
+    return write_eras(context, table, eras, values)
 
 
 def drug_exposures(context: Context) -> str:
@@ -292,7 +292,7 @@ def drug_eras(context: Context, table: Table, settings: EraSettings, ends: OpenE
         Check(no_hierarchy, lambda _: PipelineError(_NO_ANCESTORS)),
         Fetch(NO_INGREDIENT, f"SELECT count(*) {left_out}"),
         Fetch(NEGATIVE_SUPPLY, f"SELECT count(*) FROM {every_exposure} WHERE days_supply < 0"),
-        write_eras(context, table, eras, values),
+        *write_eras(context, table, eras, values),
     ]
 
 
@@ -310,15 +310,16 @@ def _ingredients(context: Context, drugs: str) -> str:
 
 def write_eras(
     context: Context, table: Table, eras: str, era_values: Mapping[str, str], ties: Sequence[str] = ()
-) -> Write:
+) -> Plan:
     """`ties` are the columns that order a person's eras of one concept if they start on the same day."""
+    sql, staged = context.sql, context.names("eras")
     values = {
-        f"{table.name}_id": "n",
+        f"{table.name}_id": sql.row_number,
         "person_id": "person_id",
         f"{table.name}_start_date": "first_day",
         f"{table.name}_end_date": "last_day",
     }
-    numbered = context.sql.numbered(eras, [*_KEYS, "first_day", *ties])
-    return fill(context.sql, table, {**values, **era_values}, f"({numbered}) q", "replace")._replace(
-        numbering=Numbering()
-    )
+    return [
+        Stage(staged, sql.for_numbering(eras, [*_KEYS, "first_day", *ties]), is_large=True),
+        fill(sql, table, {**values, **era_values}, staged, "replace")._replace(numbering=Numbering()),
+    ]

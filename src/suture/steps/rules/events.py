@@ -221,7 +221,8 @@ class CandidateRecords:
         varying = {name: values for values, name in self._spread.items() if name not in shared}
         spread = self._sql.spread(f"{cells.relation} r", {"line": "line", **shared}, varying)
         query = f"""
-            SELECT {cells.number} AS src, u.line, t.term, p.person_id, {verdict} AS problem, {", ".join(selected)}
+            SELECT {cells.number} AS src, u.line, CAST(t.term AS INTEGER) AS term, p.person_id, {verdict} AS problem,
+                {", ".join(selected)}
             FROM ({spread}) u JOIN {self._table} t ON {" AND ".join(matches)}
             LEFT JOIN {person_ids} p ON p.id = {person} {" ".join(self._joins)}"""
         return self._terms_table(), query
@@ -318,7 +319,8 @@ class EventTable:
         if queries:
             comparing, rows = self._mark_repeats(rows)
             plan += comparing
-        plan.append(Stage(self._table, sql.numbered(rows, ["problem IS NOT NULL", "src", "line", "term"])))
+        order = ["problem IS NOT NULL", "src", "line", "term"]
+        plan.append(Stage(self._table, sql.for_numbering(rows, order), is_large=True))
         context.accounting.problems(self._table, "src", "line", case((f"NOT ({is_merged})", "problem")), self.name)
         for name, loss in self._losses.items():
             if_written = case(("problem IS NULL", loss))
@@ -369,7 +371,8 @@ class EventTable:
         destination = self._destination
         values = {**self._values, destination.person: "person_id"}
         if destination.key:
-            values.setdefault(destination.key, f"n + {self._context.settings.first_ids.get(self.name, 1) - 1}")
+            first = self._context.settings.first_ids.get(self.name, 1)
+            values.setdefault(destination.key, f"{self._context.sql.row_number} + {first - 1}")
         only = f" AND term IN ({', '.join(map(str, terms))})" if terms else ""
         rows = f"{self._table} WHERE problem IS NULL{only}"
         if not self._rule_number:

@@ -260,7 +260,7 @@ class PersonTable:
         settings = self._context.settings
         if settings.keep_person_ids:
             return self._context.sql.cast("id", "integer")
-        return f"coalesce(known_id, n + {settings.first_ids.get('person', 1) - 1})"
+        return f"coalesce(known_id, {self._context.sql.row_number} + {settings.first_ids.get('person', 1) - 1})"
 
     def _chosen(self, name: str) -> str:
         """SQL for a column's value. Related columns, such as a concept and its source value, use the same candidate."""
@@ -346,7 +346,7 @@ class PersonTable:
         order = ["problem IS NOT NULL", "known_id IS NOT NULL", "home", "line"]
         for source in self._sources:
             source.account(self._table)
-        people = Stage(self._table, sql.numbered(f"SELECT {', '.join(columns)} FROM {rows}", order))
+        people = Stage(self._table, sql.for_numbering(f"SELECT {', '.join(columns)} FROM {rows}", order))
         return [*(source.merge() for source in self._sources), people]
 
     def find_repeats(self) -> Plan:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from suture.core.cdm import Table
 from suture.core.origins import Place
-from suture.core.plan import LEDGER, NOTES, Decide, Fetch, Note, Numbering, Plan, Results, Stage, Write
+from suture.core.plan import LEDGER, NOTES, Decide, Drop, Fetch, Note, Numbering, Operation, Plan, Results, Stage
 from suture.core.reasons import UNCLEAR_NUMBERS, Reason
 from suture.core.schema import Type, fold
 from suture.core.sql import Dialect, case, coalesce
@@ -102,7 +102,13 @@ class Compiler:
         rejection = coalesce([case(*blanks), *unreadable, case(*unknowns), ids.rejection if ids else None])
         system = row_vocabulary(self._sql, self._declared.vocabulary, fields.vocabulary)
         linked = Stage(self._linked, linking.query(rejection=rejection, event_system=system))
-        return [*linking.plan, *([ids.find_repeats()] if ids else ()), linked]
+        plan = [*linking.plan, *([ids.find_repeats()] if ids else ()), linked]
+        plan += [Drop(operation.table) for operation in linking.plan if isinstance(operation, Stage)]
+        if not cells.faults:
+            # The linked events then have all the rows, so there is no need to keep them twice.
+            plan.append(Drop(cells.table))
+            cells.table = cells.relation = self._linked
+        return plan
 
     def _codings(self) -> dict[int, Coding]:
         declared, fields, labels = self._declared, self.fields, self._cells.labels
@@ -158,9 +164,9 @@ class Compiler:
         codes = f"(SELECT * FROM {self._meanings.terms} WHERE kind = {CODE} AND NOT is_missing)"
         loaded = self._joined(codes) if figures.missing else f"{self._events} e"
         accounting.loaded(self._cells, f"SELECT line FROM {loaded}", distinct=True)
-        accounting.problems(self._linked, "0", "line", "rejection", "")
+        accounting.problems(self._linked, "0", "line", "rejection", "", loaded=False)
         losses = self._context.names("losses")
-        accounting.problems(losses, "0", "line", "loss", "")
+        accounting.problems(losses, "0", "line", "loss", "", loaded=True)
         targets = {name: rows_by_table[name] for name in fields}
         missing = {self._cells.labels[self.fields.code]: figures.missing} if figures.missing else {}
 
@@ -168,7 +174,13 @@ class Compiler:
             accounts = accounting.accounts(results)
             sources = {name: replace(each, missing_values=missing) for name, each in accounts.items()}
             unused = Place(None, clause="the code stands for a missing value", fate="filtered")
-            return [Note(LEDGER, Ledger(sources, targets)), accounting.left_out(results, self._cells, origins, unused)]
+            # The records are sorted only now, so that they and the accounting are not in memory at the same time.
+            return [
+                *(each for name in fields for each in self._write_table(self._tables[name], fields[name], origins)),
+                *([] if figures.missing else [Drop(self._linked)]),
+                Note(LEDGER, Ledger(sources, targets)),
+                accounting.left_out(results, self._cells, origins, unused),
+            ]
 
         written = [(self._tables[name], self._joined(self._records_of(name))) for name in fields]
         return [
@@ -176,15 +188,17 @@ class Compiler:
             accounting.label_table(),
             Stage(losses, self._losses(fields)),
             *accounting.plan(),
-            *(self._write_table(self._tables[name], columns, origins) for name, columns in fields.items()),
+            Drop(losses),
             Note(NOTES, self._notes(figures)),
             Decide(account),
         ]
 
     def _records_of(self, table: str) -> str:
-        return f"(SELECT * FROM {self._meanings.records} WHERE table_name = '{table}')"
+        """A relation of the codes' records in one table. `turn` orders those of one code, and is quick to sort by."""
+        turn = "row_number() OVER (PARTITION BY code_key ORDER BY concept_id, coalesce(value_as_concept_id, 0))"
+        return f"(SELECT *, CAST({turn} AS INTEGER) AS turn FROM {self._meanings.records} WHERE table_name = '{table}')"
 
-    def _write_table(self, table: Table, fields: Mapping[str, EventField], origins: RowOrigins) -> Write:
+    def _write_table(self, table: Table, fields: Mapping[str, EventField], origins: RowOrigins) -> list[Operation]:
         """Writes one table's records. They are numbered by line, concept and value, unless the source gives ids."""
         sql, roles, values = self._sql, self._context.roles, {}
         for name, field in fields.items():
@@ -192,19 +206,18 @@ class Compiler:
             values[name] = f"substring({field.value}, 1, {length})" if length else field.value
         if self._ids and table.key:
             values[table.key] = self._ids.value
-        selected = [*(f"{value} AS {sql.quote(name)}" for name, value in values.items()), *origins.selected("e.line")]
+        selected = [*(f"{value} AS v{n}" for n, value in enumerate(values.values())), *origins.selected("e.line")]
         rows = f"""
-            SELECT e.line AS by_line, m.concept_id AS by_concept, coalesce(m.value_as_concept_id, 0) AS by_value,
-                {", ".join(selected)}
+            SELECT e.line AS by_line, m.turn, {", ".join(selected)}
             FROM {self._joined(self._records_of(table.name))}{origins.join("e.line")}"""
-        named = {name: sql.quote(name) for name in values}
-        numbered = f"({sql.numbered(rows, ['by_line', 'by_concept', 'by_value'])}) q"
-        if self._ids:
-            return fill(sql, table, named, numbered, origins=origins.of_write())
-        if table.key:
+        named, records = {name: f"v{n}" for n, name in enumerate(values)}, self._context.names("sorted")
+        stage = Stage(records, sql.for_numbering(rows, ["by_line", "turn"]), is_large=True)
+        if table.key and not self._ids:
             highest = roles.fetch(f"SELECT max({sql.quote(table.key)}) FROM {roles.table('target', table.name)}")[0][0]
-            named[table.key] = f"n + {int(highest or 0)}"
-        return fill(sql, table, named, numbered, origins=origins.of_write())._replace(numbering=Numbering())
+            named[table.key] = f"{sql.row_number} + {int(highest or 0)}"
+        write = fill(sql, table, named, records, origins=origins.of_write())
+        query, numbering = sql.in_order(write.query), None if self._ids else Numbering()
+        return [stage, write._replace(query=query, numbering=numbering)]
 
     def _losses(self, fields: Mapping[str, Mapping[str, EventField]]) -> str:
         """A query for `line` and `loss`: the cells of loaded rows that were left out or not mapped, and why."""

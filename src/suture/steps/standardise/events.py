@@ -235,16 +235,15 @@ def join_link(context: Context, linked: Linked, events: str, cell: str) -> tuple
     pairs = f"SELECT {written} AS written, {owner} AS owner_id, {linked.id} AS id FROM {table}"
     if linked == LINKS["person"]:
         pairs = f"SELECT written, 0 AS owner_id, person_id AS id FROM ({person_pairs(roles, written)}) q"
-    gathered = f"""
-        SELECT written, owner_id, min(id) AS id, max(id) AS other_id FROM ({pairs}) p
-        WHERE written IN (SELECT {cell} FROM {events}) GROUP BY written, owner_id"""
+    gathered = f"SELECT written, owner_id, min(id) AS id, max(id) AS other_id FROM ({pairs}) p GROUP BY 1, 2"
+    is_ambiguous = f"{cell} IN (SELECT written FROM {ids} WHERE id <> other_id)"
     problem = Problem(
         f"rows of target.{linked.table} share a {linked.by}, so an event could belong to either",
         advice="Give each one row, or name another column with `by`.",
     )
     plan: Plan = [
         Stage(ids, gathered),
-        Check(f"SELECT 1 FROM {ids} WHERE id <> other_id LIMIT 1", lambda _: PipelineError(problem)),
+        Check(f"SELECT 1 FROM {events} WHERE {is_ambiguous} LIMIT 1", lambda _: PipelineError(problem)),
     ]
     same_person = f" AND {alias}.owner_id = person_id.id" if is_personal else ""
     return plan, f" LEFT JOIN {ids} {alias} ON {alias}.written = r.{cell}{same_person}"
