@@ -204,3 +204,26 @@ def test_the_longest_length_needs_enough_patients(tmp_path, rows_each):
     write(tmp_path / "t.csv", patient_id=patients * rows_each, kin=["Annabel", "", "", "", ""] * rows_each)
     assert [column.max_length for column in columns_of(tmp_path).values()] == [2, None]
     assert [column.max_length for column in columns_of(tmp_path, min_cell_count=1).values()] == [2, 7]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_small_tables_together_have_the_profiles_that_they_have_apart(tmp_path, monkeypatch, seed):
+    chance = random.Random(seed)
+    kinds = {
+        "patient_id": lambda n: f"P{chance.randrange(12)}",
+        "mrn": lambda n: f"M{n}",
+        "whose": lambda n: f"M{chance.randrange(14)}",
+        "weight": lambda n: chance.choice(["1.5", "2.25", "70", ""]),
+        "dose": lambda n: chance.choice(['"1,5"', '"2,25"']),
+        "seen": lambda n: f"2020-01-0{chance.randint(1, 3)}",
+        "left": lambda n: f"{chance.randint(12, 14)}/01/2020",
+        "remark": lambda n: chance.choice(["a", "b"]) * 300,
+    }
+    for table in range(5):
+        columns = chance.sample(sorted(kinds), 4)
+        rows = [columns, *([kinds[column](n) for column in columns] for n in range(chance.randint(15, 40)))]
+        (tmp_path / f"t{table}.csv").write_text("".join(",".join(row) + "\n" for row in rows))
+    together = suture.scan_source(tmp_path)
+    monkeypatch.setattr("suture.quality.profiling._GROUP_COLUMNS", 0)
+    assert together == suture.scan_source(tmp_path)
+    assert any(column.values for table in together.tables for column in table.columns)

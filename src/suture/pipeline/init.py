@@ -140,7 +140,7 @@ class SurveyedTable(NamedTuple):
     source: Source
     findings: Findings
     rows: str
-    """The work table of its rows, as `Survey.table` describes it."""
+    """The work table of its rows, as `Survey.tables` describes it."""
 
 
 @contextmanager
@@ -154,9 +154,9 @@ def surveying(store: Store, view: Session, name: str, notes: list[str]) -> Itera
                 notes.append(f"'{name}' was not drafted, since its header looks like a row of data.")
             elif source:
                 refuse_repeated_names(source)
-                survey = Survey(source, view.engine.dialect, view.names)
-                findings = stack.enter_context(view.prepared(survey.plan())).results[SURVEY]
-                surveyed = SurveyedTable(name, source, findings, survey.table)
+                survey = Survey([source], view.engine.dialect, view.names)
+                (findings,) = stack.enter_context(view.prepared(survey.plan())).results[SURVEY]
+                surveyed = SurveyedTable(name, source, findings, survey.tables[0])
         except InputError as error:
             notes.append(f"'{name}' was not drafted: {error}")
         if surveyed and (faults := surveyed.findings.faults):

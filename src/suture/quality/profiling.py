@@ -4,16 +4,16 @@ Every row is counted, and values that could identify a patient are hidden.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import ClassVar, NamedTuple
 
-from suture.core import privacy
-from suture.core.plan import Decide, Drop, Fetch, Names, Operation, Plan, Results, Stage
+from suture.core import limits, privacy
+from suture.core.plan import Decide, Drop, Fetch, Names, Operation, Plan, Results, Row, Stage
 from suture.core.privacy import MOMENTS, Facts
 from suture.core.schema import DateOrder, Source, Type
-from suture.core.sql import Dialect, case, dates, numbers, union_all
+from suture.core.sql import Dialect, any_of, case, dates, numbers, union_all
 from suture.core.stored import Document, json_keys
 from suture.readers.declared_types import stored_types
 from suture.readers.type_survey import SURVEY, Findings, Proposal, Survey
@@ -73,6 +73,7 @@ class SourceProfile:
 
 
 _FEWEST_IDS = 10
+_LONG_TEXT = 255
 
 
 class Scanned(NamedTuple):
@@ -87,11 +88,17 @@ class Scanned(NamedTuple):
 
 
 @dataclass
-class _Table:
+class ProfiledTable:
     scanned: Scanned
     values: str
-    """The work table of each column's distinct values: `col`, `cell` and `cells`."""
+    """The work table of each column's distinct values: `col`, `cell` and `cells`. Small tables share one."""
     patient: int | None
+    start: int = 0
+    """Its column n has the `col` `start + n`."""
+    rows: str = ""
+    """The work table of its rows."""
+    most_cells: dict[int, int] = field(default_factory=dict)
+    """How many cells have each column's commonest value."""
     findings: Findings = field(init=False)
     proposals: dict[int, Proposal] = field(default_factory=dict)
     facts: dict[int, Facts] = field(default_factory=dict)
@@ -120,121 +127,179 @@ class _Table:
     def of_type(self, *types: str) -> list[int]:
         return [n for n, proposal in self.proposals.items() if proposal.column.type in types]
 
+    def withheld_for(self, *reasons: str | None) -> list[int]:
+        return [n for n, why in self.withheld.items() if why in reasons]
 
-def _of(values: str, columns: Collection[int]) -> str:
-    return f"{values} WHERE col IN ({', '.join(map(str, columns or [-1]))})"
+    def spread(self, sql: Dialect, columns: Collection[int], **shared: str) -> str:
+        """A query with a row of `col` and `cell` for each cell of these columns."""
+        cells = {"col": [str(self.start + n) for n in columns], "cell": [f"c{n}" for n in columns]}
+        return sql.spread(self.rows, shared, cells)
+
+    def own(self, rows: Iterable[Row]) -> list[Row]:
+        """Picks its own from fetched rows that begin with `col`, and gives them its columns' positions."""
+        return [(col - self.start, *rest) for col, *rest in rows if col - self.start in self.proposals]
+
+
+Group = Sequence[ProfiledTable]
+"""Tables that are profiled by the same queries, since planning a query takes longer than reading a small table."""
+_GROUP_BYTES, _GROUP_COLUMNS = 4 * limits.MEBIBYTE, 500
+
+
+def _in_groups(tables: Iterable[ProfiledTable], names: Names) -> list[Group]:
+    """Puts neighbouring small tables together, and gives each group a new name for its `values`."""
+    groups: list[list[ProfiledTable]] = []
+    size = columns = 0
+    for table in tables:
+        source = table.scanned.source
+        # A table of a database has no known size, but is small if its sample is not full.
+        own_size = source.size or (1 if 0 < len(source.sample) < limits.TITLE_ROWS else _GROUP_BYTES)
+        size, columns = size + own_size, columns + len(source.columns)
+        if not groups or size > _GROUP_BYTES or columns > _GROUP_COLUMNS:
+            groups.append([])
+            size, columns, values = own_size, len(source.columns), names("distinct")
+        table.values = values
+        groups[-1].append(table)
+    return [*groups]
+
+
+def _among(tables: Group, columns: Callable[[ProfiledTable], Iterable[int]]) -> str:
+    """A condition that `col` is one of these columns of each table."""
+    return f"col IN ({', '.join(str(table.start + n) for table in tables for n in columns(table)) or -1})"
 
 
 class Profiling:
     def __init__(self, tables: Sequence[Scanned], sql: Dialect, names: Names, least: int, most: int) -> None:
         """A value is shown only if at least `least` patients have it and it is among the column's `most` commonest."""
         self._sql, self._names, self._least, self._most = sql, names, least, most
-        self._tables = [_Table(table, names("distinct"), table.patient) for table in tables]
+        self._tables = [ProfiledTable(table, "", table.patient) for table in tables]
+        self._groups = _in_groups(self._tables, names)
         self._shared = names("shared")
 
     def plan(self, then: Callable[[list[TableProfile]], Plan]) -> Plan:
-        """Reads the tables one at a time, keeping only their distinct values, and passes the profiles to `then`."""
+        """Reads a group of tables at a time, keeping only the distinct values, and passes the profiles to `then`."""
 
         def finish(results: Results) -> Plan:
             return then([self._profile(table, results) for table in self._tables])
 
-        plan = [operation for table in self._tables for operation in self._read(table)]
+        plan = [operation for group in self._groups for operation in self._read(*group)]
         return [*plan, Decide(self._find_ids), Decide(self._withhold_ids), Decide(finish)]
 
-    def _read(self, table: _Table) -> Plan:
-        survey = Survey(table.scanned.source, self._sql, self._names)
-        return [*survey.plan(), Decide(partial(self._count, table, survey)), Decide(partial(self._list, table, survey))]
+    def _read(self, *group: ProfiledTable) -> Plan:
+        survey = Survey([table.scanned.source for table in group], self._sql, self._names)
+        return [*survey.plan(), Decide(partial(self._count, group, survey)), Decide(partial(self._list, group))]
 
-    def _count(self, table: _Table, survey: Survey, results: Results) -> Plan:
-        sql, types = self._sql, stored_types(table.scanned.source)
-        table.findings = results[SURVEY]
-        for n, proposal in table.findings.columns.items():
-            is_typed = n in types and types[n].type != "text"
-            table.proposals[n] = Proposal(types[n]._replace(name=proposal.column.name)) if is_typed else proposal
-        positions = list(table.proposals)
-        spread = sql.spread(survey.table, {}, {"col": list(map(str, positions)), "cell": [f"c{n}" for n in positions]})
+    def _count(self, group: Group, survey: Survey, results: Results) -> Plan:
+        for table, findings, start, rows in zip(group, results[SURVEY], survey.starts, survey.tables, strict=True):
+            table.findings, table.start, table.rows = findings, start, rows
+            types = stored_types(table.scanned.source)
+            for n, proposal in findings.columns.items():
+                is_typed = n in types and types[n].type != "text"
+                table.proposals[n] = Proposal(types[n]._replace(name=proposal.column.name)) if is_typed else proposal
+        sql, values = self._sql, group[0].values
+        spread = union_all([table.spread(sql, table.proposals) for table in group])
         counted = f"SELECT col, cell, count(*) AS cells FROM ({spread}) s WHERE cell IS NOT NULL GROUP BY col, cell"
         moment = f"cells >= {self._least} AND {sql.matches('lower(cell)', privacy.MOMENT_SHAPE)}"
         is_nested = sql.matches("cell", privacy.NESTED_SHAPE)
         kinds = ("cells = 1", "cell LIKE '% % %'", sql.matches("lower(cell)", privacy.ID_SHAPE), moment, is_nested)
         figures = ", ".join(f"sum({case((kind, 'cells'), otherwise=0)})" for kind in kinds)
-        facts = f"SELECT col, count(*), max(length(cell)), sum(cells), {figures} FROM {table.values} GROUP BY col"
-        return [Stage(table.values, counted), Fetch(table.values, facts)]
+        facts = f"SELECT col, max(cells), count(*), max(length(cell)), sum(cells), {figures} FROM {values} GROUP BY col"
+        return [Stage(values, counted), Fetch(values, facts)]
 
-    def _list(self, table: _Table, survey: Survey, results: Results) -> Plan:
-        """Fetches the values and extremes that enough patients have, before the table's rows are dropped."""
-        table.facts = dict.fromkeys(table.proposals, Facts())
-        table.facts |= {n: Facts(*map(int, figures)) for n, *figures in results[table.values]}
-        columns = {n: proposal.column for n, proposal in table.proposals.items()}
-        table.withheld = {n: privacy.why_withheld(columns[n], facts) for n, facts in table.facts.items()}
-        table.withheld |= dict.fromkeys(table.scanned.shown) | dict.fromkeys(table.scanned.hidden, "hidden as asked")
-        if table.patient is None:
-            first_cells = [row[0] for row in table.scanned.source.sample if row and row[0]]
-            table.patient = privacy.patient_column(columns, table.facts, first_cells)
-        listed = [n for n, why in table.withheld.items() if not why]
-        counted = [n for n, why in table.withheld.items() if why in (None, MOMENTS)]
-        by_patient: Plan = []
-        rows, is_common = f"(SELECT *, 0 AS who, 0 AS is_sure FROM {table.values}) r", f"sum(cells) >= {self._least}"
-        if counted and not table.has_row_for_each_patient:
-            rows, is_common = self._names("by_patient"), f"max(is_sure) = 1 OR count(DISTINCT who) >= {self._least}"
-            by_patient = [Stage(rows, self._by_patient(table, survey, counted))]
-        common = f"SELECT col, cell, sum(cells) AS cells FROM {_of(rows, listed)} GROUP BY col, cell HAVING {is_common}"
+    def _list(self, group: Group, results: Results) -> Plan:
+        """Fetches the values and extremes that enough patients have, before the tables' rows are dropped."""
+        for table in group:
+            _judge(table, results)
+        plan, values = self._without_long_texts(group), group[0].values
+        by_patient = [t for t in group if t.withheld_for(None, MOMENTS) and not t.has_row_for_each_patient]
+        rows, is_common = f"(SELECT *, 0 AS who, 0 AS is_sure FROM {values}) r", f"sum(cells) >= {self._least}"
+        if by_patient:
+            by_row = _among([t for t in group if t.has_row_for_each_patient], lambda t: t.withheld_for(None, MOMENTS))
+            is_common = f"max(is_sure) = 1 OR count(DISTINCT who) >= {self._least} OR ({by_row} AND {is_common})"
+            plan.append(Stage(rows := self._names("by_patient"), self._by_patient(by_patient, by_row)))
+        listed = f"{rows} WHERE {_among(group, lambda table: table.withheld_for(None))}"
+        common = f"SELECT col, cell, sum(cells) AS cells FROM {listed} GROUP BY col, cell HAVING {is_common}"
         ranked = f"SELECT *, row_number() OVER (PARTITION BY col ORDER BY cells DESC, cell) AS place FROM ({common}) c"
         commonest = f"SELECT col, cell, cells FROM ({ranked}) q WHERE place <= {self._most} ORDER BY col, place"
-        fetches = [Fetch(f"{table.values}_common", commonest), *self._extremes(table, rows, is_common)]
-        if not table.has_row_for_each_patient:
-            filled = ", ".join(f"count(c{n}) AS n{n}" for n in columns)
-            who = table.who(self._sql)
-            each = f"SELECT {filled} FROM {survey.table} WHERE c{table.patient} IS NOT NULL GROUP BY {who}"
-            patients = ", ".join(f"count(nullif(n{n}, 0))" for n in columns)
-            fetches.append(Fetch(f"{table.values}_patients", f"SELECT {patients} FROM ({each}) p"))
-        return [*by_patient, *fetches, Drop(survey.table), *[Drop(rows)] * bool(by_patient)]
+        plan += [Fetch(f"{values}_common", commonest), *self._extremes(group, rows, is_common)]
+        plan += [self._count_patients(table) for table in group if not table.has_row_for_each_patient]
+        return [*plan, *(Drop(table.rows) for table in group), *[Drop(rows)] * bool(by_patient)]
 
-    def _by_patient(self, table: _Table, survey: Survey, columns: Sequence[int]) -> str:
-        """A query that counts each value's cells by patient.
+    def _without_long_texts(self, group: Group) -> list[Operation]:
+        """Drops withheld long texts from the distinct values, which are read again and kept until the scan ends."""
+
+        def with_long_texts(table: ProfiledTable) -> list[int]:
+            return [n for n, why in table.withheld.items() if why and table.facts[n].longest > _LONG_TEXT]
+
+        if not any(map(with_long_texts, group)):
+            return []
+        values, shorter = group[0].values, self._names("distinct")
+        for table in group:
+            table.values = shorter
+        is_long = f"{_among(group, with_long_texts)} AND length(cell) > {_LONG_TEXT}"
+        return [Stage(shorter, f"SELECT * FROM {values} WHERE NOT ({is_long})"), Drop(values)]
+
+    def _count_patients(self, table: ProfiledTable) -> Fetch:
+        """Counts the patients who have a value in each column."""
+        filled = ", ".join(f"count(c{n}) AS n{n}" for n in table.proposals)
+        each = f"SELECT {filled} FROM {table.rows} WHERE c{table.patient} IS NOT NULL GROUP BY {table.who(self._sql)}"
+        patients = ", ".join(f"count(nullif(n{n}, 0))" for n in table.proposals)
+        return Fetch(f"{table.rows}_patients", f"SELECT {patients} FROM ({each}) p")
+
+    def _by_patient(self, tables: Group, by_row: str) -> str:
+        """A query that counts the cells of these tables' values by patient. It also has the values that fit `by_row`.
 
         To save time, a value is marked `is_sure` and not split by patient if it has too many cells to belong to fewer
         than `least` patients.
         """
-        assert table.patient is not None
-        unnamed = table.findings.rows - table.facts[table.patient].filled
-        most_rows = f"(SELECT max(cells) FROM {_of(table.values, [table.patient])})"
-        is_sure = f"cells > {self._least - 1} * {most_rows} + {unnamed}"
-        if table.facts[table.patient].nested:
-            # One patient may be in several different cells.
-            is_sure = "FALSE"
-        cells = {"col": list(map(str, columns)), "cell": [f"c{n}" for n in columns]}
-        spread = self._sql.spread(survey.table, {"who": table.who(self._sql)}, cells)
+        sql, values, spreads, sure = self._sql, tables[0].values, [], []
+
+        def counted(table: ProfiledTable) -> list[int]:
+            return table.withheld_for(None, MOMENTS)
+
+        for table in tables:
+            assert table.patient is not None
+            spreads.append(table.spread(sql, counted(table), who=table.who(sql)))
+            # In a nested column, one patient may be in several different cells.
+            if not table.facts[table.patient].nested:
+                unnamed = table.findings.rows - table.facts[table.patient].filled
+                most = (self._least - 1) * table.most_cells.get(table.patient, 0) + unnamed
+                sure.append(f"({_among([table], counted)} AND cells > {most})")
+        is_sure = any_of(sure)
         return f"""
-            SELECT col, cell, {self._sql.null("text")} AS who, cells, 1 AS is_sure
-            FROM {_of(table.values, columns)} AND {is_sure}
+            SELECT col, cell, {sql.null("text")} AS who, cells, {case((by_row, 0), otherwise=1)} AS is_sure
+            FROM {values} WHERE {by_row} OR {is_sure}
             UNION ALL
-            SELECT s.col, s.cell, who, count(*), 0 FROM ({spread}) s
-            JOIN (SELECT col, cell FROM {_of(table.values, columns)} AND NOT ({is_sure})) v
+            SELECT s.col, s.cell, who, count(*), 0 FROM ({union_all(spreads)}) s
+            JOIN (SELECT col, cell FROM {values} WHERE {_among(tables, counted)} AND NOT {is_sure}) v
                 ON v.col = s.col AND v.cell = s.cell
             GROUP BY s.col, s.cell, who"""
 
     def _find_ids(self, results: Results) -> Plan:
         """Finds columns whose values are another table's key. They are ids, even if they repeat and have any name."""
-        keys, suspects = [], []
-        for number, table in enumerate(self._tables):
-            candidates = table.of_type("text", "integer")
-            plain = [n for n in candidates if not privacy.is_named_as_code(table.proposals[n].column)]
-            select = f"SELECT {number} AS tab, col, cell FROM"
-            keys.append(f"{select} {_of(table.values, [n for n in plain if table.facts[n].is_unique])}")
-            repeating = [n for n in plain if not (table.withheld[n] or table.facts[n].is_unique)]
-            varied = [n for n in repeating if table.facts[n].distinct >= _FEWEST_IDS]
-            suspects.append(f"{select} {_of(table.values, varied)}")
+
+        def values_of(columns: Callable[[ProfiledTable], Iterable[int]]) -> str:
+            queries = [
+                f"SELECT {number} AS grp, col, cell FROM {group[0].values} WHERE {_among(group, columns)}"
+                for number, group in enumerate(self._groups)
+            ]
+            return union_all(queries)
+
         shared = f"""
-            SELECT s.tab, s.col, k.tab, k.col, count(*) FROM ({union_all(suspects)}) s
-            JOIN ({union_all(keys)}) k ON k.cell = s.cell GROUP BY 1, 2, 3, 4 ORDER BY 3, 4, 1, 2"""
+            SELECT s.grp, s.col, k.grp, k.col, count(*) FROM ({values_of(_possible_references)}) s
+            JOIN ({values_of(_possible_keys)}) k ON k.cell = s.cell GROUP BY 1, 2, 3, 4 ORDER BY 3, 4, 1, 2"""
         return [Fetch(self._shared, shared)]
 
     def _withhold_ids(self, results: Results) -> Plan:
         """Hides the ids that were found. If one identifies a table's patients, the table is profiled again."""
-        patients: dict[int, int] = {}
-        for number, n, key_number, key_n, shared in results[self._shared]:
-            table, keyed = self._tables[number], self._tables[key_number]
+        columns = {
+            (number, table.start + n): (table, n)
+            for number, group in enumerate(self._groups)
+            for table in group
+            for n in table.proposals
+        }
+        patients: dict[str, tuple[ProfiledTable, int]] = {}
+        for number, col, key_number, key_col, shared in results[self._shared]:
+            (table, n), (keyed, key_n) = columns[number, col], columns[key_number, key_col]
             # Small integers, such as ages, match some serial ids by chance, but seldom match most of them.
             is_telling = table.proposals[n].column.type == "text" or shared * 2 > keyed.facts[key_n].distinct
             if is_telling and shared * 10 >= table.facts[n].distinct * 9 and n not in table.linked:
@@ -242,49 +307,57 @@ class Profiling:
                 table.linked[n] = f"its values are those of {key}, which is like an id"
                 keyed.linked.setdefault(key_n, "unique, and other columns refer to it")
                 if privacy.may_be_of_patients(table.proposals[n].column) and not table.has_named_patient:
-                    patients.setdefault(number, n)
-        plan: list[Operation] = []
-        for number, n in patients.items():
-            table = self._tables[number]
-            table.values, table.patient = self._names("distinct"), n
-            plan += self._read(table)
-        return plan
+                    patients.setdefault(table.rows, (table, n))
+        for table, n in patients.values():
+            table.patient = n
+        again = _in_groups((table for table, _ in patients.values()), self._names)
+        return [operation for group in again for operation in self._read(*group)]
 
-    def _extremes(self, table: _Table, rows: str, is_common: str) -> Plan:
-        sql, parts = self._sql, self._names("date_parts")
-        quantities = [n for n in table.of_type("integer", "float", "decimal") if not table.withheld[n]]
-        days = [n for n in table.of_type("date", "datetime") if table.withheld[n] in (None, MOMENTS)]
-        plain, moment = "replace(cell, ',', '.')", dates.iso(sql, "upper(cell)")
+    def _extremes(self, group: Group, rows: str, is_common: str) -> Plan:
+        def quantities(table: ProfiledTable) -> list[int]:
+            return [n for n in table.of_type("integer", "float", "decimal") if not table.withheld[n]]
+
+        def days(table: ProfiledTable) -> list[int]:
+            return [n for n in table.of_type("date", "datetime") if table.withheld[n] in (None, MOMENTS)]
+
+        sql, plain = self._sql, "replace(cell, ',', '.')"
         number = case((numbers.is_plain(sql, plain), sql.cast(plain, "float")))
-        odd = f"SELECT DISTINCT col, lower(cell) AS odd, 1 AS cells FROM {_of(table.values, days)} AND {moment} IS NULL"
-        orders: dict[int, DateOrder] = {n: table.proposals[n].date_order or "dmy" for n in days}
-        exact, shown = f"coalesce({moment}, o.moment)", [n for n in days if not table.withheld[n]]
-        is_shown = f"v.col IN ({', '.join(map(str, shown or [-1]))})"
+        amounts = f"SELECT col, who, is_sure, cells, {number} AS amount FROM {rows} WHERE {_among(group, quantities)}"
+        plan = [*self._summarise(group[0], "numbers", amounts, is_common)]
+        if not any(map(days, group)):
+            return plan
+        exact, dated = dates.iso(sql, "upper(cell)"), f"(SELECT * FROM {rows} WHERE {_among(group, days)}) v"
+        if any(set(days(table)).difference(table.findings.iso_columns) for table in group):
+            cells, parts = f"{group[0].values} WHERE {_among(group, days)}", self._names("date_parts")
+            odd = f"SELECT DISTINCT col, lower(cell) AS odd, 1 AS cells FROM {cells} AND {exact} IS NULL"
+            orders: dict[int, DateOrder] = {
+                table.start + n: table.proposals[n].date_order or "dmy" for table in group for n in days(table)
+            }
+            plan.append(Stage(parts, dates.take_apart(sql, odd)))
+            assembled, exact = dates.assemble(sql, parts, orders, None), f"coalesce({exact}, o.moment)"
+            dated += f" LEFT JOIN ({assembled}) o ON o.col = v.col AND o.odd = lower(v.cell)"
+        is_shown = f"v.{_among(group, lambda table: table.withheld_for(None))}"
         amount = case((is_shown, exact), otherwise=sql.cast(sql.cast(exact, "date"), "datetime"))
-        moments = f"""
-            SELECT v.col, who, is_sure, cells, {amount} AS amount FROM (SELECT * FROM {_of(rows, days)}) v
-            LEFT JOIN ({dates.assemble(sql, parts, orders, None)}) o ON o.col = v.col AND o.odd = lower(v.cell)"""
+        moments = f"SELECT v.col, who, is_sure, cells, {amount} AS amount FROM {dated}"
+        return [*plan, *self._summarise(group[0], "dates", moments, is_common)]
 
-        def ends(amounts: str) -> str:
-            counted = f"SELECT col, amount, {is_common} AS is_common FROM ({amounts}) a GROUP BY col, amount"
-            common = case(("is_common", "amount"))
-            shown = (case((f"{end}({common}) = {end}(amount)", f"{end}(amount)")) for end in ("min", "max"))
-            return f"SELECT col, {', '.join(shown)} FROM ({counted}) c GROUP BY col"
+    def _summarise(self, table: ProfiledTable, kind: str, amounts: str, is_common: str) -> Plan:
+        """Fetches the extremes of a query of `col`, `cells` and `amount`. `kind` is `numbers` or `dates`."""
+        counted = f"SELECT col, amount, {is_common} AS is_common FROM ({amounts}) a GROUP BY col, amount"
+        common = case(("is_common", "amount"))
+        shown = (case((f"{end}({common}) = {end}(amount)", f"{end}(amount)")) for end in ("min", "max"))
+        return [Fetch(f"{table.values}_{kind}", f"SELECT col, {', '.join(shown)} FROM ({counted}) c GROUP BY col")]
 
-        amounts = f"SELECT col, who, is_sure, cells, {number} AS amount FROM {_of(rows, quantities)}"
-        dated = [Stage(parts, dates.take_apart(sql, odd)), Fetch(f"{table.values}_dates", ends(moments))]
-        return [Fetch(f"{table.values}_numbers", ends(amounts)), *(dated if days else ())]
-
-    def _profile(self, table: _Table, results: Results) -> TableProfile:
+    def _profile(self, table: ProfiledTable, results: Results) -> TableProfile:
         rows, columns = table.findings.rows - table.findings.faults, []
         values: dict[int, list[Frequency]] = defaultdict(list)
-        for n, cell, cells in results[f"{table.values}_common"]:
+        for n, cell, cells in table.own(results[f"{table.values}_common"]):
             values[n].append(Frequency(cell, int(cells)))
         extremes = [*results.get(f"{table.values}_numbers", ()), *results.get(f"{table.values}_dates", ())]
-        ends = {n: pair for n, *pair in extremes}
+        ends = {n: pair for n, *pair in table.own(extremes)}
         for n in table.linked.keys() - set(table.scanned.shown):
             table.withheld[n], values[n], ends[n] = table.withheld[n] or table.linked[n], [], [None, None]
-        (patients,) = results.get(f"{table.values}_patients") or [[table.facts[n].filled for n in table.proposals]]
+        (patients,) = results.get(f"{table.rows}_patients") or [[table.facts[n].filled for n in table.proposals]]
         for (n, proposal), with_a_value in zip(table.proposals.items(), patients, strict=True):
             facts, (name, kind, *_) = table.facts[n], proposal.column
             low, high = (_spelt(end, "date" if table.withheld[n] else kind) for end in ends.get(n, (None, None)))
@@ -294,6 +367,32 @@ class Profiling:
             columns.append(profile)
         patient = None if table.patient is None else table.proposals[table.patient].column.name
         return TableProfile(table.scanned.name, table.scanned.file, rows, table.findings.faults, columns, patient)
+
+
+def _judge(table: ProfiledTable, results: Results) -> None:
+    """Decides from a table's figures which columns to withhold, and which one identifies its patients."""
+    table.facts = dict.fromkeys(table.proposals, Facts())
+    for n, most_cells, *figures in table.own(results[table.values]):
+        table.facts[n], table.most_cells[n] = Facts(*map(int, figures)), int(most_cells)
+    columns = {n: proposal.column for n, proposal in table.proposals.items()}
+    table.withheld = {n: privacy.why_withheld(columns[n], facts) for n, facts in table.facts.items()}
+    table.withheld |= dict.fromkeys(table.scanned.shown) | dict.fromkeys(table.scanned.hidden, "hidden as asked")
+    if table.patient is None:
+        first_cells = [row[0] for row in table.scanned.source.sample if row and row[0]]
+        table.patient = privacy.patient_column(columns, table.facts, first_cells)
+
+
+def _possible_ids(table: ProfiledTable) -> list[int]:
+    return [n for n in table.of_type("text", "integer") if not privacy.is_named_as_code(table.proposals[n].column)]
+
+
+def _possible_keys(table: ProfiledTable) -> list[int]:
+    return [n for n in _possible_ids(table) if table.facts[n].is_unique]
+
+
+def _possible_references(table: ProfiledTable) -> list[int]:
+    repeating = (n for n in _possible_ids(table) if not (table.withheld[n] or table.facts[n].is_unique))
+    return [n for n in repeating if table.facts[n].distinct >= _FEWEST_IDS]
 
 
 def _spelt(amount: object, kind: str) -> str | None:

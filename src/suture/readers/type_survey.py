@@ -5,13 +5,14 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from suture.core.errors import InputError, Problem
 from suture.core.plan import Check, Decide, Fetch, Names, Note, Operation, Plan, Results, Row, Stage, Write
 from suture.core.reasons import NOT_DATA, Reason
 from suture.core.schema import FLOAT_DIGITS, MOST_DIGITS, Column, DateOrder, Source, fold, words_of
-from suture.core.sql import Dialect, any_of, case, dates, numbers
+from suture.core.sql import Dialect, any_of, case, dates, numbers, union_all
 from suture.readers.ambiguity import DateEvidence, NumberEvidence, may_group_with_points
 from suture.readers.cells import Cells, Reading
 from suture.readers.declared_types import USES, header_of, is_padding, stored_types
@@ -73,31 +74,38 @@ class _Facts(NamedTuple):
 
 
 class Survey:
-    """Plans the survey of one source. The plan's results have the `Findings` under the key `SURVEY`."""
+    """Plans the survey of some sources, in the same queries. The results have a list of `Findings` under `SURVEY`."""
 
-    def __init__(self, source: Source, sql: Dialect, names: Names) -> None:
-        self._sql, self._names, self._cells = sql, names, Cells(sql, 0, "", source)
-        self._header = {n: name for n, name in enumerate(header_of(source)) if not is_padding(source, n)}
+    def __init__(self, sources: Sequence[Source], sql: Dialect, names: Names) -> None:
+        self._sql, self._names = sql, names
+        self._sources = [Cells(sql, number, "", source) for number, source in enumerate(sources)]
+        self._headers = [
+            {n: name for n, name in enumerate(header_of(source)) if not is_padding(source, n)} for source in sources
+        ]
+        self.starts = [0, *accumulate(max(header, default=0) + 1 for header in self._headers[:-1])]
+        """Columns are numbered through all the sources. These are the numbers of their first ones."""
         self._values, self._parts, self._moments = names("values"), names("date_parts"), names("moments")
-        for position in self._header:
-            self._cells.use(position, "text")
+        for cells, header in zip(self._sources, self._headers, strict=True):
+            for position in header:
+                cells.use(position, "text")
 
     @property
-    def table(self) -> str:
-        """The work table with the source's rows, where the text of column n is `cn`."""
-        return self._cells.table
+    def tables(self) -> list[str]:
+        """The work table with each source's rows, where the text of its column n is `cn`."""
+        return [cells.table for cells in self._sources]
 
     def plan(self) -> Plan:
-        return stage_sources([self._cells], self._names, self._count)
+        return stage_sources(self._sources, self._names, self._count)
 
     def _count(self) -> Plan:
-        sql, positions = self._sql, list(self._header)
-        texts = [f"lower(c{n})" for n in positions]
-        spread = sql.spread(self._cells.table, {}, {"col": list(map(str, positions)), "cell": texts})
+        sql, spreads = self._sql, []
+        for table, start, header in zip(self.tables, self.starts, self._headers, strict=True):
+            cells = {"col": [str(start + n) for n in header], "cell": [f"lower(c{n})" for n in header]}
+            spreads.append(sql.spread(table, {}, cells))
         # All other text counts as one value, which keeps the table of distinct values small.
         may_be_typed = "|".join([_NUMBER_LIKE, f"{DAY_SHAPE}.*", *(word for pair in _FLAGS for word in pair)])
         value = case((sql.matches("cell", may_be_typed), "cell"), otherwise=sql.literal("?"))
-        kept = f"SELECT col, {value} AS cell FROM ({spread}) s WHERE cell IS NOT NULL"
+        kept = f"SELECT col, {value} AS cell FROM ({union_all(spreads)}) s WHERE cell IS NOT NULL"
         with_moments = f"SELECT *, {dates.iso(sql, 'upper(cell)')} AS moment FROM {self._values}"
         facts = f"SELECT col, {', '.join(self._figures())} FROM ({with_moments}) v GROUP BY col"
         return [
@@ -169,21 +177,23 @@ class Survey:
 
     def _conclude(self, results: Results) -> Plan:
         evidence = {n: DateEvidence(*counts) for n, *counts in results.get(self._parts, ())}
-        iso = [n for n, facts in self._facts.items() if facts.plain_dates == facts.iso_dates == facts.filled]
+        iso = {n for n, facts in self._facts.items() if facts.plain_dates == facts.iso_dates == facts.filled}
         moments = {n: [0, self._facts[n].timed_iso_dates] for n in iso}
         moments |= {n: counts for n, *counts in results.get(self._moments, ())}
-        any_comma = any(facts.surely_comma for facts in self._facts.values())
-        points_may_group = any_comma or may_group_with_points(self._cells.source)
-        proposals = {}
-        for n, name in self._header.items():
-            facts = self._facts.get(n, _Facts())
-            if n in moments:
-                proposals[n] = _as_date(name, evidence.get(n, DateEvidence()), *moments[n])
-            elif facts.filled and facts.number_like == facts.filled:
-                proposals[n] = _as_number(name, facts, points_may_group=points_may_group)
-            else:
-                proposals[n] = _as_words(name, facts)
-        return [Note(SURVEY, Findings(proposals, self._cells.rows, self._cells.faults, iso))]
+        found = []
+        for cells, start, header in zip(self._sources, self.starts, self._headers, strict=True):
+            facts = {n: self._facts.get(start + n, _Facts()) for n in header}
+            points_may_group = any(each.surely_comma for each in facts.values()) or may_group_with_points(cells.source)
+            proposals = {}
+            for n, name in header.items():
+                if (col := start + n) in moments:
+                    proposals[n] = _as_date(name, evidence.get(col, DateEvidence()), *moments[col])
+                elif facts[n].filled and facts[n].number_like == facts[n].filled:
+                    proposals[n] = _as_number(name, facts[n], points_may_group=points_may_group)
+                else:
+                    proposals[n] = _as_words(name, facts[n])
+            found.append(Findings(proposals, cells.rows, cells.faults, [n for n in header if start + n in iso]))
+        return [Note(SURVEY, found)]
 
 
 def _text(name: str, why: str | None) -> Proposal:
