@@ -192,7 +192,7 @@ def test_the_commands_print_a_tree_json_mermaid_and_dot(tmp_path):
     script = 'CREATE TABLE t AS SELECT x AS "a""]<b>" FROM source.a WHERE y > \'1\''
     make_pipeline(tmp_path, {"source/a.csv": "x,y,z\n1,2,3\n"}, scripts={"s": script})
     asking = ("lineage", "origin", "target.t", "--pipeline", tmp_path)
-    assert "source.a.y  filter  s  s.sql:1  y > '1'" in invoke(*asking)
+    assert "source.a.y  filter  s  s.sql:1  y > '1'" in invoke(*asking, "--all")
     found = json.loads(invoke(*asking, "--json"))
     assert (found["tables"], found["steps"]) == (["source.a"], ["s"])
     assert {"table": "source.a", "column": "x", "bearing": "value"} in found["columns"]
@@ -234,7 +234,7 @@ def test_the_specification_has_each_tables_mappings_and_fetches_nothing(demo, tm
     page = Page((tmp_path / "etl.html").read_text("utf-8"))
     for words in (
         "drug_era",
-        "source.admissions.kind",
+        "From admissions",
         "WHEN 'inpatient' THEN 9201",
         "M to 8507",
         "concept of the code in ICD10",
@@ -251,5 +251,5 @@ def test_the_specification_shows_markup_as_text(tmp_path):
     make_pipeline(tmp_path, {"source/a.csv": f"{markup}\nsecret\n"}, scripts={"s": script}, description=markup)
     page = Page(suture.pipeline_docs(tmp_path))
     assert not page.tags & {"script", "img", "iframe"}
-    assert f"source.a.{markup}" in page.text
+    assert page.text.count(markup) > 2
     assert "secret" not in page.text

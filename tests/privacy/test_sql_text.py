@@ -71,6 +71,12 @@ def test_the_logic_of_a_conversion_stays():
     assert sent(sql) == sql
 
 
+def test_a_category_is_no_id_because_it_fills_a_column_that_often_has_ids():
+    sql = "SELECT {0} AS visit_source_value FROM p WHERE {0} = 'wellness'"
+    assert "wellness" in sent(sql.format("encounterclass"))
+    assert "wellness" not in sent(sql.format("stay"))
+
+
 def test_docs_lineage_and_the_report_hold_no_id_and_no_comment(tmp_path):
     load = {"from": "source.p", "into": "target.q", "filter": "id <> 'H0018' -- Secret"}
     load["map"] = {"mrn": {"from": "id", "recode": {"Secret": "H0019"}}}

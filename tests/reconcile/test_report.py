@@ -1,4 +1,5 @@
 import re
+from collections import defaultdict
 from dataclasses import replace
 from html import unescape
 from itertools import product
@@ -87,6 +88,31 @@ def test_a_gap_agrees_with_the_counts_beside_it():
         if gap[:1].isdigit():
             assert int(gap.split()[0]) == abs(int(counts[0]) - int(counts[1]))
     assert safe.figure(Figure("female", "Female", 14, 6), None) == ("10", "10", "fewer")
+
+
+def test_a_codes_own_gap_is_no_number_beside_the_equal_counts_of_its_concept(demo):
+    line = replace(demo.reconciliation.concepts.lines[0], expected_rows=12, target_rows=12, gap=-7)
+    assert Disclosure().code_gap(line) == "fewer of this code"
+    assert Disclosure(1).code_gap(line) == "7 fewer of this code"
+
+
+def test_no_small_band_can_be_worked_out_from_the_others_and_their_total():
+    safe, readings = Disclosure(), defaultdict(set)
+    for counts in product((1, 2, 4, 5, 6, 14, 15), repeat=5):
+        if not safe.gives_away(counts):
+            readings[safe.count(sum(counts)), *map(safe.count, counts)].add(counts[0])
+    assert all(len(firsts) > 1 for (_, first, *_), firsts in readings.items() if first == "<5")
+    assert safe.gives_away([1, 1, 1, 1]) and safe.gives_away([5, 5, 1, 1, 1, 1])
+    assert not safe.gives_away([500, 1]) and not safe.gives_away([3]) and not Disclosure(1).gives_away([1, 1])
+
+
+def test_bands_that_give_a_small_count_away_are_withheld(demo):
+    statistics = demo.reconciliation.statistics
+    ages = [
+        replace(band, source=n, target=n) for band, n in zip(statistics.bands["age"], [5, 5, 1, 1, 1, 1], strict=True)
+    ]
+    result = replace(demo.reconciliation, statistics=replace(statistics, bands={"age": ages}))
+    assert "Patients by age at first visit Withheld" in text_of(report_page("name", result, None))
 
 
 @pytest.mark.parametrize(

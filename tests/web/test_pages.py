@@ -148,13 +148,3 @@ def test_the_options_and_commands_that_the_workbench_explains_exist():
         for word in [name, *re.findall(r"--[a-z-]+|suture [a-z]+ [a-z]+", way.words)]:
             assert re.search(rf"{word}(?![\w-])", known), word
     assert hints_for("Give --source-folder, not my--source.") == []
-
-
-def test_a_click_on_a_column_lights_up_its_impact_and_origin(page, write):
-    write(WARD)
-    visit(page, "/lineage")
-    page.locator("[data-column='source.beds.note']").click()
-    expect(page.locator(".chip.impact")).to_have_attribute("data-column", "target.beds.note")
-    page.locator("[data-column='target.beds.bed']").click()
-    expect(page.locator(".chip.origin.value")).to_have_attribute("data-column", "source.beds.bed")
-    expect(page.locator(".chip.impact")).to_have_count(0)

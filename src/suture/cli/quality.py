@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +30,7 @@ from suture.core.stored import to_json
 
 if TYPE_CHECKING:
     from suture import ReadOptions
+    from suture.lineage.reach import Direction
     from suture.quality.checks import OffendingRows
     from suture.quality.profiling import ColumnProfile, SourceProfile
 
@@ -309,6 +310,9 @@ _question_options = options(
     click.option(
         "--format", "form", type=click.Choice(["tree", "json", "mermaid", "dot"]), default="tree", show_default=True
     ),
+    click.option(
+        "--all", "in_full", is_flag=True, help="In the tree, also show joins, filters and tables that got no rows."
+    ),
     json_option,
 )
 
@@ -326,7 +330,7 @@ def impact(pipeline: Pipeline, **given: Any) -> None:
     \b
     suture lineage impact source.patients.born
     """
-    _answer(pipeline.impact, **given)
+    _answer(pipeline, "impact", **given)
 
 
 @lineage.command()
@@ -337,7 +341,7 @@ def origin(pipeline: Pipeline, **given: Any) -> None:
     \b
     suture lineage origin target.person.year_of_birth --format mermaid
     """
-    _answer(pipeline.origin, **given)
+    _answer(pipeline, "origin", **given)
 
 
 @lineage.command()
@@ -352,17 +356,35 @@ def gaps(pipeline: Pipeline, as_json: bool) -> None:
     echo_result(pipeline.gaps(), as_json)
 
 
-def _answer(method: Callable[..., suture.Reach], form: str, as_json: bool, **question: Any) -> None:
-    from suture.lineage.reach import as_dot, as_mermaid, tree_lines
+def _answer(
+    pipeline: Pipeline, direction: Direction, name: str, others: Sequence[Path], form: str, in_full: bool, as_json: bool
+) -> None:
+    from suture.lineage.reach import as_dot, as_mermaid
 
-    reach = method(**question)
+    if form == "tree" and not (as_json or in_full):
+        from suture.lineage.outline import Outline
+
+        answer = Outline.after_last_run(pipeline.lineage(others=others), pipeline.folder).answer(name, direction)
+        echo(answer.sentence, "")
+        if answer.values.edges:
+            _echo_tree(answer.values)
+        echo(*answer.closing())
+        return
+    reach = (pipeline.impact if direction == "impact" else pipeline.origin)(name, others=others)
     if as_json or form == "json":
         echo_json(reach)
     elif form == "tree":
-        for name, kind, where in tree_lines(reach):
-            link = f"  {click.style(kind, fg=_COLOURS.get(kind))}  {click.style(printable(where), dim=True)}"
-            click.echo(printable(name) + (link if kind else ""))
-        echo("", *reach.summary())
+        _echo_tree(reach)
+        echo(*reach.summary())
     else:
         click.echo(as_mermaid(reach) if form == "mermaid" else as_dot(reach))
         echo_notes(reach.notes)
+
+
+def _echo_tree(reach: suture.Reach) -> None:
+    from suture.lineage.reach import tree_lines
+
+    for name, kind, where in tree_lines(reach):
+        link = f"  {click.style(kind, fg=_COLOURS.get(kind))}  {click.style(printable(where), dim=True)}"
+        click.echo(printable(name) + (link if kind else ""))
+    click.echo()

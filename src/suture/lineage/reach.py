@@ -126,20 +126,21 @@ class Explorer:
         self._last = {node for nodes in graph.last.values() for node in nodes}
 
     def impact(self, subject: str) -> Reach:
-        table, nodes = self._find(subject)
+        table, nodes = self.find(subject)
         if not nodes:
             return Reach(subject, "impact", {}, [], [], [], [f"No step reads {table}.", *self.graph.notes])
         return self._reach(subject, "impact", nodes)
 
     def origin(self, subject: str) -> Reach:
-        table, nodes = self._find(subject)
+        table, nodes = self.find(subject)
         names = self.graph.nodes
         nodes += [node for node in self._nodes.get(table, ()) if names[node].column == ROWS]
         # If a later step drops the table, start from each column's last version.
         latest = {names[node]: node for node in sorted(nodes, key=lambda node: (node in self._last, node))}
         return self._reach(subject, "origin", sorted(latest.values(), key=lambda node: names[node].column == ROWS))
 
-    def _find(self, subject: str) -> tuple[str, list[int]]:
+    def find(self, subject: str) -> tuple[str, list[int]]:
+        """Returns the table that ROLE.TABLE or ROLE.TABLE.COLUMN names, and the nodes that it stands for."""
         names, known = self.graph.nodes, [*self._nodes, *self.graph.unread, *(c.table for c in self.graph.required)]
 
         def tables_of(name: str) -> list[str]:

@@ -44,7 +44,8 @@ def private_literals(pipeline: PipelineDefinition) -> set[str]:
                 statements += Script(text if is_query else f"SELECT (\n{text}\n)", PIPELINE_FILE, sql).statements
         if names_someone(key) or names_someone(str(settings.get("from", ""))):
             recoded |= {str(value) for pair in (settings.get("recode") or {}).items() for value in pair if value}
-    literals = identifying_literals(statements, sql)
+    models = pipeline.project.cdm.tables if pipeline.project.cdm else {}
+    literals = identifying_literals(statements, sql, {name: list(model.columns) for name, model in models.items()})
     for parameters in (pipeline.file.parameters, *filter(None, pipeline.file.scenarios.values())):
         for value in (str(value) for name, value in parameters.items() if f"${name}" in literals):
             # A parameter may hold a list of ids.

@@ -1,7 +1,7 @@
 """Writes one HTML page with a conversion's ledger, reconciliation and checks. It is safe to share."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from os import PathLike
@@ -92,6 +92,28 @@ class Disclosure:
         if self.is_small(gap):
             return f"slightly {way}"
         return f"{size:,} {way}" if size else way if gap else ""
+
+    def code_gap(self, line: ConceptLine) -> str:
+        """The gap of one code. The counts beside it may be of several codes, whose gaps can cancel out."""
+        if line.target_rows - line.expected_rows == line.gap:
+            return self.gap(line.gap, line.expected_rows, line.target_rows)
+        words = self.gap(line.gap) if self.least == 1 else self.gap(line.gap, 0, 0)
+        return words and f"{words} of this code"
+
+    def gives_away(self, parts: Iterable[float | None]) -> bool:
+        """Whether these parts of a whole, shown beside their total, would settle a small one or leave it two values.
+
+        With "10" for a total that is at most 14, parts of "10", "10" and four of "<5" can only be 5, 5, 1, 1, 1 and 1.
+        """
+        counts = [part for part in parts if part]
+        ranges, (least, most) = [self._range(count) for count in counts], self._range(sum(counts))
+        slack = min(most - sum(low for low, _ in ranges), sum(high for _, high in ranges) - least)
+        return any(map(self.is_small, counts)) and slack < min(2, self.least - 2)
+
+    def _range(self, count: float) -> tuple[float, float]:
+        """The least and the most that a reader knows a count to be."""
+        size = self.size(count)
+        return (1, self.least - 1) if self.is_small(count) else (size - self.least, size + self.least - 1)
 
     def figure(self, figure: Figure, statistics: Statistics) -> tuple[str, str, str]:
         """Formats the source's value, the target's and the gap. A mean or sum over few patients is withheld."""

@@ -162,6 +162,10 @@ class Step(Settings):
         """Adds to the graph which columns feed which. By default, that is read from the queries in the plan."""
         trace_from_plan(self, context, tracer, lambda table: f"made by the {self.kind} step")
 
+    def possible_tables(self) -> Iterable[str]:
+        """The tables of its footprint that get rows only if the data sends some there."""
+        return ()
+
     def trace_rules(self, project: Project, part: int, recorded: Any) -> list[TracedRule]:
         """Returns the rules behind a row, given the `part` and its entry in `parts` from the row's `Origins`."""
         return []

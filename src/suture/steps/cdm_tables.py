@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from suture.core.cdm import Cdm, Table, load_cdm
+from suture.core.cdm import PERSON_IDS, Cdm, Table, load_cdm
 from suture.core.errors import PipelineError, Problem
 from suture.core.plan import Origins, Style, Write
 from suture.core.schema import Column, Role
@@ -13,8 +13,6 @@ from suture.steps.base import Context, Project, Roles
 if TYPE_CHECKING:
     from suture.core.separation.tables import Separation, Value
 
-PERSON_IDS = "person_ids"
-"""The map from the source's person ids to the target's, which rules write and later steps look people up in."""
 WITHOUT_SOURCE_IDS = "Leave out `id`. Suture then gives the ids, and keeps them the same from run to run."
 _COMPACT_DATE = "([0-9]{4})-?([0-9]{2})-?([0-9]{2})"
 

@@ -41,14 +41,17 @@ export default {
     </div>`,
   props: { label: String, nodes: Array, edges: Array, size: Array, selected: String, labelsOpen: Boolean },
   emits: ["node", "edge"],
-  data: () => ({ chosenScale: null, viewWidth: 0, focused: null, lit: null, arrowhead: `arrow-${Math.random()}` }),
+  data: () => ({ chosenScale: null, room: [0, 0], focused: null, lit: null, arrowhead: `arrow-${Math.random()}` }),
   computed: {
     whole() {
       return this.size.map((length) => length + 2 * MARGIN);
     },
-    // Until the user zooms, the graph fills the width, but is never too small to read.
+    fittingScale() {
+      return Math.min(1, this.room[0] / this.whole[0], this.room[1] / this.whole[1]);
+    },
+    // Until the user zooms, the graph is shown whole, unless it would then be too small to read.
     scale() {
-      return this.chosenScale ?? Math.min(1, Math.max(READABLE, this.viewWidth / this.whole[0]));
+      return this.chosenScale ?? Math.max(READABLE, this.fittingScale);
     },
     tabStop() {
       return (this.node(this.focused) ?? this.node(this.selected) ?? this.nodes[0])?.id;
@@ -68,13 +71,24 @@ export default {
     this.measure();
     this.$nextTick(this.revealSelected);
   },
+  // A node that moves among its siblings loses the focus.
+  beforeUpdate() {
+    if (this.$el.contains(document.activeElement)) this.hadFocus = document.activeElement;
+  },
+  updated() {
+    this.hadFocus?.focus({ preventScroll: true });
+    this.hadFocus = null;
+  },
   unmounted() {
     this.resizes.disconnect();
   },
   methods: {
     measure() {
+      if (!this.$refs.view) return;
+      const tools = this.$el.offsetHeight - this.$refs.view.offsetHeight;
+      const tallest = parseFloat(getComputedStyle(this.$el).maxHeight) || this.$el.offsetHeight;
       // Keeps room for a scroll bar, so that its coming and going cannot change the scale.
-      this.viewWidth = this.$el.clientWidth - 16;
+      this.room = [this.$el.clientWidth - 16, tallest - tools - 1];
     },
     node(id) {
       return this.nodes.find((node) => node.id === id);
@@ -95,10 +109,12 @@ export default {
       if (node.left < frame.left || node.right > frame.right) view.scrollLeft += middle(node).x - middle(frame).x;
       if (node.top < frame.top || node.bottom > frame.bottom) view.scrollTop += middle(node).y - middle(frame).y;
     },
+    focusSelected() {
+      this.$nextTick(() => this.button(this.selected ?? this.tabStop)?.focus({ preventScroll: true }));
+    },
     fit() {
-      const tools = this.$el.offsetHeight - this.$refs.view.offsetHeight;
-      const tallest = parseFloat(getComputedStyle(this.$el).maxHeight) || this.$el.offsetHeight;
-      this.chosenScale = Math.min(1, this.viewWidth / this.whole[0], (tallest - tools - 1) / this.whole[1]);
+      this.measure();
+      this.chosenScale = this.fittingScale;
     },
     // The point under the pointer, or else the middle of the view, stays where it is.
     async zoom(factor, point = middle(this.$refs.view.getBoundingClientRect())) {

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from nicegui import ui
 
-from suture.web.graph_layout import Arrow, Size, lay_out
+from suture.core.pages.graph_layout import Arrow, Size, lay_out
 
 Tone = Literal["", "source", "target", "quiet", "fine", "busy", "warn", "bad"]
 
@@ -71,7 +71,11 @@ class Graph(ui.element, component="graph.js"):
 
     def select(self, node_id: str | None) -> None:
         """Marks a node and its edges, and scrolls to it."""
-        self.props["selected"] = node_id
+        self.props["selected"] = node_id or None
+
+    def focus(self) -> None:
+        """Moves the keyboard's focus to the selected node, or else to the first."""
+        self.run_method("focusSelected")
 
 
 def _width(words: str, font: float) -> int:

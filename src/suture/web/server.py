@@ -18,7 +18,7 @@ from suture.core.errors import Problem, SutureError
 from suture.core.limits import memory_for_children
 from suture.pipeline.bindings import Binding
 from suture.pipeline.folder import PIPELINE_FILE
-from suture.web import concepts, lineage, overview, pipeline, quality, results, schemas, scripts
+from suture.web import concepts, lineage, overview, pipeline, quality, results, schemas, scripts, share
 from suture.web.address import Address
 from suture.web.editor import file_routes
 from suture.web.guard import RequestGuard
@@ -34,6 +34,7 @@ PAGES: dict[str, tuple[str, Page]] = {
     "Quality": ("fact_check", quality.page),
     "Lineage": ("share", lineage.page),
     "Results": ("dataset", results.page),
+    "Share": ("send", share.page),
 }
 _ICON = (
     '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 16 16"><path d="M0 1h7v14H0z" fill="#1f6fb2"/>'

@@ -10,6 +10,8 @@ from suture.core.errors import Problem, SutureError
 from suture.core.schema import Column, Type
 
 VERSIONS = ("5.3", "5.4")
+PERSON_IDS = "person_ids"
+"""The map from the source's person ids to the target's, which rules write and later steps look people up in."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, Literal, NamedTuple
 
 from suture.core.display import Blocks, Table, counted, displayed, note_lines
-from suture.core.privacy import WITHHELD, names_someone, redacted, without_ids
+from suture.core.privacy import WITHHELD, fit_to_send, names_someone, without_ids
 from suture.core.sql import Dialect
 from suture.core.stored import json_keys
 
@@ -21,6 +21,9 @@ ANY = "*"
 """A pseudo-column for all the columns of a table whose names are unknown."""
 CONSTANT = -1
 """The source node of a value that comes from no column, such as a literal or a row number."""
+LISTED = "one of the values that the statement lists"
+"""Stands for the expression of a column of VALUES that has several rows."""
+GIVEN_ID = "an id that Suture gives, and keeps from run to run"
 _PAIRS = re.compile(r"recode: |[^,]+ to -?[0-9]+(, |$)")
 
 
@@ -30,11 +33,17 @@ class ColumnName(NamedTuple):
     column: str
 
     def __str__(self) -> str:
+        if self == VOCABULARY:
+            return "the vocabulary"
         return f"{self.table} {ROWS}" if self.column == ROWS else f"{self.table}.{self.column}"
 
     @property
     def role(self) -> str:
         return self.table.partition(".")[0].rpartition(":")[2]
+
+
+VOCABULARY = ColumnName("vocab", "(lookup)")
+"""A pseudo-column for all the tables in which a step looks codes up. Only an outline of the graph has it."""
 
 
 class Site(NamedTuple):
@@ -48,6 +57,16 @@ class Site(NamedTuple):
     @property
     def place(self) -> str:
         return f"{self.file}:{self.line}" if self.line else self.file or ""
+
+    @property
+    def quotes_sql(self) -> bool:
+        """Whether its expression is SQL, and not Suture's words."""
+        return self.is_in_sql and not str(self.expression).startswith((LISTED, GIVEN_ID, "unknown, since"))
+
+    @property
+    def is_in_sql(self) -> bool:
+        """Whether it is in a file of SQL that the user wrote, and not in what a step makes of its settings."""
+        return str(self.file).lower().endswith(".sql")
 
 
 class TracedRule(NamedTuple):
@@ -123,18 +142,18 @@ class Lineage:
 
         @cache
         def safe(site: Site) -> Site:
-            text = site.expression and redacted(site.expression, literals, self.dialect, comments=comments)
+            text = site.expression and fit_to_send(site.expression, literals, self.dialect, comments=comments)
             return site._replace(expression=text)
 
         def safe_link(link: Link) -> Link:
-            # A recode or a rule lists source values without quotes, so `redacted` would not find them.
+            # A recode or a rule lists source values without quotes, so `fit_to_send` would not find them.
             site, is_of_column = link.site, link.source != CONSTANT and link.kind == "value"
             lists_values = is_of_column and _PAIRS.match(site.expression or "") and site.file not in scripts
             if lists_values and names_someone(self.nodes[link.source].column):
                 return link._replace(site=site._replace(expression=f"recoded: {WITHHELD}"))
             return link._replace(site=safe(site))
 
-        scripts = {site.file for _, _, site in self.statements if str(site.file).lower().endswith(".sql")}
+        scripts = {site.file for _, _, site in self.statements if site.is_in_sql}
         return replace(
             self,
             links=list(map(safe_link, self.links)),

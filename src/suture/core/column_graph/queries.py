@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from sqlglot import exp
 
-from suture.core.column_graph.graph import Kind, Site
+from suture.core.column_graph.graph import CONSTANT, LISTED, Kind, Site
 from suture.core.column_graph.tables import Relation, UnclearError, Uses, constant, merged, used
 from suture.core.schema import fold
 from suture.core.sql.script import ROW_MAKERS
@@ -244,6 +244,10 @@ class Queries:
     def _values(self, node: exp.Values, scope: ColumnScope) -> Relation:
         rows = [row.expressions if isinstance(row, exp.Tuple) else [row] for row in node.expressions]
         cells = [merged(*(self.expressions.value(c, scope) for c in column)) for column in zip(*rows, strict=False)]
+        if len(rows) > 1:
+            # A link has one expression, and the first row's would pass for the only value.
+            site = self.expressions.site(rows[0][0])._replace(expression=LISTED)
+            cells = [merged(constant(site), uses) if (CONSTANT, "value") in uses else uses for uses in cells]
         return Relation([(f"col{n}", uses) for n, uses in enumerate(cells)])
 
     def _combined(self, node: exp.SetOperation, scope: ColumnScope) -> Relation:

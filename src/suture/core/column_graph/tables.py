@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from suture.core.column_graph.graph import ANY, CONSTANT, ROWS, ColumnName, Kind, Lineage, Link, Site
+from suture.core.column_graph.graph import ANY, CONSTANT, GIVEN_ID, ROWS, ColumnName, Kind, Lineage, Link, Site
 from suture.core.schema import fold
 
 Uses: TypeAlias = dict[tuple[int, Kind], Site]
 """The nodes that something depends on, each with how and where it is used. Treat it as immutable once shared."""
 
 NOWHERE = Site()
-_GIVEN_ID = "an id that Suture gives, and keeps from run to run"
 
 
 class UnclearError(Exception):
@@ -234,7 +233,7 @@ class TracedTables:
         self.graph.statements.append((table, action, site))
         key = self.given_ids.get(table)
         if key and action in ("insert", "load") and (table, key) not in self._last_filled:
-            self.change(table, {key: constant(site._replace(expression=_GIVEN_ID))}, {}, site)
+            self.change(table, {key: constant(site._replace(expression=GIVEN_ID))}, {}, site)
 
 
 def _with_default_site(uses: Uses, site: Site) -> Uses:

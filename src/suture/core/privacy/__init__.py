@@ -166,6 +166,7 @@ WITHHELD = "[withheld]"
 # Patterns are used in place of a parser, since the SQL may be incomplete.
 _COMMENT = r"--[^\n]*|/\*(?:/\*.*?\*/|.)*?(?:\*/|\Z)"
 _WORD = re.compile(r"\w+(?:[-.@]\w+)*")
+_VALUES, _NEXT_ROW, _BRACKET = re.compile(r"(?i)\bvalues\s*(?=\()"), re.compile(r"\s*,\s*\("), re.compile("[()]")
 _SHORTEST_UNMISTAKABLE = 4
 
 
@@ -208,6 +209,30 @@ def redacted(sql: str, literals: Collection[str], dialect: Dialect, *, comments:
 
     shown = _pieces(dialect.has_escaped_strings).sub(piece, sql)
     return without_ids(shown, literals)
+
+
+def fit_to_send(sql: str, literals: Collection[str], dialect: Dialect, *, comments: bool = False) -> str:
+    """As `redacted`, but a VALUES list with one of the `literals` goes whole: its other cells are about that person."""
+    shown, done = [], 0
+    for start, end in _values_lists(sql, dialect) if literals else ():
+        if any(constant in literals for constant in constants_in(sql[start:end], dialect)):
+            shown += [sql[done:start], f"('{WITHHELD}')", "\n" * sql.count("\n", start, end)]
+            done = end
+    return redacted("".join([*shown, sql[done:]]), literals, dialect, comments=comments)
+
+
+def _values_lists(sql: str, dialect: Dialect) -> Iterator[tuple[int, int]]:
+    """Yields where the rows of each VALUES list start and end."""
+    pieces = _pieces(dialect.has_escaped_strings)
+    code, end = pieces.sub(lambda found: (" " if found["comment"] else "_") * len(found[0]), sql), 0
+    while opening := _VALUES.search(code, end):
+        depth, end = 0, len(code)
+        for bracket in _BRACKET.finditer(code, opening.end()):
+            depth += 1 if bracket[0] == "(" else -1
+            if not depth and not _NEXT_ROW.match(code, bracket.end()):
+                end = bracket.end()
+                break
+        yield opening.end(), end
 
 
 def without_ids(text: str, literals: Collection[str]) -> str:

@@ -1,7 +1,7 @@
 """Finds the constants in SQL that may identify a patient: those compared with, or put in, an identifying column."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, zip_longest
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ from suture.core.sql.script import ScriptStatement
 
 _TEXTS = (exp.Literal, exp.RawString, exp.ByteString, exp.National, exp.UnicodeString, exp.Heredoc)
 _COMPARING = re.compile("contain|start|end(s|_)|prefix|suffix|like|match|position|instr|nullif|replace|decode|has_|any")
+# A column of categories stays one, even if it is copied to a column that often holds ids, such as visit_source_value.
+_CATEGORY = re.compile(r"(?i)(class|type|category|kind|status)$")
 # These return a fact about their argument, such as its length, and not the value itself.
 _SUMMARIES = (exp.Count, exp.Length, exp.Extract, exp.Year, exp.Month, exp.Day, exp.DateDiff, exp.Window, exp.Mod)
 # Only the first argument of these is data. The others are formats and positions.
@@ -33,14 +35,17 @@ class _Group(NamedTuple):
     constants: set[str]
 
 
-def identifying_literals(statements: Iterable[ScriptStatement], dialect: Dialect) -> set[str]:
+def identifying_literals(
+    statements: Iterable[ScriptStatement], dialect: Dialect, tables: Mapping[str, list[str]] | None = None
+) -> set[str]:
     """Returns the constants to withhold. A parameter is among them as `$name`.
 
-    A column is identifying if its name says so, or if it is compared with or copied from such a column.
+    A column is identifying if its name says so, or if it is compared with or copied from such a column. `tables` has
+    the columns of tables that no statement creates, for an INSERT that names none.
     """
     statements, found = list(statements), set[str]()
     trees = [statement.tree for statement in statements if statement.tree]
-    definitions = {
+    definitions = {**(tables or {})} | {
         schema.this.name.lower(): _names(schema.expressions)
         for tree in trees
         if isinstance(tree, exp.Create) and isinstance(schema := tree.this, exp.Schema)
@@ -75,7 +80,7 @@ def _constants(groups: Iterable[_Group], columns: set[str]) -> set[str]:
 def _identifying_columns(groups: list[_Group]) -> set[str]:
     found = set(filter(names_someone, {name for group in groups for name in group.columns}))
     pairs = [group.columns for group in groups if len(group.columns) == 2]
-    while more := {name for pair in pairs if pair & found for name in pair} - found:
+    while more := {name for pair in pairs if pair & found for name in pair if not _CATEGORY.search(name)} - found:
         found |= more
     return found
 
@@ -102,7 +107,7 @@ def _named_rows(node: exp.Expr, definitions: dict[str, list[str]]) -> tuple[list
     """Returns the column names that a node assigns, and the rows of expressions that get them."""
     if isinstance(node, exp.Alias):
         return [node.alias], [[node.this]]
-    if isinstance(node, exp.Insert) and node.expression:
+    if isinstance(node, exp.Insert) and node.expression and not node.args.get("by_name"):
         listed = _names(node.this.expressions) if isinstance(node.this, exp.Schema | exp.Tuple) else []
         table = (node.find_ancestor(exp.Merge) or node).this
         return listed or definitions.get(table.name.lower(), []), _rows(node.expression)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from suture.backends.store import TargetStore
+from suture.core.cdm import PERSON_IDS
 from suture.core.display import counted
 from suture.core.errors import OutputError, PipelineError, Problem
 from suture.core.origins import ORIGIN, Place, is_tracking_table, origin_in
@@ -30,7 +31,6 @@ from suture.pipeline.state import writer_of
 from suture.pipeline.target_after_run import copied_columns
 from suture.pipeline.tracking import ALWAYS_KEPT, reading_of
 from suture.readers.row_filters import Ids, MarkedIds
-from suture.steps.cdm_tables import PERSON_IDS
 
 _PERSON_TABLES = ("person", PERSON_IDS)
 

@@ -7,14 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from suture.backends.engine import Engine
-from suture.core.cdm import Cdm
+from suture.core.cdm import PERSON_IDS, Cdm
 from suture.core.plan import Names
 from suture.core.schema import Column, TableName, bare
 from suture.core.sql import any_of, union_all
 from suture.pipeline.exclusion.settings import PERSON_ID
 from suture.pipeline.exclusion.sources import ExcludedPersons
 from suture.readers.row_filters import Ids
-from suture.steps.cdm_tables import PERSON_IDS
 from suture.steps.scenarios import RUNS_TABLE, VALUES_TABLE
 
 _ABOUT_NO_PERSONS = ("provider", "care_site", "cdm_source", "metadata", "cohort_definition", "attribute_definition")

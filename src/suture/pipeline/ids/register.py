@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from suture.backends.engine import Engine
 from suture.backends.store import Store, TargetStore
-from suture.core.cdm import Table
+from suture.core.cdm import PERSON_IDS, Table
 from suture.core.errors import PipelineError, Problem
 from suture.core.origins import HIDDEN, MAKER, ORIGIN, PARTS, published_tables
 from suture.core.plan import Change, Names, Numbering, Write
@@ -19,7 +19,6 @@ from suture.pipeline.origins.scripts import tables_with_counters
 from suture.pipeline.origins.tables import scratch_table
 from suture.pipeline.state import TargetState
 from suture.readers.table import TypedTable
-from suture.steps.cdm_tables import PERSON_IDS
 
 NEW_PERSON = "suture_person"
 _ENTRY = ("table_name", "id")

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from suture.backends.engine import Engine
+from suture.core.cdm import PERSON_IDS
 from suture.core.origins import LINES, published_tables
 from suture.core.schema import Column, bare
 from suture.core.separation.tables import COMMON
@@ -17,7 +18,6 @@ from suture.pipeline.ledger import Outcome, PipelineLedger, TableLedger
 from suture.pipeline.origins.tables import row_id
 from suture.pipeline.tracking import Tracking
 from suture.quality.cases.sharing import Group
-from suture.steps.cdm_tables import PERSON_IDS
 
 TargetRow = dict[str, Any]
 """A row by its columns' lower-case names. Under a link's name, such as `person`, is a tuple of ids in the source."""

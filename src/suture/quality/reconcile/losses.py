@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from suture.core.cdm import PERSON_IDS
 from suture.core.display import counted
 from suture.core.errors import listed
 from suture.core.reasons import Reason
@@ -12,7 +13,6 @@ from suture.pipeline.ledger import PipelineLedger
 from suture.pipeline.tracking import Tracking
 from suture.quality.reconcile.results import ENOUGH_ROWS, Finding, Loss, Words
 from suture.quality.reconcile.statements import table_of_node
-from suture.steps.cdm_tables import PERSON_IDS
 
 _SHOWN = ("lost", "unknown", "rejected", "filtered", "excluded")
 _JOINED_TABLE = re.compile(r"(?:JOIN|join with) (?:target\.)?(\w+)$")

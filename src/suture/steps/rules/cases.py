@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from suture.core.cdm import Cdm
+from suture.core.cdm import PERSON_IDS, Cdm
 from suture.core.schema import TableName
 from suture.core.separation.tables import NULL, MixesCasesError, Rows, Separation, Value, numbered
 from suture.readers.formats import table_name
 from suture.steps.base import CellKind
-from suture.steps.cdm_tables import PERSON_IDS, find_person
+from suture.steps.cdm_tables import find_person
 from suture.steps.rules.model import FROM_AGE, Field, RuleSet
 
 

@@ -5,13 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from suture.core.cdm import PERSON_IDS
 from suture.core.column_graph.graph import ColumnName, Kind, Site, TracedRule
 from suture.core.column_graph.tables import Relation, TracedTables, Uses, constant, merged, used
 from suture.core.errors import listed
 from suture.core.schema import fold
 from suture.readers.formats import table_name
 from suture.steps.base import Context, Project, Step
-from suture.steps.cdm_tables import PERSON_IDS
 from suture.steps.rules.binding import BoundRules, destinations
 from suture.steps.rules.model import Constant, Field, Place, Rule, grouped
 
@@ -115,7 +115,7 @@ class RuleEdges:
             needs = [(rule.fields.get("year_of_birth"), "must be a date of birth")]
         else:
             needs = [
-                (rule.trigger, "must match"),
+                (rule.trigger, "must match a rule"),
                 (rule.trigger and rule.fields.get(table.main_concept or ""), "must not be blank"),
                 (rule.fields.get(table.start_date or ""), "must be a date"),
             ]
@@ -131,13 +131,18 @@ def traced_rules(step: Step, project: Project, rules: Sequence[Rule]) -> list[Tr
         words = {name: words_for(field) for name, field in fields.items()}
         for name, (moment, operation) in tables[rule.table].derived.items():
             if name not in fields and moment in fields:
-                fields[name], words[name] = fields[moment], ", then ".join([*fields[moment].cell.operations, operation])
+                fields[name], words[name] = fields[moment], _in_words([*fields[moment].cell.operations, operation])
         columns = {}
         for name, field in fields.items():
             site = Site(step.name, step.main_file, line_of(field.target_place, text), words[name])
             columns[name] = ColumnName(f"source.{source}", field.cell.column), site
         traced.append(TracedRule(rule.name, source, columns))
     return traced
+
+
+def _in_words(operations: Sequence[str]) -> str:
+    """Says `get_year` as "its year"."""
+    return ", then ".join(re.sub("^get_", "its ", operation) for operation in operations)
 
 
 def words_for(*fields: Field) -> str:
@@ -147,7 +152,7 @@ def words_for(*fields: Field) -> str:
         if isinstance(mapping, Constant):
             ways[f"{mapping.term} unless blank"] = None
         elif mapping is None:
-            ways[", then ".join(cell.operations) or "copied"] = None
+            ways[_in_words(cell.operations) or "copied"] = None
         else:
             ways |= dict.fromkeys(f"{value} to {term}" for value, term in mapping.items())
     return listed(list(ways)) or "looked up"

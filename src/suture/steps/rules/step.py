@@ -8,12 +8,13 @@ from datetime import date
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from suture.core.cdm import PERSON_IDS
 from suture.core.errors import PipelineError, Problem, RulesError
 from suture.core.plan import NOTES, Decide, Note, Operation, Plan, Report, Stage, Write
 from suture.core.schema import Source, TableName
 from suture.readers.formats import table_name
 from suture.steps.base import CellKind, Context, Footprint, Project, Roles, Step
-from suture.steps.cdm_tables import PERSON_IDS, cdm_of, person_pairs
+from suture.steps.cdm_tables import cdm_of, person_pairs
 from suture.steps.codes import CodedColumn, Expected, Reader
 from suture.steps.forms import Form
 from suture.steps.rules.model import MISSING_VALUES, RuleSettings

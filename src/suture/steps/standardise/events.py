@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 import pyarrow as pa
 
-from suture.core.cdm import Table
+from suture.core.cdm import PERSON_IDS, Table
 from suture.core.errors import InputError, PipelineError, Problem, ScriptError, did_you_mean
 from suture.core.origins import LINE, ORIGIN
 from suture.core.plan import DELIVERIES, Check, Drop, Follow, Operation, Plan, Results, Stage, Statement
@@ -20,7 +20,7 @@ from suture.readers.formats import table_name
 from suture.readers.row_origins import RowOrigins
 from suture.readers.staging import stage_sources
 from suture.steps.base import Context, Footprint, Project
-from suture.steps.cdm_tables import PERSON_IDS, cdm_of, person_pairs
+from suture.steps.cdm_tables import cdm_of, person_pairs
 from suture.steps.standardise.declaration import DOMAINS, IdLink, StandardiseSettings
 
 if TYPE_CHECKING:

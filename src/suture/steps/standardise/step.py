@@ -69,6 +69,9 @@ class StandardiseStep(Step):
             return [Note(NOTES, [f"There is no {self.standardise.table}, so nothing was done."])]
         return Compiler(context, self, self.standardise, origin).plan()
 
+    def possible_tables(self) -> list[str]:
+        return [table for table in DOMAINS if table != self.standardise.default_table]
+
     def source_query(self, project: Project) -> SourceQuery | None:
         from suture.steps.standardise.events import query_file, query_of_events
 

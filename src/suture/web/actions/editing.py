@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
+from suture.core.cdm import PERSON_IDS
 from suture.core.errors import PipelineError, Problem, SutureError, listed
 from suture.core.schema import fold
 from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.folder import PIPELINE_FILE
 from suture.steps.base import Footprint, Step
-from suture.steps.cdm_tables import PERSON_IDS
 from suture.steps.forms import Question
 from suture.web.actions.files import EditedFile, editable_path, open_file, save_file
 from suture.web.actions.yaml_text import (

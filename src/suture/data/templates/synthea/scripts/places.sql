@@ -4,7 +4,7 @@
 INSERT INTO target.location (
     address_1, city, state, zip, county, latitude, longitude, location_source_value
 )
-WITH states (code, name) AS (
+WITH states (code, state) AS (
     VALUES
         ('AL', 'Alabama'), ('AK', 'Alaska'), ('AZ', 'Arizona'), ('AR', 'Arkansas'), ('CA', 'California'),
         ('CO', 'Colorado'), ('CT', 'Connecticut'), ('DE', 'Delaware'), ('DC', 'District of Columbia'),
@@ -26,7 +26,7 @@ places AS (
 SELECT p.address, p.city, coalesce(s.code, p.state), p.zip,
        replace(p.county, ' County', ''), p.lat, p.lon, p.id
 FROM places p
-LEFT JOIN states s ON s.name = p.state;
+LEFT JOIN states s ON s.state = p.state;
 
 INSERT INTO target.care_site (care_site_name, location_id, care_site_source_value)
 SELECT o.name, l.location_id, o.id

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import pytest
 
-from suture.web.graph_layout import Arrow, Size, lay_out
+from suture.core.pages.graph_layout import Arrow, Size, lay_out
 
 
 def random_graph(seed, cycles):
