@@ -48,6 +48,12 @@ def original_text(cell: str) -> str:
     return cell[1:] if as_text(cell[1:]) == cell else cell
 
 
+def original_text_in_sql(sql: Dialect, cell: str) -> str:
+    """Undoes `as_text_in_sql`."""
+    rest = f"substr({cell}, 2)"
+    return case((f"{as_text_in_sql(sql, rest)} = {cell}", rest), otherwise=cell)
+
+
 def check_header(file: str | PathLike[str], columns: Sequence[str], subject: str) -> None:
     """Refuses to overwrite a file that has a different header, since it may be someone's work."""
     if (path := Path(file)).exists():

@@ -17,7 +17,14 @@ from suture.lineage.questions import Summaries, graph_of
 from suture.lineage.reach import shortened
 from suture.lineage.writers import Writers
 from suture.pipeline.options import RunOptions
-from suture.pipeline.origins.finding import LinesInFiles, PublishedOrigins, RowOrigin, origins_table, warnings_about
+from suture.pipeline.origins.finding import (
+    DeliveredLine,
+    LinesInFiles,
+    PublishedOrigins,
+    RowOrigin,
+    origins_table,
+    warnings_about,
+)
 from suture.pipeline.published import published_state
 from suture.pipeline.session import Session
 from suture.pipeline.viewing import ReadBindings, viewing
@@ -45,6 +52,7 @@ class TracedField(NamedTuple):
 
 
 @displayed
+@json_keys("table", "step", "lines", "total_lines", "statements", "fields", "notes", "warnings")
 @dataclass
 class Trace:
     table: str
@@ -60,6 +68,8 @@ class Trace:
     """Why the row has no source line, or several."""
     warnings: list[str] = field(default_factory=list)
     """What has changed since the row was written."""
+    delivered: list[DeliveredLine] = field(default_factory=list, repr=False, compare=False)
+    """The same `lines`, as the ledger knows them: by their table, and their number in the whole of it."""
 
     @property
     def headline(self) -> str:
@@ -123,16 +133,17 @@ class _Tracer:
                 raise PipelineError(Problem(what, self._bound.labels["target"], advice=advice))
             self._columns = {fold(column.name): column for column in columns}
             rows = origins.of(self._name, self._query(view, row), most=_MOST_LINES, counts=True)
-            if len(rows) != 1:
+            # Rows that are identical have one trace.
+            if not rows or rows[0][0] != rows[-1][0]:
                 what = f"{'more than one row' if rows else 'no row'} of {found.table} has that"
                 advice = "Give its id, or COLUMN=VALUE for enough columns to tell it apart."
                 raise PipelineError(Problem(what, advice=advice))
-            ((values, origin),) = rows
+            values, origin = rows[0]
             makers = writers.at(maker.place for maker in origin.makers) or self._unrecorded(origin, origins, writers)
         steps = list(dict.fromkeys(site.step for site in makers))
         found.step, found.total_lines = steps[0] if len(steps) == 1 else None, origin.total or 0
         rules = self._rules(origin, changed := self._changed_steps(steps))
-        in_files = LinesInFiles(self._bound)
+        in_files, found.delivered = LinesInFiles(self._bound), origin.lines
         for line in origin.lines:
             names = dict.fromkeys(rule.name for rule in rules if rule.source_table == line.delivery.table)
             file, number, unit = in_files.of(line)
@@ -171,7 +182,7 @@ class _Tracer:
                 raise PipelineError(
                     Problem(f"{table} has no column '{name}'", advice=did_you_mean(name, self._columns))
                 )
-            conditions.append(_has_value(view, column, str(value)))
+            conditions.append(_has_value(view, column, value))
         return f"{rows} WHERE {' AND '.join(conditions) or 'TRUE'} LIMIT 2"
 
     # Explaining it
@@ -233,9 +244,14 @@ class _Tracer:
                 yield TracedField(column.name, value, sources, sites)
 
 
-def _has_value(view: Session, column: Column, value: str) -> str:
+def _has_value(view: Session, column: Column, given: object) -> str:
     """Returns a SQL condition. An id is compared as a number, which lets the engine skip most of the table."""
-    sql = view.engine.dialect
+    sql, value = view.engine.dialect, str(given)
+    if given is None:
+        return f"{sql.quote(column.name)} IS NULL"
+    if isinstance(given, float) and column.type == "float":
+        # Each engine writes a float in its own way.
+        return f"{sql.cast(sql.quote(column.name), 'float')} = {sql.cast(sql.literal(value), 'float')}"
     if column.type == "integer" and value.isascii() and value.isdecimal() and len(value) < 19:
         return f"{sql.quote(column.name)} = {int(value)}"
     return f"{sql.cast(sql.quote(column.name), 'text')} = {sql.literal(value)}"

@@ -3,7 +3,7 @@
 The lines come from the target, and the cells from the source. The engine joins the two.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
@@ -11,6 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from suture.backends.engine import Engine
 from suture.core.display import Blocks, Table, counted, displayed, note_lines
 from suture.core.errors import InputError, PipelineError, Problem, SutureError, did_you_mean, listed
 from suture.core.origins import FATES, LINES, ORIGIN, Fate, published_tables
@@ -118,7 +119,7 @@ def ledger_rows(
         check_row_file(output, _PLACE_COLUMNS)
     elif not found.total:
         return found
-    listing = _Listing(bindings, tracking, name, account, chosen)
+    listing = _Listing(bindings, tracking, name, account, lambda outcome: outcome.fate in chosen)
     with listing.opened() as view:
         found.notes = listing.notes
         if output:
@@ -132,12 +133,86 @@ def ledger_rows(
 
 def rows_at_lines(bindings: ReadBindings, table: str, lines: Sequence[int]) -> tuple[list[SourceRow], list[str]]:
     """Returns the rows at these lines of a source table, for their cells, and notes on why there are no cells."""
-    tracking = state_with_ledger(bindings).origins
-    listing = _GivenLines(bindings, tracking, *_table_named(table, PipelineLedger.read(tracking.ledger or {})), lines)
+
+    def select(view: Session, _: int) -> str:
+        view.engine.load(given := view.names("lines"), [Column("line", "integer")], [(line,) for line in lines])
+        return f"SELECT line FROM {given}"
+
+    listing = _listing(bindings, table, Lines(select))
     with listing.opened() as view:
         query, columns = listing.rows(view, len(lines))
         rows = view.engine.fetch(f"SELECT * FROM ({query}) r ORDER BY line")
     return [_source_row(row, columns) for row in rows], listing.notes
+
+
+class Lines(NamedTuple):
+    """Some lines of a source table, whatever their fates."""
+
+    select: Callable[[Session, int], str]
+    """Returns a query that has each `line` once. It is given the number of the table's delivery."""
+    tables: Collection[TableName] = ()
+    """The tables that the query reads."""
+
+
+class ListedRows(NamedTuple):
+    engine: Engine
+    query: str
+    """Selects the `columns`, and then each row's line in the whole table."""
+    columns: Sequence[Column]
+    notes: Sequence[str]
+
+
+@contextmanager
+def all_rows(bindings: ReadBindings, table: str, chosen: Callable[[Outcome], bool] | Lines) -> Iterator[ListedRows]:
+    """Gives a query for all of a table's rows that have the chosen outcomes, or are at the chosen lines."""
+    listing = _listing(bindings, table, chosen)
+    with listing.opened() as view:
+        yield ListedRows(view.engine, *listing.rows(view), listing.notes)
+
+
+def lines_without_concept(bindings: ReadBindings) -> Lines:
+    """Returns the lines that the ledger counts as being without a standard concept."""
+    assert bindings.pipeline
+    origins = TableName("target", published_tables(bindings.pipeline.file.name).origins)
+    tracking = state_with_ledger(bindings).origins
+
+    def select(view: Session, delivery: int) -> str:
+        table = view.engine.table(*origins)
+        return lines_behind(view, table, f"{_loaded_origins(view, table, tracking)} AND is_unmapped", delivery)
+
+    return Lines(select, [origins])
+
+
+def lines_behind(view: Session, origins: str, query: str, delivery: int) -> str:
+    """Selects each `line` of a delivery that is, or is in the group of, an `origin` that the query has."""
+
+    def stage(members: str) -> str:
+        view.engine.stage(table := view.names("lines"), members)
+        return table
+
+    rows = f"SELECT 0 AS tag, origin AS {ORIGIN} FROM ({query}) o"
+    levels = descend(view.engine, stage, f"({members_in(origins)})", rows)
+    everything = union_all([rows, *(f"SELECT tag, {ORIGIN} FROM {level}" for level in levels)])
+    distinct = as_origins(f"({as_bits(f'SELECT * FROM ({everything}) e WHERE {_in_delivery(ORIGIN, delivery)}')})")
+    return f"SELECT {ORIGIN} - {delivery * LINES} AS line FROM ({distinct}) d"
+
+
+def _loaded_origins(view: Session, origins: str, tracking: Tracking) -> str:
+    staging = map(view.engine.dialect.literal, tracking.staging)
+    is_loaded = " AND ".join(["table_name IS NOT NULL", *(f"table_name <> {name}" for name in staging)])
+    return f"SELECT origin FROM {origins} WHERE {is_loaded}"
+
+
+def _in_delivery(origin: str, delivery: int) -> str:
+    return f"{origin} BETWEEN {delivery * LINES} AND {(delivery + 1) * LINES - 1}"
+
+
+def _listing(bindings: ReadBindings, table: str, chosen: Callable[[Outcome], bool] | Lines) -> "_Listing":
+    tracking = state_with_ledger(bindings).origins
+    name, account = _table_named(table, PipelineLedger.read(tracking.ledger or {}))
+    if isinstance(chosen, Lines):
+        return _GivenLines(bindings, tracking, name, account, chosen)
+    return _Listing(bindings, tracking, name, account, chosen)
 
 
 def _table_named(table: str, ledger: PipelineLedger) -> tuple[str, TableLedger]:
@@ -166,7 +241,12 @@ class _Listing:
     """Builds the query for one table's rows. Each row has an *outcome*, which is its position in `_outcomes`."""
 
     def __init__(
-        self, bindings: ReadBindings, tracking: Tracking, name: str, account: TableLedger, fates: Collection[Fate]
+        self,
+        bindings: ReadBindings,
+        tracking: Tracking,
+        name: str,
+        account: TableLedger,
+        is_wanted: Callable[[Outcome], bool],
     ) -> None:
         assert bindings.pipeline
         self._bindings, self._tracking, self._name, self._account = bindings, tracking, name, account
@@ -174,11 +254,12 @@ class _Listing:
         self._origins, self._fates = published_tables(bindings.pipeline.file.name)[:2]
         arrived = Outcome("loaded", account.arrived, None, None, None, "", None, ())
         self._outcomes = outcomes = [arrived, *account.outcomes]
-        self._wanted = [n for n, outcome in enumerate(outcomes) if outcome.fate in fates and outcome.rows]
+        self._wanted = [n for n, outcome in enumerate(outcomes) if is_wanted(outcome) and outcome.rows]
         self._rest = next((n for n, outcome in enumerate(outcomes) if None in outcome.places), 0)
         """The outcome of the source's rows that the target does not list."""
         self._places = {place: n for n, outcome in enumerate(outcomes) for place in outcome.places if place is not None}
         self._source: Source | None = None
+        self._other_tables: Collection[TableName] = ()
         self.notes: list[str] = []
 
     @contextmanager
@@ -191,7 +272,7 @@ class _Listing:
             self._account.arrived and (wants_unlisted or (0 in self._wanted and (self._rest or obstacle)))
         )
         needed = [self._fates] * bool(self._places) + [self._origins] * self._reads_origins
-        tables = [TableName("target", name) for name in needed]
+        tables = [*(TableName("target", name) for name in needed), *self._other_tables]
         engine_name = self._bindings.engine_for(["source", "target"])
         with viewing(self._bindings, tables, engine_name=engine_name) as view:
             if missing := [name for name in needed if not view.engine.columns("target", name)]:
@@ -270,34 +351,19 @@ class _Listing:
 
     def _listed_lines(self, view: Session) -> str:
         """Makes a work table of the `line` and `outcome` of the rows that the target lists."""
-        engine, sql, first = view.engine, view.engine.dialect, self._account.delivery * LINES
-
-        def stage(query: str) -> str:
-            engine.stage(table := view.names("lines"), query)
-            return table
-
-        def in_delivery(origin: str) -> str:
-            return f"{origin} BETWEEN {first} AND {first + LINES - 1}"
-
+        engine, sql, delivery = view.engine, view.engine.dialect, self._account.delivery
         parts = [f"SELECT {sql.null('integer')} AS line, {sql.null('integer')} AS outcome WHERE FALSE"]
         if self._places:
             outcome = case(*((f"place = {place}", n) for place, n in self._places.items()))
             fates = f"{engine.table('target', self._fates)} WHERE place IN ({', '.join(map(str, self._places))})"
-            parts.append(
-                f"SELECT origin - {first} AS line, {outcome} AS outcome FROM {fates} AND {in_delivery('origin')}"
-            )
+            values = f"origin - {delivery * LINES} AS line, {outcome} AS outcome"
+            parts.append(f"SELECT {values} FROM {fates} AND {_in_delivery('origin', delivery)}")
         if self._reads_origins:
-            origins, staging = (
-                engine.table("target", self._origins),
-                map(sql.literal, self._tracking.staging),
-            )
-            is_loaded = " AND ".join(["table_name IS NOT NULL", *(f"table_name <> {name}" for name in staging)])
-            rows = f"SELECT 0 AS tag, origin AS {ORIGIN} FROM {origins} WHERE {is_loaded}"
-            levels = descend(engine, stage, f"({members_in(origins)})", rows)
-            everything = union_all([rows, *(f"SELECT tag, {ORIGIN} FROM {level}" for level in levels)])
-            distinct = as_origins(f"({as_bits(f'SELECT * FROM ({everything}) e WHERE {in_delivery(ORIGIN)}')})")
-            parts.append(f"SELECT {ORIGIN} - {first} AS line, 0 AS outcome FROM ({distinct}) d")
-        return stage(union_all(parts))
+            origins = engine.table("target", self._origins)
+            loaded = lines_behind(view, origins, _loaded_origins(view, origins, self._tracking), delivery)
+            parts.append(f"SELECT line, 0 AS outcome FROM ({loaded}) l")
+        engine.stage(table := view.names("lines"), union_all(parts))
+        return table
 
     def _rows_to_read(self, view: Session, listed_lines: str, most: int | None) -> int | None:
         """Returns a number of the source's first rows among which the wanted ones are, or None for all of them."""
@@ -321,15 +387,15 @@ class _GivenLines(_Listing):
     """Lists the rows at some lines, whatever their fates. They have outcome 0, and all other rows have outcome 1."""
 
     def __init__(
-        self, bindings: ReadBindings, tracking: Tracking, name: str, account: TableLedger, lines: Sequence[int]
+        self, bindings: ReadBindings, tracking: Tracking, name: str, account: TableLedger, lines: Lines
     ) -> None:
         others = Outcome("unknown", 0, None, None, None, "", None, [None])
-        super().__init__(bindings, tracking, name, replace(account, arrived=0, outcomes=[others]), ())
-        self._wanted, self._lines = [0], lines
+        super().__init__(bindings, tracking, name, replace(account, arrived=0, outcomes=[others]), lambda _: False)
+        self._wanted, self._lines, self._other_tables = [0], lines, lines.tables
 
     def _listed_lines(self, view: Session) -> str:
-        columns = [Column("line", "integer"), Column("outcome", "integer")]
-        view.engine.load(table := view.names("lines"), columns, [(line, 0) for line in self._lines])
+        lines = self._lines.select(view, self._account.delivery)
+        view.engine.stage(table := view.names("lines"), f"SELECT line, 0 AS outcome FROM ({lines}) l")
         return table
 
 

@@ -149,22 +149,27 @@ def offending_rows(
     check_id: str, folder: Folder = None, options: CheckOptions | None = None, *, limit: int = 100, offset: int = 0
 ) -> OffendingRows:
     """Returns a page of the rows that violate one check, sorted by their first column, with their source lines."""
-    with _job(folder, options or CheckOptions()) as job:
-        if check := next((check for check in job.choice.site_checks if check.id == check_id.lower()), None):
-            with job.site_check_view([check], *job.origins_of(check.table)) as view:
-                page = page_of(view.engine, check.table, check.offenders(view.roles), limit, offset)
-                return job.with_sources(page, view)
-        chosen = [check for check in job.choice.checks if check.id == check_id.lower()]
-        if not (chosen and job.cdm):
-            known = [check.id for check in job.choice.checks] + [check.id for check in job.choice.site_checks]
-            advice = did_you_mean(check_id, known) or "Take an id from the output of `suture check`."
-            raise SutureError(Problem(f"there is no check '{check_id}'", advice=advice))
-        with job.checking(chosen, job.cdm, *job.origins_of(chosen[0].table)) as (view, checking):
-            view.results(checking.prepare())
-            if offenders := checking.offenders(chosen[0].id):
-                page = page_of(view.engine, *offenders, limit, offset)
-                return job.with_sources(page, view, _page(offenders[1], len(page.columns), limit, offset))
-            return OffendingRows(chosen[0].table, (), (), 0)
+    with _job(folder, options or CheckOptions()) as job, job.offenders(check_id) as (view, table, query, is_whole):
+        if query is None:
+            return OffendingRows(table, (), (), 0)
+        page = page_of(view.engine, table, query, limit, offset)
+        return job.with_sources(page, view, _page(query, len(page.columns), limit, offset) if is_whole else None)
+
+
+class Offenders(NamedTuple):
+    view: Session
+    table: str | None
+    query: str | None
+    """None for a check that has no rows to show, such as one for a missing table."""
+    has_whole_rows: bool
+    """Whether the query has all the columns of the table."""
+
+
+@contextmanager
+def all_offenders(check_id: str, folder: Folder = None, options: CheckOptions | None = None) -> Iterator[Offenders]:
+    """Gives a query for all the rows that violate one check."""
+    with _job(folder, options or CheckOptions()) as job, job.offenders(check_id) as offenders:
+        yield offenders
 
 
 def write_dqd_json(report: CheckReport, file: str | PathLike[str]) -> None:
@@ -238,6 +243,22 @@ class _Job:
                 advice = "Bind the target with --target, or run the pipeline first."
                 raise PipelineError(Problem("it has none of the CDM's tables", self._target.label, advice=advice))
             yield view, checking
+
+    @contextmanager
+    def offenders(self, check_id: str) -> Iterator[Offenders]:
+        if check := next((check for check in self.choice.site_checks if check.id == check_id.lower()), None):
+            with self.site_check_view([check], *self.origins_of(check.table)) as view:
+                yield Offenders(view, check.table, check.offenders(view.roles), has_whole_rows=False)
+            return
+        chosen = [check for check in self.choice.checks if check.id == check_id.lower()]
+        if not (chosen and self.cdm):
+            known = [check.id for check in self.choice.checks] + [check.id for check in self.choice.site_checks]
+            advice = did_you_mean(check_id, known) or "Take an id from the output of `suture check`."
+            raise SutureError(Problem(f"there is no check '{check_id}'", advice=advice))
+        with self.checking(chosen, self.cdm, *self.origins_of(chosen[0].table)) as (view, checking):
+            view.results(checking.prepare())
+            table, query = checking.offenders(chosen[0].id) or (chosen[0].table, None)
+            yield Offenders(view, table, query, has_whole_rows=True)
 
     def view(self, tables: Collection[TableName], engine_name: str | None = None) -> AbstractContextManager[Session]:
         return viewing(self._bound, tables, cdm=self.cdm, engine_name=engine_name, reading=self._options.reading)

@@ -39,6 +39,10 @@ class PostgresDialect(Dialect):
     def bytewise(self, text: str) -> str:
         return f'({text}) COLLATE "C"'
 
+    def contains_in_any_case(self, text: str, part: str) -> str:
+        # Under the collation "C", which a column may have, only ASCII letters have a lower case.
+        return super().contains_in_any_case(f'({text}) COLLATE "default"', part)
+
     def years_before(self, day: str, years: str) -> str:
         return f"({day} - make_interval(years => CAST({years} AS INTEGER)))"
 

@@ -130,6 +130,9 @@ class Dialect:
         """Makes text sort by its bytes, whatever the database's locale."""
         return text
 
+    def contains_in_any_case(self, text: str, part: str) -> str:
+        return f"position(lower({part}) IN lower({text})) > 0"
+
     def count_where(self, condition: str) -> str:
         """Counts the rows that meet a condition. The result may be null instead of 0."""
         return f"count_if({condition})"

@@ -6,7 +6,7 @@ with viewing(bindings, [TableName("target", "person"), origins_table(pipeline)])
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from suture.core.errors import SutureError
 from suture.core.origins import LINES, MAKER, ORIGIN, PARTS, Place, published_tables
 from suture.core.plan import Names, Row
 from suture.core.schema import Column, TableName
-from suture.core.sql import union_all
+from suture.core.sql import any_of, union_all
 from suture.pipeline.origins.tables import GROUP, members_in, row_digest, row_id
 from suture.pipeline.published import find_ledger
 from suture.pipeline.session import Session
@@ -237,15 +237,14 @@ class PublishedOrigins:
     def _has_columns(self, table: str, names: Sequence[str]) -> bool:
         return set(names) <= {column.name.lower() for column in self._engine.columns("target", table) or ()}
 
+    def _as_written(self, table: str, contents: Contents) -> list[Column]:
+        """Returns the columns with the types that the run had. Digests are of those, and a store may not keep them."""
+        columns = self._engine.columns("target", table) or ()
+        return [column._replace(type=contents.types.get(column.name.lower(), column.type)) for column in columns]
+
     def _identified(self, table: str, contents: Contents, rows: str) -> list[Row]:
         """Returns the rows, each with its row id and its digest as two more values."""
-        types = contents.types
-        # The digests are of the types that the run had, which a store may not have kept.
-        columns = [
-            column._replace(type=types.get(column.name.lower(), column.type))
-            for column in self._engine.columns("target", table) or ()
-        ]
-        is_whole = self._has_columns(table, list(types))
+        columns, is_whole = self._as_written(table, contents), self._has_columns(table, list(contents.types))
 
         def numbers(engine: Engine) -> str:
             digest = row_digest(engine.dialect, contents, columns) if is_whole else engine.dialect.null("integer")
@@ -288,6 +287,20 @@ class PublishedOrigins:
         engine.stage(entries, union_all([f"{select} JOIN {rows} r ON {on} WHERE {of_table}" for on in matches]))
         yield entries
         engine.drop(entries)
+
+    def is_made_at(self, table: str, places: Collection[Place]) -> str | None:
+        """Returns a SQL condition that one of these places wrote the table's row `t`, or None if it cannot be told."""
+        sql, tracking = self._engine.dialect, self._state.origins
+        contents = tracking.tables.get(table)
+        if not (self.exist and contents and contents.identity and self._has_columns(table, contents.identity)):
+            return None
+        if contents.is_digest and contents.engine != sql.name:
+            return None
+        numbers = (number for number, place in tracking.places.items() if place in places)
+        makers = any_of(f"o.maker BETWEEN {number * PARTS} AND {(number + 1) * PARTS - 1}" for number in numbers)
+        same_row = f"o.row_id = {row_id(sql, contents, self._as_written(table, contents))}"
+        records = f"{self._origins} o WHERE o.table_name = {sql.literal(table)} AND {makers}"
+        return f"EXISTS (SELECT 1 FROM {records} AND {same_row})"
 
     def makers_in(self, table: str) -> list[Place]:
         """Returns the places that wrote those of the table's rows which have a record."""

@@ -6,13 +6,10 @@ from contextlib import suppress
 from suture.core.errors import SutureError
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.definition import PipelineDefinition, PlannedStep
-from suture.pipeline.record import RunRecord, StepRecord
+from suture.pipeline.published import BuildingRun
 from suture.pipeline.scope import step_fingerprint
 from suture.pipeline.state import TargetState
 from suture.steps.scenarios import DEFAULT
-
-BuildingRun = tuple[RunRecord, Sequence[StepRecord]]
-"""A run, with those of its steps whose results are in the target."""
 
 
 def lacking_parameters(runs: Sequence[BuildingRun], parameters: Collection[str], planned: PlannedStep) -> set[str]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from suture.core.display import counted
 from suture.core.errors import SutureError, listed
@@ -79,9 +80,9 @@ class _Finder:
 
     def _in_joins(self, lost: LostRows) -> Iterator[Finding]:
         for repeat in lost.repeats:
-            yield Finding("lost-rows", repeat.words(), True, repeat.step, repeat.file, repeat.line, repeat.id)
+            yield Finding("lost-rows", repeat.words(), True, repeat.step, repeat.file, repeat.line, repeat.id, [repeat])
         for join in lost.unmatched:
-            yield Finding("lost-rows", join.words(), True, join.step, join.file, join.line)
+            yield Finding("lost-rows", join.words(), True, join.step, join.file, join.line, evidence=[join])
 
     def _in_links(self, causes: Sequence[Cause]) -> Iterator[Finding]:
         """Yields the steps whose rows mostly have an unknown visit or provider, unless an earlier fault says why."""
@@ -134,8 +135,7 @@ class _Finder:
                 is_explained, loss = self._reason(-gap, self._of_table(source or ""))
                 if loss:
                     is_fault = loss.fate != "rejected" and key not in self._expected and not self._is_accepted(loss)
-                    finding = Finding("statistics", (*words, _because(loss)), is_fault, loss.step, loss.file, loss.line)
-                    yield Cause(finding, {target or ""})
+                    yield Cause(_because("statistics", words, is_fault, loss), {target or ""})
                 elif not is_explained:
                     yield Cause(self._gap(key, words, target).finding, {target or ""})
             days = statistics.figure(f"{key[:-1]}_days")
@@ -175,7 +175,7 @@ class _Finder:
                     f" rows that step '{rows.step}' wrote{source} have concept 0",
                 )
                 where = (rows.step, rows.file, rows.line) if rows.line else self._step(rows.step)
-                yield Finding("concepts", words, True, *where)
+                yield Finding("concepts", words, True, *where, evidence=[rows])
         groups: dict[tuple[str | None, str, bool], list[ConceptLine]] = defaultdict(list)
         for line in concepts.having("Missing", "Fewer", "More"):
             groups[line.step, line.table, line.gap > 0].append(line)
@@ -187,7 +187,7 @@ class _Finder:
                 f"of the rows of {counted(len({line.code for line in lines}), 'code')} of {table}",
             )
             if found := self._surplus(step, table, *rows_of) if is_more else self._shortfall(lines, *rows_of):
-                yield found
+                yield replace(found, evidence=found.evidence or lines)
 
     def _surplus(self, step: str | None, table: str, rows: int, which: str) -> Finding | None:
         if any(repeat.step == step or repeat.source == table_name(table) for repeat in self._repeats):
@@ -202,7 +202,7 @@ class _Finder:
         losses = self._of_table(table) if step is None else self._losses_after_reading(step, table)
         is_explained, loss = self._reason(rows, losses)
         if loss:
-            return Finding("concepts", (*words, _because(loss)), loss.fate == "lost", loss.step, loss.file, loss.line)
+            return _because("concepts", words, loss.fate == "lost", loss)
         if is_explained:
             return None
         if any(line.arrived_as is not None for line in lines):
@@ -265,7 +265,9 @@ class _Finder:
         return scripts[0] if scripts else self._step(step)
 
 
-def _because(loss: Loss) -> str:
+def _because(part: str, words: Words, is_fault: bool, loss: Loss) -> Finding:
+    """Returns the finding for a gap that this loss explains."""
+    reason = f": rows of source.{loss.table} were {loss.fate} here ({loss.clause})"
     if loss.fate == "rejected":
-        return ": the ledger lists them as rejected"
-    return f": rows of source.{loss.table} were {loss.fate} here ({loss.clause})"
+        reason = ": the ledger lists them as rejected"
+    return Finding(part, (*words, reason), is_fault, loss.step, loss.file, loss.line, evidence=[loss])

@@ -9,15 +9,17 @@ from suture.core.origins import LINES, ORIGIN, published_tables
 from suture.core.schema import TableName
 from suture.core.sql import union_all
 from suture.pipeline.ledger import PipelineLedger
-from suture.pipeline.ledger_rows import rows_at_lines
+from suture.pipeline.ledger_rows import Lines, lines_behind, rows_at_lines
 from suture.pipeline.origins.groups import descend
 from suture.pipeline.origins.tables import members_in
+from suture.pipeline.published import state_with_ledger
 from suture.pipeline.session import Session
 from suture.pipeline.viewing import ReadBindings, viewing
 from suture.quality.checks import OffendingRows
-from suture.quality.reconcile.joins import repeated_origins
+from suture.quality.reconcile.joins import repeated_origins, tables_read
 from suture.quality.reconcile.results import Loss, Repeat
-from suture.quality.reconcile.written import DELIVERY, WrittenRows
+from suture.quality.reconcile.statements import user_statements
+from suture.quality.reconcile.written import DELIVERY, WrittenRows, origins_table
 
 
 class Page(NamedTuple):
@@ -60,6 +62,19 @@ def lines_of_repeat(view: Session, written: WrittenRows, repeat: Repeat, limit: 
         what = f"the repeated rows are from an earlier delivery of source.{tables[delivery]}"
         raise PipelineError(Problem(what, advice="Find one's line with `suture trace`."))
     return tables[delivery], _page(view.engine, origins, delivery, limit, offset)
+
+
+def repeated_lines(bindings: ReadBindings, repeat: Repeat) -> Lines:
+    """Returns all the source lines that a join repeated."""
+    pipeline, tracking = bindings.pipeline, state_with_ledger(bindings).origins
+    assert pipeline
+    statements = user_statements(pipeline, tracking)
+
+    def select(view: Session, delivery: int) -> str:
+        written = WrittenRows(view.engine, pipeline, tracking, statements)
+        return lines_behind(view, written.origins, repeated_origins(written, repeat), delivery)
+
+    return Lines(select, [origins_table(pipeline), *tables_read(pipeline, statements)])
 
 
 def _page(engine: Engine, origins: str, delivery: int, limit: int, offset: int) -> Page:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from suture.core.cdm import PERSON_IDS
 from suture.core.display import counted
@@ -58,7 +58,7 @@ class Cause:
         tables = f"source.{min(sources)}" if len(sources) == 1 else counted(len(sources), "source table")
         rows = sum(loss.rows for loss in self.effects)
         more = (f"; later steps found no {' or '.join(needed)} for ", rows, f" of the rows of {tables}")
-        return self.finding.followed_by(more)
+        return replace(self.finding.followed_by(more), evidence=[*self.finding.evidence, *self.effects])
 
 
 def causes_in(losses: Sequence[Loss], tracking: Tracking) -> Iterator[Cause]:
@@ -74,7 +74,7 @@ def causes_in(losses: Sequence[Loss], tracking: Tracking) -> Iterator[Cause]:
         share = (sum(loss.rows for loss in same), " of ", sum(tables.values()))
         rows = (*share, f" rows of {listed([f'source.{name}' for name in sorted(tables)])}")
         is_fault, stage = first.fate in ("lost", "filtered"), first.id or None
-        finding = Finding("lost-rows", _words(same, rows), is_fault, first.step, first.file, first.line, stage)
+        finding = Finding("lost-rows", _words(same, rows), is_fault, first.step, first.file, first.line, stage, same)
         yield Cause(finding, set() if first.fate == "unknown" else _fed_by(tables, tracking), same)
 
 

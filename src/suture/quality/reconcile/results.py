@@ -206,7 +206,7 @@ class Account:
         return cls(step, table, entry.get("loaded", entry["read"] - entry["rejected"]), entry["rejected"], losses)
 
 
-@json_keys("*", "what")
+@json_keys("part", "words", "is_fault", "step", "file", "line", "stage", "what")
 @dataclass(frozen=True)
 class Finding:
     part: str
@@ -218,6 +218,8 @@ class Finding:
     line: int | None = None
     stage: str | None = None
     """The id under which `lost_rows` lists its rows."""
+    evidence: Sequence[Loss | Repeat | UnmatchedJoin | UnmappedRows | ConceptLine] = field(default=(), compare=False)
+    """The results that it was drawn from, which lead to its rows. They are all of one kind."""
 
     def followed_by(self, words: Words) -> "Finding":
         return replace(self, words=(*self.words, *words))

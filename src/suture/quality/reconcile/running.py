@@ -23,15 +23,14 @@ from suture.pipeline.bindings import Bindings
 from suture.pipeline.folder import LEDGER_FOLDER, ignore_site_files
 from suture.pipeline.ledger import PipelineLedger
 from suture.pipeline.options import SiteOptions
-from suture.pipeline.published import find_ledger, published_ledger, published_state
-from suture.pipeline.record import Runs
+from suture.pipeline.published import BuildingRun, find_ledger, published_ledger, published_state, runs_that_built
 from suture.pipeline.schema_mapping import PRESETS, ReconcileSettings, SchemaMapping
 from suture.pipeline.session import Session
 from suture.pipeline.state import TargetState
 from suture.pipeline.viewing import Folder, ReadBindings, viewing
 from suture.quality.checks import OffendingRows
 from suture.quality.reconcile import concepts, joins, listing, statistics
-from suture.quality.reconcile.changes import BuildingRun, changed_steps, lacking_parameters
+from suture.quality.reconcile.changes import changed_steps, lacking_parameters
 from suture.quality.reconcile.findings import findings_of
 from suture.quality.reconcile.losses import losses_of, new_id
 from suture.quality.reconcile.results import PARTS, RECONCILIATION, Account, LostRows, Progress, Reconciliation
@@ -229,17 +228,8 @@ class _Job:
         return replace(result, findings=findings_of(result, pipeline, state.origins, self._settings.expected))
 
     def _runs_that_built(self) -> Iterator[BuildingRun]:
-        """Yields the runs that built this target, newest first, each with the steps that no later run has redone."""
-        if not (self.pipeline and (state := self._state).run):
-            return
-        runs, waiting, target = Runs(self.pipeline.folder), set(state.done), self._bound.labels["target"]
-        for run in map(runs.load, (name for name in runs.ids() if name <= (state.run or ""))):
-            if run.id == state.run or (run.status == "done" and run.bindings.get("target") == target):
-                steps = [step for step in run.steps if step.status == "done" and step.name in waiting]
-                waiting -= {step.name for step in steps}
-                yield run, steps
-            if not waiting:
-                break
+        if self.pipeline:
+            yield from runs_that_built(self.pipeline.folder, self._state, self._bound.labels["target"])
 
     def fingerprint(self) -> str | None:
         """A hash of everything that the result depends on, as the cache's key. None if it cannot be cached."""

@@ -51,6 +51,8 @@ def _lines(file: str) -> list[str]:
 
 TYPES = _types()
 """DQD's types of check."""
+_PRESENCE_TYPES = ("cdmTable", "cdmField")
+"""The types whose description is a verdict, and not a kind of row that they count."""
 _ADDED_TYPES = {"isSamePerson": TYPES["isForeignKey"]._replace(finds="Rows whose {field} is another person's")}
 
 
@@ -165,7 +167,10 @@ class CheckResult(NamedTuple):
         fails = violated > 0
         if fails and self.threshold:
             fails = bool(denominator and Fraction(violated * 100, denominator) > Fraction(str(self.threshold)))
-        return self._replace(status="failed" if fails else "passed", violated=violated, denominator=denominator)
+        judged = self._replace(status="failed" if fails else "passed", violated=violated, denominator=denominator)
+        if self.type in _PRESENCE_TYPES and not violated:
+            return judged._replace(description=self.description.replace(" is absent", " is present"))
+        return judged
 
     @property
     def is_accepted(self) -> bool:
@@ -179,7 +184,7 @@ class CheckResult(NamedTuple):
 
     @property
     def summary(self) -> str:
-        if self.status == "error" or self.type in ("cdmTable", "cdmField"):
+        if self.status == "error" or self.type in _PRESENCE_TYPES:
             return self.description + (f": {self.reason}" if self.reason else "")
         return f"{self.description}: {self.violated or 0:,}" + (f" of {self.denominator:,}" if self.denominator else "")
 
