@@ -3,10 +3,13 @@
 from functools import partial
 
 import pytest
+from web.grids import first_page
 
 import suture
-from suture.web.actions import previews as looking
 from suture.web.actions import queries
+from suture.web.actions.results import step_tables
+from suture.web.actions.site import Site
+from suture.web.actions.tables import target_rows
 
 ENDLESS = "SELECT sum(a.n % 7 + b.n + c.n) FROM source.many a, source.many b, source.many c WHERE a.n + b.n > c.n"
 
@@ -24,9 +27,9 @@ def test_previews_and_results_follow_the_target_and_stop_in_time(engine):
         engine.script(script, files, sources={"many": {"columns": {"n": "integer"}}})
         assert len(preview(script).table) == rows
         engine.run()
-        assert looking.cached_step_results(engine.folder, "one")[0].rows == rows
+        assert step_tables(Site(engine.folder), "one")[0].rows == rows
         assert preview("SELECT bed FROM target.beds").table["bed"].to_pylist() == ["a"] * rows
-    assert looking.sample_rows(engine.folder, "target", "beds").rows == [["a"], ["a"]]
+    assert first_page(target_rows(Site(engine.folder), "beds")).rows == [("a",), ("a",)]
     shown = preview("SELECT INTERVAL '2' DAY AS stay, 1.5 AS n LIMIT 1").table
     assert ("2" in shown["stay"][0].as_py(), float(shown["n"][0].as_py())) == (True, 1.5)
     with pytest.raises(suture.SutureError, match="stopped after 1 s"):

@@ -14,14 +14,15 @@ from carrot import test_etl
 from pipeline.helpers import write_files
 from quality.planting import SOUND, STORABLE, csv_files, planted
 from rules.harness import CONDITIONS
+from web.grids import first_page
 
 import suture
 from suture.backends.registry import open_store
 from suture.pipeline.bindings import scratch_in
 from suture.pipeline.init import init_pipeline
 from suture.quality.reconcile.running import ReconcileOptions
-from suture.web.actions import completions
-from suture.web.actions import previews as looking
+from suture.web.actions import completions, tables
+from suture.web.actions import site as workbench
 
 pytestmark = ON_SPARK
 SCRIPT = "CREATE TABLE target.note AS SELECT id AS note_id, id % 2 AS person_id, note AS note_text FROM source.notes"
@@ -61,7 +62,9 @@ def gathered(folder):
 
 
 def looked_at(folder):
-    return looking.sample_rows(folder, "target", "note"), completions.source_columns(folder)
+    return first_page(
+        tables.target_rows(workbench.Site(folder), "note"), sort={"note_id": "desc"}
+    ).rows, completions.source_columns(folder)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +74,7 @@ def looked_at(folder):
         counted,
         gathered,
         looked_at,
-        pytest.param(lambda folder: looking.table_profile(folder, "source", "notes"), id="profiled"),
+        pytest.param(lambda folder: tables.table_profile(workbench.Site(folder), "source", "notes"), id="profiled"),
         pytest.param(lambda folder: suture.step_results("one", folder), id="results"),
         pytest.param(lambda folder: suture.validate_pipeline(folder).problems or "sound", id="validated"),
     ],
@@ -94,8 +97,8 @@ def test_a_catalog_is_checked_counted_and_previewed_in_place(spark, tmp_path, mo
     local = {"source": f"catalog://{raw}", "target": f"catalog://{omop}", "spark": spark.master}
     site = Site(tmp_path, "spark", local["target"], source=local["source"])
     site.script(SCRIPT, {"suture.local.yaml": local}, reconcile=MAPPING).run()
-    preview = looking.sample_rows(tmp_path, "source", "notes", 2)
-    assert ([row[0] for row in preview.rows], preview.has_more) == (["0", "1"], True)
+    preview = first_page(tables.source_rows(workbench.Site(tmp_path), "notes"))
+    assert ([row[1] for row in preview.rows[:2]], preview.total) == (["0", "1"], ROWS)
     monkeypatch.setattr("suture.backends.spark.queries.CatalogTable.typed_batches", None)
     assert {result.denominator for result in checked(tmp_path) if result.type == "isRequired"} == {ROWS}
     statistics = counted(tmp_path)

@@ -7,12 +7,14 @@ import duckdb
 import pytest
 from click.testing import CliRunner
 from pipeline.helpers import make_pipeline, rows, run, validate, write_files
+from web.grids import first_page
 
 import suture
 from suture.backends.registry import open_store
 from suture.cli.root import suture as command
 from suture.pipeline.bindings import Bindings
-from suture.web.actions import bindings, completions, previews
+from suture.web.actions import bindings, completions, tables
+from suture.web.actions.site import Site
 
 SCRIPT = """
     CREATE TABLE t AS
@@ -96,10 +98,10 @@ def test_no_place_may_be_the_target_and_only_the_source_has_several(folder):
 
 def test_the_workbench_shows_and_edits_the_places(folder):
     assert bindings.shown_bindings(folder)["source"] == " | ".join(PLACES)
-    assert "lab_codes" in previews.role_tables(folder, "source")
+    assert "lab_codes" in Site(folder).tables("source")
     assert completions.source_columns(folder)["lab_codes"] == ["id"]
-    assert len(previews.sample_rows(folder, "source", "lookups_wards").rows) == 2
-    assert previews.table_profile(folder, "source", "audit").rows == 7
+    assert first_page(tables.source_rows(Site(folder), "lookups_wards")).total == 2
+    assert tables.table_profile(Site(folder), "source", "audit").table.rows == 7
     url = "postgresql://ann:hunter2@db.invalid/ehr"
     bindings.bind_role(folder, "source", f"extract | {url}")
     shown = bindings.shown_bindings(folder)["source"]

@@ -4,13 +4,16 @@ import re
 from zipfile import ZipFile
 
 import duckdb
+import pyarrow as pa
 from pipeline.helpers import make_pipeline, run
 from rules.harness import condition, rules
+from web.grids import first_page
 
 import suture
-from suture.core.spreadsheet import as_text, as_text_in_sql, original_text
+from suture.core.spreadsheet import as_text, as_text_in_arrow, as_text_in_sql, original_text, original_text_in_sql
 from suture.core.sql import Dialect
-from suture.web.actions.previews import ledger_rows
+from suture.web.actions.counted_rows import list_rows
+from suture.web.actions.site import Site
 
 WRITTEN = {"=1+1": "'=1+1", "@SUM(A1)": "'@SUM(A1)", "-ve": "'-ve", "'=x": "''=x", "'tis": "'tis", "-5.1": "-5.1"}
 FORMULA_STEPS = [{"name": "people", "rules": "rules.json"}]
@@ -32,12 +35,15 @@ def test_any_text_is_guarded_alike_in_sql_and_reads_back():
     guarded = [cell for (cell,) in duckdb.execute(query, [cells]).fetchall()]
     assert guarded == list(map(as_text, cells))
     assert list(map(original_text, guarded)) == cells
+    assert as_text_in_arrow(pa.array(cells)).to_pylist() == guarded
+    query = f"SELECT {original_text_in_sql(Dialect(), 'cell')} FROM (SELECT unnest(?) AS cell)"
+    assert [cell for (cell,) in duckdb.execute(query, [guarded]).fetchall()] == cells
 
 
 def test_a_runs_list_has_no_formula_and_gives_its_codes_back(tmp_path):
     run(make_pipeline(tmp_path, FORMULA_FILES, steps=FORMULA_STEPS, cdm="5.4"))
     assert column(tmp_path / "ledger/people/unmapped.tsv", "value") == set(WRITTEN.values())
-    assert {row[2] for row in ledger_rows(tmp_path, "people/unmapped.tsv").rows} == set(WRITTEN)
+    assert {row[2] for row in first_page(list_rows(Site(tmp_path), "people/unmapped.tsv")).rows} == set(WRITTEN)
     project = suture.MappingProject(tmp_path)
     suture.add_unmapped(project, vocabulary="Local")
     assert {code.code for code in project.codes().codes} == set(WRITTEN)

@@ -1,5 +1,7 @@
 """Finds the parts of a data grid. `place` is a page, or a locator that has one grid in it."""
 
+from suture.web.rows import View
+
 
 def rows(place, text=None):
     return place.locator(".data-grid .ag-row", has_text=text)
@@ -20,3 +22,15 @@ def header(place, column):
 
 def filter_on(place, column):
     return place.get_by_label(f"{column} Filter Input", exact=True)
+
+
+def marked(place):
+    return place.locator(".ag-cell.marked")
+
+
+def first_page(rows, **view):
+    """Reads the rows that a grid would be given, without a browser."""
+    try:
+        return rows.page(View(**view), 0, 100)
+    finally:
+        rows.close()

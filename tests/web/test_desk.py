@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from web.grids import first_page
 
 import suture
 from suture.api.running import run_pipeline
@@ -10,10 +11,15 @@ from suture.pipeline.control import pipeline_status
 from suture.sharing.deploying import deploy_pipeline
 from suture.steps.forms import target_table
 from suture.web.actions import bindings, completions, editing, files, queries
-from suture.web.actions import previews as looking
+from suture.web.actions.counted_rows import problem_rows
 from suture.web.actions.field_mappings import map_field
+from suture.web.actions.ledgers import published_flow
+from suture.web.actions.overview import pipeline_overview
 from suture.web.actions.progress import progress_of
-from suture.web.actions.runs import pipeline_overview, published_flow, start_run
+from suture.web.actions.results import step_tables
+from suture.web.actions.runs import start_run
+from suture.web.actions.site import Site
+from suture.web.actions.tables import table_profile, target_rows
 from suture.web.actions.yaml_text import with_item_added, with_item_removed, with_value
 
 STEPS = """# The ward.
@@ -246,15 +252,15 @@ def test_a_preview_refuses_writes_and_files(ward, text):
 
 
 def test_what_is_kept_in_memory_follows_the_data(ward):
-    assert looking.cached_step_results(ward, "beds") == []
+    assert step_tables(Site(ward), "beds") == []
     for rows in (2, 3):
         (ward / "extract/beds.csv").write_text("bed,note\n" + "1,a\n" * rows)
         run_pipeline(ward)
-        assert looking.cached_step_results(ward, "beds")[0].rows == rows
-        assert looking.table_profile(ward, "source", "beds").rows == rows
-        assert len(looking.sample_rows(ward, "target", "beds").rows) == rows
+        assert step_tables(Site(ward), "beds")[0].rows == rows
+        assert table_profile(Site(ward), "source", "beds").table.rows == rows
+        assert first_page(target_rows(Site(ward), "beds")).total == rows
     run_pipeline(ward, suture.RunOptions(steps=["beds"]))
-    flow = published_flow(ward)
+    flow = published_flow(Site(ward))
     assert flow.rows["source", "beds"] == flow.links[("step", "copy"), ("target", "copied")] == 3
 
 
@@ -276,7 +282,7 @@ def test_the_flow_leads_through_scripts_and_their_staging_tables(ward):
     (ward / "pipeline.yaml").write_text(f"format: 1\nname: ward\n{typed}\nsteps: [{listed}]\n")
     (ward / "extract/beds.csv").write_text("bed,note\n1,a\n2,b\nthree,c\n4\n5,e\n")
     run_pipeline(ward)
-    flow = published_flow(ward)
+    flow = published_flow(Site(ward))
     assert {(start.name, end.name): rows for (start, end), rows in flow.links.items()} == {
         ("beds", "rejected"): 2,
         ("beds", "filtered"): 1,
@@ -287,16 +293,13 @@ def test_the_flow_leads_through_scripts_and_their_staging_tables(ward):
         ("staged", "more"): 2,
         ("more", "places"): 1,
     }
-    overview = pipeline_overview(ward)
-    assert overview.ledger == flow.ledger == suture.Pipeline(ward).ledger()
+    overview = pipeline_overview(Site(ward))
+    assert overview.published.ledger == flow.ledger == suture.Pipeline(ward).ledger()
     progress = progress_of(overview.run, {}, editing.outline_steps(ward)[0])
     assert [step.fates for step in progress.steps.values()] == [{"rejected": 2, "filtered": 1}, {}, {}]
-    (account,) = flow.lists
-    assert looking.ledger_lists(ward) == [f"{account.folder}/rejects.tsv"]
-    for tally in account.counts["rejections"]:
-        cells = {"source": account.source, "reason": tally["reason"], "column": tally["column"]}
-        rows = looking.ledger_rows(ward, "_sources/rejects.tsv", **cells).rows
-        assert [row[1] for row in rows] == [str(tally["first_line"])]
+    assert flow.lists == ["_sources/rejects.tsv"]
+    lines = {each.column: first_page(problem_rows(Site(ward), each).rows).rows[0][0] for each in flow.problems}
+    assert lines == {"bed": 4, None: 5}
 
 
 def test_a_databases_columns_are_completed_and_a_preview_names_those_that_it_would_fill(ward):
@@ -328,7 +331,7 @@ def test_a_preview_of_a_mistyped_table_names_the_near_one(ward, role):
 
 def test_a_run_asks_for_the_vocabulary_before_it_starts(ward):
     (ward / "beds.sql").write_text("CREATE TABLE target.beds AS SELECT * FROM vocab.concept")
-    assert pipeline_overview(ward).next.words == "Say where the vocabulary is."
+    assert pipeline_overview(Site(ward)).next.words == "Say where the vocabulary is."
     with pytest.raises(suture.SutureError, match="the steps need a vocabulary"):
         start_run(ward)
     assert pipeline_status(ward) == []
@@ -338,6 +341,6 @@ def test_a_pipeline_that_reads_only_its_own_data_needs_no_source(ward):
     listed = "data: [extract/beds.csv]\nsteps: [{name: beds, sql: beds.sql}]\n"
     (ward / "pipeline.yaml").write_text(f"format: 1\nname: ward\n{listed}")
     (ward / "suture.local.yaml").write_text("target: ward.duckdb\n")
-    assert pipeline_overview(ward).next.words == "The pipeline has not run yet."
+    assert pipeline_overview(Site(ward)).next.words == "The pipeline has not run yet."
     assert run_pipeline(ward).steps[0].tables == {"beds": 2}
     deploy_pipeline(ward.with_name("job"), ward)

@@ -4,6 +4,7 @@ import re
 
 import pytest
 from playwright.sync_api import expect
+from web import grids
 from web.ward import MARKUP, WARD, press, status_of, type_over
 
 from benchmarks.browser import visit
@@ -55,18 +56,18 @@ def test_a_spreadsheets_export_is_started_from_and_its_lost_rows_are_found(page,
     visit(page, "/pipeline")
     expect(page.locator(".step a.tag")).to_have_text(["1 lost", "1 rejected"])
     visit(page, "/quality")
-    page.locator("tr", has_text="JOIN source.wards").click()
-    expect(page.get_by_role("dialog").locator("tbody td")).to_have_text(["3", "2", "b"])
+    grids.rows(page, "JOIN source.wards").click()
+    expect(grids.cells(page.get_by_role("dialog"))).to_have_text(["3", "2", "b"])
     visit(page, "/quality?tab=Findings")
     press(page, "Compare source and target")
     page.locator(".note", has_text="lost 1 of 3 rows").get_by_role("button", name="Rows").click()
-    expect(page.get_by_role("dialog").locator("tbody td")).to_have_text(["3", "2", "b"])
+    expect(grids.cells(page.get_by_role("dialog"))).to_have_text(["3", "2", "b"])
 
 
 def test_markup_is_shown_as_text_and_a_password_not_at_all(page, write, folder):
     write(WARD | {"README.md": f"# Ward\n{MARKUP}\n\n![chart](/lure) [click](javascript:alert(1))"})
     run_pipeline(folder)
-    for address, place in (("/", ".readme p"), ("/schemas", "td"), ("/results", "td")):
+    for address, place in (("/", ".readme p"), ("/schemas", ".ag-cell"), ("/results", ".ag-cell")):
         visit(page, address)
         expect(
             page.locator(place, has_text="<img src=/lure onerror=document.title='run'>{{7*7}}").first
@@ -84,10 +85,10 @@ def test_markup_is_shown_as_text_and_a_password_not_at_all(page, write, folder):
 
 def test_a_code_is_mapped_through_to_an_ok_verdict_then_traced_and_checked(page, folder):
     run_demo(folder)
-    glucose = page.locator("tr", has_text="GLU")
+    glucose = grids.rows(page, "GLU")
     visit(page, "/quality")
-    page.locator("tr", has_text="unknown person").click()
-    expect(page.get_by_role("dialog").locator("tbody tr")).to_contain_text(["1768"])
+    grids.rows(page, "unknown person").click()
+    expect(grids.rows(page.get_by_role("dialog"))).to_contain_text(["1768"])
     visit(page, "/quality?tab=Concepts")
     press(page, "Compare source and target")
     expect(glucose).to_contain_text("Unmapped")
@@ -119,18 +120,19 @@ def test_a_code_is_mapped_through_to_an_ok_verdict_then_traced_and_checked(page,
     expect(page.locator("[data-step=diagnoses]").get_by_role("link", name="2 rejected")).to_be_visible()
     visit(page, "/quality?tab=Concepts")
     press(page, "Compare source and target")
-    page.locator(".count", has_text="OK").click()
-    expect(page.locator(".count.here")).to_contain_text("OK")
-    expect(glucose.locator("td").first).to_have_text("OK")
+    page.locator(".choices button", has_text="OK").click()
+    page.wait_for_url("**verdict=OK**")
+    expect(glucose.locator(".ag-cell").first).to_have_text("OK")
+    press(page, "Download")
     with page.expect_download() as download:
-        press(page, "Export CSV")
-    assert {line.split(",")[0] for line in download.value.path().read_text().splitlines()} == {"verdict", "OK"}
+        page.get_by_role("menuitem", name="as CSV").click()
+    assert {line.split(",")[0] for line in download.value.path().read_text().splitlines()} == {'"verdict"', '"OK"'}
 
     page.get_by_role("tab", name="Checks").click()
     press(page, "Run the checks")
-    page.locator("tr", has_text="measurement_source_concept_id").first.click()
+    grids.rows(page, "measurement_source_concept_id").first.click()
     expect(page.get_by_role("dialog")).to_contain_text("source.labs.test")
-    expect(page.get_by_role("dialog").locator("tbody tr")).to_have_count(10)
+    expect(grids.total(page.get_by_role("dialog"))).to_contain_text("3,532 rows")
 
 
 def test_a_message_that_names_an_option_says_what_to_do_here(page, write):

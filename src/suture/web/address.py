@@ -6,7 +6,7 @@ A page draws itself from `address()`, and records there each choice that the use
     ui.select(tables, value=table, on_change=lambda event: address().go(table=event.value))
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from urllib.parse import urlencode
 
 from nicegui import ui
@@ -21,6 +21,18 @@ class Address(ui.element, component="address.js"):
 
     def get(self, name: str, default: str = "") -> str:
         return self._values.get(name, default)
+
+    def position(self, name: str, items: Sized) -> int | None:
+        """Returns the position that the address holds under this name, if the items have it."""
+        return next((position for position in range(len(items)) if str(position) == self.get(name)), None)
+
+    def here(self, **changes: object) -> str:
+        """Returns a link to this page with these changes."""
+        return link_to(self.client.request.url.path, **self._values | changes)
+
+    def link(self, path: str, **values: object) -> str:
+        """Returns a link to a page that shows the same target as this one, which may be a sample's."""
+        return link_to(path, **values, sample=self._values.get("sample"))
 
     def set(self, **changes: object) -> None:
         """Changes the address in place, as for a filter. None or empty text removes a name."""

@@ -3,7 +3,7 @@ import { AllCommunityModule, ModuleRegistry, createGrid, themeQuartz } from "nic
 
 ModuleRegistry.registerModules([AllCommunityModule]);
 
-const ROW = 28, HEADER = 32, SCROLLBAR = 16, FEW = 10, CHARACTER = 7.4, WIDEST = 420, LEAST_ROWS = 6;
+const ROW = 28, HEADER = 32, SCROLLBAR = 16, FEW = 10, CHARACTER = 7.4, LONG = 200, WIDEST = 480, LEAST_ROWS = 6;
 const THEME = themeQuartz.withParams({
   accentColor: "var(--source)",
   foregroundColor: "var(--ink)",
@@ -46,6 +46,7 @@ export default {
       <div v-if="error" class="note bad lines" role="alert">{{ error }}
         <button class="grid-clear" @click="refresh">Try again</button>
       </div>
+      <div v-for="note in notes" class="note warn small">{{ note }}</div>
       <div ref="table" v-show="columns?.length" class="grid-table" :style="{ height: pixels + 'px' }"></div>
     </div>`,
   props: {
@@ -55,7 +56,7 @@ export default {
   emits: ["view", "open", "choose"],
   data() {
     return {
-      view: this.initial, columns: null, total: 0, unfiltered: 0, pending: 0, error: "", sought: "",
+      view: this.initial, columns: null, total: 0, unfiltered: 0, pending: 0, error: "", sought: "", notes: [],
       isFull: false, justLeft: false, hasFilterRow: false, rowsThatFit: LEAST_ROWS,
     };
   },
@@ -124,7 +125,7 @@ export default {
       this.pending--;
       if (view === this.view) {
         this.error = page.error ?? "";
-        if (!page.error) [this.total, this.unfiltered] = [page.total, page.unfiltered];
+        if (!page.error) [this.total, this.unfiltered, this.notes] = [page.total, page.unfiltered, page.notes];
       }
       return page.error || this.isGone ? null : page;
     },
@@ -134,6 +135,8 @@ export default {
       if (!page || turn !== this.turn) return;
       this.first = { view, page };
       if (JSON.stringify(page.columns) !== JSON.stringify(this.columns)) return this.build(page);
+      if (page.unfiltered > FEW && !this.hasFilterRow) this.showFilters(true);
+      this.api.setGridOption("columnDefs", this.columnDefinitions(page));
       this.api.setRowCount(this.total, true);
       // With no rows the grid has no block to read again.
       this.api.getRenderedNodes().some((node) => node.data) ? this.api.refreshInfiniteCache() : this.api.purgeInfiniteCache();
@@ -178,13 +181,15 @@ export default {
         cacheBlockSize: this.block,
         maxBlocksInCache: 50,
         blockLoadDebounceMillis: page.unfiltered > 10 * this.block ? 40 : undefined,
+        // Leave room for the scroll bar even where it floats, or it would cover the last digit of a number.
+        scrollbarWidth: SCROLLBAR,
         animateRows: false,
         enableCellTextSelection: true,
         enableBrowserTooltips: true,
         ensureDomOrder: true,
         suppressDragLeaveHidesColumns: true,
         suppressColumnVirtualisation: page.columns.length <= 30,
-        columnDefs: page.columns.map((column, position) => this.columnDefinition(column, position, page.rows)),
+        columnDefs: this.columnDefinitions(page),
         defaultColDef: this.columnDefaults(),
         initialState: {
           partialColumnState: true,
@@ -200,7 +205,7 @@ export default {
         selectionColumnDef: { width: 36, maxWidth: 36, pinned: "left" },
         // The arrow keys move between cells, so that Tab can leave a grid of any size.
         tabToNextCell: () => false,
-        tabToNextHeader: ({ backwards }) => !backwards && this.focusFirstCell(),
+        tabToNextHeader: ({ backwards }) => !backwards && this.total > 0 && this.firstCell(),
         onCellClicked: (cell) => getSelection().isCollapsed && this.open(cell),
         onCellKeyDown: (cell) => cell.event.key === "Enter" && this.open(cell),
         onSelectionChanged: ({ api }) => this.$emit("choose", { keys: api.getSelectedRows().map((row) => row.key) }),
@@ -219,10 +224,21 @@ export default {
         suppressHeaderFilterButton: true,
       };
     },
-    columnDefinition(column, position, rows) {
-      const longest = Math.max(column.name.length + 2, ...rows.map((row) => (row.cells[position]?.length ?? 0) + 1));
-      const given = Object.hasOwn(this.widths, column.name) && this.widths[column.name];
-      const width = given || Math.min(WIDEST, Math.max(72, Math.ceil(longest * CHARACTER) + 22));
+    columnDefinitions({ columns, rows }) {
+      const widths = columns.map(({ name }, position) => {
+        if (Object.hasOwn(this.widths, name)) return this.widths[name];
+        const cells = rows.map((row) => (row.cells[position]?.length ?? 0) + (row.classes?.[name] ? 2.5 : 0.5));
+        return Math.min(WIDEST, Math.max(72, Math.ceil(Math.max(name.length + 3, ...cells) * CHARACTER) + 22));
+      });
+      // Long text takes the spare width, if there is any, and shrinks if that saves scrolling sideways.
+      const canFit = widths.reduce((sum, width) => sum + Math.min(width, LONG), SCROLLBAR) <= this.$el.clientWidth;
+      const hasLong = widths.some((width) => width > LONG);
+      return widths.map((width, position) => ({
+        ...this.columnDefinition(columns[position], position),
+        ...(canFit && (width > LONG || !hasLong) ? { flex: width, minWidth: Math.min(width, LONG) } : { flex: null, width }),
+      }));
+    },
+    columnDefinition(column, position) {
       const role = column.name.split(" ")[0];
       const classes = (row) => (Object.hasOwn(row?.classes ?? {}, column.name) ? row.classes[column.name] : "");
       return {
@@ -230,15 +246,12 @@ export default {
         headerName: column.name,
         headerTooltip: `${column.name} (${column.type})`,
         headerClass: [column.isNumber && "ag-right-aligned-header", ["source", "target"].includes(role) && role].filter(Boolean),
-        // Columns share any spare width. Long text may also shrink, so that a narrow table needs no scrolling.
-        flex: width,
-        minWidth: Math.min(width, this.columns.length > FEW ? WIDEST : 200),
         // The value holds the classes too, so that a refresh redraws a cell when either has changed.
         valueGetter: ({ data }) => data && JSON.stringify([data.cells[position], classes(data)]),
         cellClassRules: {
           number: () => column.isNumber,
-          marked: ({ data }) => data && (this.marked.includes(column.name) || classes(data) === "marked"),
-          link: ({ data }) => data && this.links.includes(column.name) && ![null, "0"].includes(data.cells[position]),
+          marked: ({ data }) => data && (this.marked.includes(column.name.toLowerCase()) || classes(data) === "marked"),
+          link: ({ data }) => data && this.isLink(data, position),
         },
         cellRenderer: ({ data }) => {
           const span = document.createElement("span");
@@ -249,15 +262,12 @@ export default {
       };
     },
     showMarked(page) {
-      const isMarked = ({ name }) => this.marked.includes(name) || page.rows[0]?.classes?.[name] === "marked";
+      const isMarked = ({ name }) => this.marked.includes(name.toLowerCase()) || page.rows[0]?.classes?.[name] === "marked";
       const position = page.columns.findIndex(isMarked);
       if (position >= 0) requestAnimationFrame(() => this.isGone || this.api.ensureColumnVisible(`${position}`));
     },
-    focusFirstCell() {
-      if (!this.total) return false;
-      const rowIndex = Math.max(0, Math.ceil(this.api.getVerticalPixelRange().top / ROW));
-      this.api.setFocusedCell(rowIndex, this.api.getAllDisplayedVirtualColumns()[0]);
-      return true;
+    firstCell() {
+      return { headerRowIndex: -1, column: this.api.getAllDisplayedVirtualColumns()[0] };
     },
     showFilters(isShown) {
       this.hasFilterRow = isShown;
@@ -281,9 +291,12 @@ export default {
     clearSelection() {
       this.api?.deselectAll();
     },
+    isLink(row, position) {
+      return this.links.includes(this.columns[position].name) && ![null, "0"].includes(row.cells[position]);
+    },
     open({ data, column }) {
       const name = this.columns[column.getColId()]?.name;
-      if (data && name !== undefined && (this.opens || this.links.includes(name))) {
+      if (data && name !== undefined && (this.opens || this.isLink(data, Number(column.getColId())))) {
         this.$emit("open", { key: data.key, column: name });
       }
     },

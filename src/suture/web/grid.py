@@ -58,7 +58,7 @@ class Grid(ui.element, component="grid.js"):
         `noun` is what the total calls a row.
         `height` is the most rows in sight at once. With None, the grid may reach the bottom of the window.
         `counts` are the columns that get thousands separators, and `marked` those that are highlighted in every row.
-        `widths` gives some columns their least width in pixels, in place of one that fits their first cells.
+        `widths` gives some columns their width in pixels, in place of one that fits their first cells.
         `cell_classes` gives a row's CSS classes by column, such as `marked`, or `tag bad` for a verdict.
         `on_open` is called for a click or Enter on a row, and `links` instead of it for the cells of their columns.
         `on_select` adds tick boxes. All three are given the `key` columns of a row, or with no key the whole row.

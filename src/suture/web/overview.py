@@ -1,6 +1,7 @@
-"""The Overview page: what the pipeline is, how its last run went, and what to do next."""
+"""The Overview page: what the pipeline is, what its target holds, and what to do next."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from markdown_it import MarkdownIt
@@ -8,17 +9,26 @@ from nicegui import ui
 
 from suture.pipeline.folder import PIPELINE_FILE
 from suture.pipeline.ledger import PipelineLedger
-from suture.web.actions.runs import Overview, fate_totals, pipeline_overview
+from suture.web.actions.ledgers import fate_totals
+from suture.web.actions.overview import Overview, Publication, pipeline_overview
+from suture.web.actions.runs import FATE_TONES
+from suture.web.actions.site import Site
+from suture.web.address import address
 from suture.web.parts import Panel, badge, box, empty, problems, text, when
+from suture.web.samples import with_site
 from suture.web.starting import draw_start_screen
 
 # Markup in a README stays text, and an image, which would be fetched, becomes a link.
 _MARKDOWN = MarkdownIt("js-default", {"html": False}).disable("image")
+_MOST_TABLES = 8
 
 
 def page(folder: Path, _: Mapping[str, str]) -> None:
+    def draw(site: Site) -> None:
+        Panel().show(partial(pipeline_overview, site), _draw)
+
     if (folder / PIPELINE_FILE).is_file():
-        Panel().show(lambda: pipeline_overview(folder), _draw)
+        with_site(folder, draw)
     else:
         draw_start_screen(folder)
 
@@ -27,23 +37,18 @@ def _draw(overview: Overview) -> None:
     with box("card next line"):
         text("Next", "strong source")
         text(overview.next.words, "grow")
-        ui.button(overview.next.action, on_click=lambda: ui.navigate.to(f"/{overview.next.page}"))
+        ui.button(overview.next.action, on_click=partial(ui.navigate.to, address().link(f"/{overview.next.page}")))
     problems(overview.problems)
     with box("split lead"):
         with box("stack"):
             _about(overview)
+            _history(overview.history)
         with box("stack"):
             _last_run(overview)
-            if overview.ledger:
-                _source_rows(overview.ledger)
-            with box("card stack tight"):
-                text("History", tag="h3")
-                for day, author, subject in overview.history:
-                    with box():
-                        text(subject)
-                        text(f"{day} · {author}", "quiet small")
-                if not overview.history:
-                    text("No commits yet. Keep this folder in git, and its changes show here.", "quiet")
+            if overview.published and overview.published.ledger:
+                _source_rows(overview.published.ledger)
+            if overview.published:
+                _target(overview.published)
 
 
 def _about(overview: Overview) -> None:
@@ -51,7 +56,7 @@ def _about(overview: Overview) -> None:
     with box("card stack tight"):
         text(file.name, tag="h2")
         text(file.description or "")
-        with box("line"):
+        with box("line wrap"):
             for name, value in {"Version": file.version, "Licence": file.license, "CDM": file.cdm}.items():
                 text(f"{name}: {value or 'not stated'}", "tag")
             text(f"Engine: {file.engine}", "tag")
@@ -61,8 +66,19 @@ def _about(overview: Overview) -> None:
         empty("Write a README.md in the pipeline's folder, and it shows here.")
 
 
-def _last_run(overview: Overview) -> None:
+def _history(history: list[list[str]]) -> None:
     with box("card stack tight"):
+        text("History", tag="h3")
+        for day, author, subject in history:
+            with box():
+                text(subject)
+                text(f"{day} · {author}", "quiet small")
+        if not history:
+            text("No commits yet. Keep this folder in git, and its changes show here.", "quiet")
+
+
+def _last_run(overview: Overview) -> None:
+    with box("card stack tight last-run"):
         with box("line"):
             text("Last run", "grow", "h3")
             if overview.run:
@@ -71,19 +87,31 @@ def _last_run(overview: Overview) -> None:
             text("None yet.", "quiet")
             return
         text(f"{when(run.started)} · {run.seconds:.1f} s", "quiet small")
-        tables = {table: rows for step in run.steps for table, rows in step.tables.items() if rows}
-        for table, rows in sorted(tables.items(), key=lambda each: -each[1])[:8]:
-            with box("line"):
-                text(table, "grow target")
-                text(f"{rows:,}", "number")
+        if overview.run_scope:
+            text(overview.run_scope, "small lines")
 
 
 def _source_rows(ledger: PipelineLedger) -> None:
-    with box("card stack tight ledger"):
+    with box("card stack list ledger"):
         with box("line"):
             text("Source rows", "grow", "h3")
-            ui.link("The ledger", "/quality").classes("small")
-        for name, rows in fate_totals(ledger).items():
-            with box("line"):
-                text(name, "grow")
-                text(f"{rows:,}", "number")
+            ui.link("The ledger", address().link("/quality")).classes("small")
+        for fate, rows in fate_totals(ledger).items():
+            _count(fate, rows, address().link("/quality", fate=fate), FATE_TONES.get(fate, ""))
+
+
+def _target(published: Publication) -> None:
+    with box("card stack list published"):
+        with box("line"):
+            text("Target rows", "grow", "h3")
+            ui.link("All tables", address().link("/schemas", side="target")).classes("small")
+        since = f", published {when(published.finished)}" if published.finished else ""
+        text(f"{published.target}{since}", "quiet small lines")
+        for table, rows in sorted(published.tables.items(), key=lambda each: -each[1])[:_MOST_TABLES]:
+            _count(table, rows, address().link("/schemas", side="target", target=table), "target")
+
+
+def _count(name: str, rows: int, link: str, classes: str) -> None:
+    with ui.link(target=link).classes(f"line choice {classes}"):
+        text(name, "grow clip")
+        text(f"{rows:,}", "number")

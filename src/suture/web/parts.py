@@ -1,11 +1,12 @@
 """The widgets that pages are built from. To prevent injection, values go in as text, never as markup or props."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
 from pathlib import PurePath
+from time import monotonic
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
@@ -14,7 +15,6 @@ from nicegui.elements.mixins.text_element import TextElement
 
 from suture.core.errors import MOST_PROBLEMS_SHOWN, Problem, SutureError
 from suture.web.actions.files import SUFFIXES
-from suture.web.actions.previews import Preview, cell_text
 from suture.web.address import address
 from suture.web.cli_hints import hints_for
 
@@ -23,7 +23,7 @@ T = TypeVar("T")
 COLOURS = {"source": "#1f6fb2", "target": "#0f7b6c", "quiet": "#5d6b7a", "warn": "#9a6200", "bad": "#b3261e"}
 _TONES = {
     "fine": ("done", "approved", "OK", "passed", "up to date"),
-    "busy": ("running", "suggested"),
+    "busy": ("running", "suggested", "accepted"),
     "warn": ("paused", "interrupted", "flagged", "disputed", "Unmapped", "outdated", "edited by hand"),
     "bad": ("failed", "error", "rejected", "invalid", "Missing", "Fewer", "More"),
 }
@@ -122,6 +122,7 @@ class Panel(ui.element):
         super().__init__()
         self.classes(f"stack {classes}")
         self._latest_call = 0
+        self._progress: tuple[str, float] | None = None
 
     @contextmanager
     def showing_errors(self) -> Iterator[None]:
@@ -137,11 +138,25 @@ class Panel(ui.element):
         self._show_spinner(doing)
         background_tasks.create(self.fill(work, draw, None))
 
+    def report(self, doing: str, done: float) -> None:
+        """Says what the work is doing, and what fraction of it is done. The work's own thread may call this."""
+        self._progress = doing, done
+
     def _show_spinner(self, doing: str | None) -> None:
+        def tick() -> None:
+            seconds.text = f"{monotonic() - started:.0f} s"
+            if self._progress:
+                words.text = f"{self._progress[0]}…"
+                bar.set_visibility(True)
+                bar.value = self._progress[1]
+
         if doing and not self.is_deleted:
-            with self.clear(), box("line quiet loading").props("role=status"):
+            self._progress, started = None, monotonic()
+            with self.clear(), box("line quiet loading"):
                 ui.spinner()
-                text(f"{doing}…")
+                words, seconds = text(f"{doing}…").props("role=status"), text("", "small")
+                (bar := ui.linear_progress(show_value=False)).set_visibility(False)
+                ui.timer(1, tick, immediate=False)
 
     async def fill(self, work: Callable[[], T], draw: Callable[[T], object], doing: str | None = "Loading") -> None:
         """Runs `work` in a thread and draws its result, unless a later call has started since.
@@ -162,40 +177,6 @@ class Panel(ui.element):
         outcome: list[object] = []
         await self.fill(lambda: outcome.append(work()), lambda _: None, doing)
         return bool(outcome)
-
-
-def _shown(value: object) -> str | None:
-    return f"{value:,}".removesuffix(".0") if isinstance(value, int | float) else cell_text(value)
-
-
-def grid(
-    header: Sequence[str],
-    rows: Iterable[Sequence[object]],
-    *,
-    page: int = 15,
-    wrap: bool = False,
-    on_click: Callable[[int], object] | None = None,
-) -> None:
-    """Shows a paged table, with numbers formatted as counts. `on_click` is called with the clicked row's position."""
-    rows = list(rows)
-    columns = [
-        {"name": f"c{n}", "field": f"c{n}", "label": name, "align": "left"}
-        | ({"headerClasses": role} if (role := name.partition(" ")[0]) in ("source", "target") else {})
-        | ({"align": "right"} if any(isinstance(row[n], int | float) for row in rows) else {})
-        for n, name in enumerate(header)
-    ]
-    cells = [{"id": at} | {f"c{n}": _shown(v) for n, v in enumerate(row)} for at, row in enumerate(rows)]
-    table = ui.table(columns=columns, rows=cells, pagination=page).props("flat dense")
-    table.props.update({"rows-per-page-options": [page], "hide-pagination": len(rows) <= page, "wrap-cells": wrap})
-    table.props["no-data-label"] = "No rows."
-    if on_click:
-        table.on("row-click", lambda event: on_click(event.args), js_handler="(_, row) => emit(row.id)")
-
-
-def preview(result: Preview, page: int = 15) -> None:
-    grid(result.columns, result.rows, page=page)
-    if result.has_more:
-        text(f"These are the first {len(result.rows):,} rows; there are more.", "quiet small")
 
 
 class SourcePicker:
@@ -236,14 +217,45 @@ def _offer(field: ui.input, choices: list[str], chosen: Callable[[str], Any] | N
     field.update()
 
 
-def dialog(title: str, classes: str = "") -> tuple[ui.dialog, ui.element]:
-    """Opens a dialog. It belongs to the whole page, so it stays open when the panel that opened it is redrawn."""
+class Choices(ui.element):
+    """A row of buttons, each with a count, of which one is chosen. The address keeps the choice under `name`."""
+
+    def __init__(
+        self, name: str, counts: Mapping[str, int], on_change: Callable[[str], object], default: str | None = None
+    ) -> None:
+        super().__init__()
+        self._name, self._on_change, self._buttons = name, on_change, dict[str, ui.element]()
+        self.value = address().get(name) if address().get(name) in counts else default or next(iter(counts))
+        with self.classes("line wrap choices").props("role=group"):
+            for label, count in counts.items():
+                with ui.element("button").on("click", partial(self._choose, label)) as self._buttons[label]:
+                    text(label, tag="span")
+                    text(f"{count:,}", f"tag {tone(label) if count else ''}", "span")
+        self._mark()
+
+    def _choose(self, label: str) -> None:
+        self.value = label
+        address().go(**{self._name: label})
+        self._mark()
+        self._on_change(label)
+
+    def _mark(self) -> None:
+        for label, button in self._buttons.items():
+            button.props["aria-pressed"] = label == self.value
+
+
+def dialog(title: str, classes: str = "", **choices: object) -> tuple[ui.dialog, ui.element]:
+    """Opens a dialog. It belongs to the whole page, so it stays open when the panel that opened it is redrawn.
+
+    The address has the `choices` until it closes. One that is None is left for the dialog's content to set.
+    """
     with ui.context.client.content, ui.dialog(value=True) as window:
         card = ui.card().classes(f"dialog {classes}")
     with card, box("line"):
         text(title, "grow", "h3")
         icon_button("close", "Close", window.close)
-    window.on("hide", window.delete)
+    address().go(**{name: value for name, value in choices.items() if value is not None})
+    window.on("hide", partial(address().go, **dict.fromkeys(choices))).on("hide", window.delete)
     return window, card
 
 

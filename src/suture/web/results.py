@@ -1,4 +1,4 @@
-"""The Results page: a step's tables in the published target, by scenario."""
+"""The Results page: the rows that one step wrote to the published target, or those of one person."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -6,52 +6,66 @@ from pathlib import Path
 
 from nicegui import ui
 
-from suture.core.display import counted
-from suture.core.errors import Problem
+from suture.core.errors import Problem, listed
 from suture.mappings.generating import SCRIPT_FILE
 from suture.pipeline.row_counts import StepResult
 from suture.web.actions.editing import StepOutline, outline_steps
-from suture.web.actions.previews import cached_step_results
-from suture.web.actions.queries import result_rows
-from suture.web.parts import Panel, box, empty, preview, text
+from suture.web.actions.results import result_rows, step_tables
+from suture.web.actions.site import Site
+from suture.web.address import address
+from suture.web.parts import Choices, Panel, box, empty, tabs
+from suture.web.persons import draw_persons
+from suture.web.samples import with_site
+from suture.web.traces import reopen_trace, traceable_grid
 
 
-def page(folder: Path, query: Mapping[str, str]) -> None:
-    def draw(outline: tuple[list[StepOutline], list[Problem]]) -> None:
-        def show() -> None:
-            body.show(partial(cached_step_results, folder, step.value), partial(_tables, folder), "Counting rows")
+def page(folder: Path, _: Mapping[str, str]) -> None:
+    def draw(site: Site) -> None:
+        def by_step() -> None:
+            Panel().show(partial(outline_steps, folder), partial(_steps, site))
 
-        if not (names := [step.name for step in outline[0] if step.enabled]):
-            empty("There is no enabled step.", "Add one", "/pipeline")
-            return
-        user_steps = (step.name for step in outline[0] if step.enabled and step.file != SCRIPT_FILE)
-        first = query["step"] if query.get("step") in names else next(user_steps, names[0])
-        with box("split aside"):
-            step = ui.select(names, label="Step", value=first, on_change=show)
-        body = Panel()
+        tabs({"By step": by_step, "By person": partial(draw_persons, site)})
+        reopen_trace(site)
+
+    with_site(folder, draw)
+
+
+def _steps(site: Site, outline: tuple[list[StepOutline], list[Problem]]) -> None:
+    def choose() -> None:
+        address().go(step=step.value, table=None)
         show()
 
-    Panel().show(partial(outline_steps, folder), draw)
+    def show() -> None:
+        choices.clear()
+        body.show(partial(step_tables, site, step.value), partial(_tables, site, step.value, choices), "Counting rows")
 
-
-def _tables(folder: Path, results: list[StepResult]) -> None:
-    def show(chosen: int) -> None:
-        for position, choice in enumerate(choices):
-            choice.classes(replace="choice" + " here" * (position == chosen))
-        rows.show(partial(result_rows, folder, results[chosen]), partial(preview, page=18))
-
-    if not results:
-        empty("The target holds no table of this step yet.", "Run the pipeline", "/pipeline")
+    if not (names := [step.name for step in outline[0] if step.enabled]):
+        empty("There is no enabled step.", "Add one", "/pipeline")
         return
-    choices, results = [], sorted(results, key=lambda result: not (result.rows or result.study))
-    with box("split aside"):
-        with box("stack list"):
-            for position, result in enumerate(results):
-                with box().on("click", partial(show, position)) as choice:
-                    text(result.table, "target strong clip")
-                    labels = dict.fromkeys(filter(None, (result.study, result.scenario)))
-                    text(" · ".join([*labels, counted(result.rows, "row")]), "quiet small")
-                choices.append(choice)
-            text("A table has the rows of every step that writes it.", "quiet small").style("padding: 8px 10px")
-        rows = Panel("card of-target")
-    show(0)
+    user_steps = (step.name for step in outline[0] if step.enabled and step.file != SCRIPT_FILE)
+    first = address().get("step") if address().get("step") in names else next(user_steps, names[0])
+    with box("split aside close"):
+        step = ui.select(names, label="Step", value=first, on_change=choose)
+        choices = box()
+    body = Panel()
+    show()
+
+
+def _tables(site: Site, step: str, place_for_choices: ui.element, results: list[StepResult]) -> None:
+    def show(name: str) -> None:
+        with rows.clear():
+            traceable_grid(site, shown[name].table, result_rows(site, step, shown[name]), name="rows")
+
+    shown = {_label(result): result for result in results if result.rows or result.study or result.scenario}
+    if not results:
+        empty("The target has nothing from this step.", "Run the pipeline", "/pipeline")
+    elif not shown:
+        empty(f"This step wrote no rows to {listed([result.table for result in results])}.")
+    else:
+        rows = box()
+        with place_for_choices:
+            show(Choices("table", {name: result.rows for name, result in shown.items()}, show).value)
+
+
+def _label(result: StepResult) -> str:
+    return " · ".join([result.table, *dict.fromkeys(filter(None, (result.study, result.scenario)))])

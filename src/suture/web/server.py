@@ -49,15 +49,17 @@ def _address(title: str) -> str:
 def _add_page(folder: Path, title: str, page: Page) -> None:
     @ui.page(_address(title), title=f"{title} · Suture")
     def show(request: Request) -> None:
-        Address(request.query_params)
+        here = Address(request.query_params)
+        ui.link("Skip to the page", "#page").classes("skip")
         with ui.element("nav"):
             text("Suture", "brand")
             text(folder.name, "quiet folder")
             for name, (icon, _) in PAGES.items():
-                with ui.link(target=_address(name)).classes("here" if name == title else ""):
+                with ui.link(target=here.link(_address(name))).props("aria-current=page" * (name == title)):
                     ui.icon(f"o_{icon}")
                     text(name)
         with box("page"):
+            ui.link_target("page").props("tabindex=-1")
             text(title, tag="h1")
             if title == "Overview" or (folder / PIPELINE_FILE).is_file():
                 with Panel().showing_errors():

@@ -16,7 +16,7 @@ from suture.core.urls import is_url
 from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.viewing import ReadBindings, opening
 from suture.steps.check.tables import REFERENCE_TABLES
-from suture.web.actions.previews import role_tables
+from suture.web.actions.site import Site
 
 
 def completions(folder: Path) -> dict[str, list[str]]:
@@ -28,7 +28,7 @@ def completions(folder: Path) -> dict[str, list[str]]:
             roles = ("target", "vocab") if name in REFERENCE_TABLES else ("target",)
             by_table |= {f"{role}.{name}": list(table.columns) for role in roles}
         for role in ("source", "target"):
-            names = [name for name in role_tables(folder, role) if f"{role}.{name}" not in by_table]
+            names = [name for name in Site(folder).tables(role) if f"{role}.{name}" not in by_table]
             by_table |= {f"{role}.{name}": columns for name, columns in _columns(folder, role, names).items()}
     return by_table
 
@@ -55,7 +55,7 @@ def editor_options(folder: Path, *, in_sql: bool) -> list[dict[str, str]]:
 def source_columns(folder: Path) -> dict[str, list[str]]:
     """Returns the columns of each source table, skipping tables that cannot be read."""
     with suppress(SutureError):
-        return _columns(folder, "source", role_tables(folder, "source"))
+        return _columns(folder, "source", Site(folder).tables("source"))
     return {}
 
 

@@ -18,27 +18,14 @@ from suture.core.errors import EngineError, Problem, ScriptError, SutureError
 from suture.core.plan import Statement
 from suture.core.sql import Dialect
 from suture.core.sql.script import Script, ScriptStatement
-from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.roles import absence
-from suture.pipeline.row_counts import StepResult
 from suture.pipeline.viewing import viewing
-from suture.steps.scenarios import SCENARIO, STUDY
-from suture.web.actions.previews import Preview, first_rows, open_bindings, role_tables, sample_rows
+from suture.web.actions.site import Site
 from suture.web.rows import columns_of, is_number
 
 MOST_ROWS, MOST_SECONDS = 1000, 30
 _QUERY_STARTS = (TokenType.SELECT, TokenType.WITH, TokenType.FROM, TokenType.VALUES)
 _AFTER_A_QUERY = re.compile(r"(?i)(on\s+conflict|returning|with\s+(no\s+)?data(?!\s+as))\b|;")
-
-
-def result_rows(folder: Path, result: StepResult) -> Preview:
-    sql = PipelineDefinition(folder).project.sql
-    labels = {STUDY: result.study, SCENARIO: result.scenario}
-    conditions = [f"{name} = {sql.literal(value)}" for name, value in labels.items() if value is not None]
-    if not conditions:
-        return sample_rows(folder, "target", result.table, MOST_ROWS)
-    found = preview_query(folder, f"SELECT * FROM target.{sql.quote(result.table)} WHERE {' AND '.join(conditions)}")
-    return first_rows(found.table.to_batches(), MOST_ROWS)._replace(has_more=found.has_more)
 
 
 class QueryPreview(NamedTuple):
@@ -61,7 +48,7 @@ def preview_query(
 
     The text starts at `line` of its file. It may have several statements if `cursor_line` chooses one of them.
     """
-    with open_bindings(folder) as bound:
+    with Site(folder).bindings() as bound:
         assert bound.pipeline
         project = bound.pipeline.project
         text, step = "\n" * (line - 1) + text, next((step for step in project.steps if step.main_file == file), None)
@@ -76,7 +63,7 @@ def preview_query(
             viewing(bound, query.reads, engine_name=bound.pipeline.file.engine, opened=watch) as view,
         ):
             for table in (table for table in sorted(query.reads) if view.roles.columns(*table) is None):
-                problem = absence(table, role_tables(folder, table.role), project.sql)
+                problem = absence(table, Site(folder).tables(table.role), project.sql)
                 raise ScriptError(problem._replace(file=file, line=query.line))
             try:
                 rows = _first_rows(view.engine, Statement(query.text, file, query.line, project.parameters))

@@ -30,6 +30,8 @@ class Page(NamedTuple):
     total: int
     """The rows that pass the filters."""
     unfiltered: int
+    notes: Sequence[str] = ()
+    """What the reader must know about these rows, such as why they have no cells."""
 
 
 class Rows(Protocol):

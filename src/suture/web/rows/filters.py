@@ -15,6 +15,7 @@ HELP = (
 )
 _OPERATOR = re.compile(r"(!=|<=|>=|[=<>!])?\s*(.*)", re.DOTALL)
 _NUMBER = re.compile(r"-?([0-9]{1,20}|[1-9][0-9]{0,2}(,[0-9]{3}){1,6})(\.[0-9]{0,18})?")
+_TEXT_RANGE = re.compile(r"-?[0-9].*[.][.] *-?[0-9].*")
 
 
 class Condition(NamedTuple):
@@ -23,6 +24,7 @@ class Condition(NamedTuple):
     operator: str
     """One of `contains`, `lacks`, `empty`, `filled`, `=`, `!=`, `<`, `<=`, `>` and `>=`."""
     value: str | Decimal = ""
+    """A number is compared with those cells of a text column that are numbers, so that 10 is above 9."""
     prefix: int | None = None
     """Compare only this many characters. For a date, it makes `<=2020` include all of that year."""
 
@@ -36,7 +38,7 @@ def conditions(view: View, columns: Sequence[Column]) -> Iterator[Condition]:
         for operator, value in _comparisons(view.filters.get(column.name, "").strip(), column):
             if operator in ("empty", "filled"):
                 yield Condition(position, operator)
-            elif is_number(column):
+            elif is_number(column) or (column.type == "text" and operator[0] in "<>" and _NUMBER.fullmatch(value)):
                 yield Condition(position, operator, _number(value, column))
             else:
                 is_prefix = column.type in ("date", "datetime") and operator not in ("contains", "lacks")
@@ -49,7 +51,7 @@ def _comparisons(typed: str, column: Column) -> list[tuple[str, str]]:
     operator, value = match[1] or "", match[2]
     if not value:
         return {"=": [("empty", "")], "!=": [("filled", "")]}.get(operator, [])
-    if not operator and ".." in value and column.type != "text":
+    if not operator and ".." in value and (column.type != "text" or _TEXT_RANGE.fullmatch(value)):
         least, _, most = map(str.strip, value.partition(".."))
         return [pair for pair in ((">=", least), ("<=", most)) if pair[1]]
     loose = {"": "=", "!": "!="} if is_number(column) else {"": "contains", "!": "lacks"}

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from suture.core.schema import Column
+from suture.core.sql.numbers import PLAIN
 from suture.web.rows import Page, View, columns_of, is_number, with_distinct_names
 from suture.web.rows.filters import Condition, conditions
 
@@ -79,6 +80,8 @@ def _passes(condition: Condition, cells: pa.ChunkedArray) -> pa.ChunkedArray:
         compared = pc.utf8_slice_codeunits(cells, 0, prefix) if prefix else cells
         result = pc.call_function(_COMPARISONS[operator], [compared, pa.scalar(value)])
     else:
+        if pa.types.is_string(cells.type):
+            cells = pc.if_else(pc.match_substring_regex(cells, f"^{PLAIN}$"), cells, None).cast(pa.float64())
         number = pa.scalar(float(value) if pa.types.is_floating(cells.type) else value)
         result = pc.call_function(_COMPARISONS[operator], [cells, number])
     return result.fill_null(condition.keeps_empty)

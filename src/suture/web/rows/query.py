@@ -12,6 +12,7 @@ import pyarrow as pa
 from suture.backends.engine import Engine
 from suture.core.plan import Row
 from suture.core.schema import Column, arrow_type
+from suture.core.sql import case, numbers
 from suture.web.rows import Page, View, columns_of, is_number, with_distinct_names
 from suture.web.rows.filters import Condition, conditions
 
@@ -29,6 +30,9 @@ class Query(NamedTuple):
 
     That makes pages quicker. Without it, the rows are in the order of all their columns.
     """
+    is_untyped: bool = False
+    """Whether text may stand for numbers, as in a CSV file. Those then sort by their value, before other text."""
+    notes: Sequence[str] = ()
 
     @classmethod
     def described(cls, engine: Engine, sql: str) -> "Query":
@@ -81,15 +85,16 @@ class _Pager:
         self._columns = with_distinct_names(query.columns)
         names = [f"c{n}" for n in range(len(self._columns))] + ["n"] * query.is_numbered
         self._relation = f"({query.sql}) q ({', '.join(names)})"
+        self._is_untyped, self._notes = query.is_untyped, query.notes
         self._totals: dict[str, int] = {}
 
     def page(self, view: View, start: int, size: int) -> Page:
         if not self._columns:
-            return Page((), (), 0, 0)
+            return Page((), (), 0, 0, self._notes)
         where = self._where(view)
         total = self._count(where)
-        rows = self._rows(where, self._order(view), start, size) if start < total else []
-        return Page(self._columns, rows, total, self._count("TRUE"))
+        rows = self._rows(where, self._order(view), start, size) if size and start < total else []
+        return Page(self._columns, rows, total, self._count("TRUE"), self._notes)
 
     def batches(self, view: View) -> Iterator[pa.RecordBatch]:
         schema = pa.schema((column.name, arrow_type(column)) for column in self._columns)
@@ -106,8 +111,8 @@ class _Pager:
         cut = f"LIMIT {size:d} OFFSET {start:d}"
         if self._is_numbered:
             # Sorting only the numbers, and then reading their rows, is many times quicker for a wide table.
-            numbers = self._engine.fetch(f"SELECT n FROM {self._relation} WHERE {where} ORDER BY {order} {cut}")
-            where, cut = f"n IN ({', '.join(str(number) for (number,) in numbers) or 'NULL'})", ""
+            found = self._engine.fetch(f"SELECT n FROM {self._relation} WHERE {where} ORDER BY {order} {cut}")
+            where, cut = f"n IN ({', '.join(str(number) for (number,) in found) or 'NULL'})", ""
         values = ", ".join(f"{self._comparable(n)} AS v{n}" for n in range(len(self._columns)))
         return self._engine.fetch(f"SELECT {values} FROM {self._relation} WHERE {where} ORDER BY {order} {cut}")
 
@@ -128,9 +133,20 @@ class _Pager:
         text = self._sql.datetime_text(name) if column.type == "datetime" else self._sql.cast(name, "text")
         return self._sql.bytewise(text)
 
+    def _number(self, position: int) -> str:
+        """Gives a cell of text as a number, or null if it is not one. Other columns stay as they are."""
+        if self._columns[position].type != "text":
+            return f"c{position}"
+        text = self._sql.cast(f"c{position}", "text")
+        return case((numbers.is_plain(self._sql, text), self._sql.cast(text, "float")))
+
     def _order(self, view: View) -> str:
         positions = {column.name: n for n, column in enumerate(self._columns)}
-        ways = {self._sortable(positions[name]): way for name, way in view.sort.items() if name in positions}
+        ways: dict[str, str] = {}
+        for position, way in ((positions[name], way) for name, way in view.sort.items() if name in positions):
+            if self._is_untyped:
+                ways[self._number(position)] = way
+            ways[self._sortable(position)] = way
         for tie_breaker in ["n"] if self._is_numbered else map(self._sortable, positions.values()):
             ways.setdefault(tie_breaker, "asc")
         return ", ".join(f"{key} {'DESC' if way == 'desc' else 'ASC'} NULLS LAST" for key, way in ways.items())
@@ -140,14 +156,14 @@ class _Pager:
 
     def _condition(self, condition: Condition) -> str:
         position, operator, value, prefix = condition
-        cell = self._comparable(position)
+        cell = self._number(position) if isinstance(value, Decimal) else self._comparable(position)
         literal = f"{value:f}" if isinstance(value, Decimal) else self._sql.literal(value)
         if operator in ("empty", "filled"):
             filled = f"{cell} <> ''" if self._columns[position].type == "text" else f"c{position} IS NOT NULL"
             test = filled if operator == "filled" else f"NOT ({filled})"
         elif operator in ("contains", "lacks"):
-            text = self._sql.cast(f"c{position}", "text") if self._columns[position].type == "text" else cell
-            test = f"position(lower({literal}) IN lower({text})) {'>' if operator == 'contains' else '='} 0"
+            found = self._sql.contains_in_any_case(cell, literal)
+            test = found if operator == "contains" else f"NOT ({found})"
         else:
             test = f"{f'left({cell}, {prefix})' if prefix else cell} {operator} {literal}"
         return f"({test} OR c{position} IS NULL)" if condition.keeps_empty else test
