@@ -67,7 +67,8 @@ def _time_decisions(bench: Bench, browser, size: int, decisions: int) -> list[fl
 def _prepare(folder: Path, size: int) -> None:
     """Makes a project in which every code has ten suggestions, and half of the codes are approved."""
     listed = "".join(f"C{n},Local test {n},{n % 997 + 1}\n" for n in range(size))
-    files = {"pipeline.yaml": _PIPELINE, "suture.local.yaml": "vocab: vocabulary\n", **vocabulary_files()}
+    files = {"pipeline.yaml": _PIPELINE, "suture.local.yaml": "vocab: vocabulary\n"}
+    files |= {f"vocabulary/{name}": text for name, text in vocabulary_files().items()}
     for name, text in (files | {"codes.csv": f"code,label,count\n{listed}"}).items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text, "utf-8")
