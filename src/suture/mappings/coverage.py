@@ -29,7 +29,11 @@ class Coverage(NamedTuple):
 
     @property
     def headline(self) -> str:
-        line = f"Mapped: {self.covered_codes:,} of {counted(sum(self.codes.values()), 'code')}"
+        return f"Mapped: {self.covered_words}"
+
+    @property
+    def covered_words(self) -> str:
+        line = f"{self.covered_codes:,} of {counted(sum(self.codes.values()), 'code')}"
         if self.share is None:
             return f"{line}."
         # Rounded down, so that 100% means all.

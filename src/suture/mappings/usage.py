@@ -79,10 +79,11 @@ class CodeUsage:
 
     def in_vocabulary(self, codes: Sequence[Code]) -> dict[Key, InVocabulary]:
         """Returns what the vocabulary has for these codes. Many at once take hardly longer than one."""
+        by_key = {code.key: code for code in codes}
         with self._lock:
-            if self.vocabulary and (new := [code for code in codes if code.key not in self._found]):
-                self._found |= dict.fromkeys(code.key for code in new) | self._look_up(new)
-            return {code.key: found for code in codes if (found := self._found.get(code.key))}
+            if self.vocabulary and (new := {key: code for key, code in by_key.items() if key not in self._found}):
+                self._found |= dict.fromkeys(new) | self._look_up(list(new.values()))
+            return {key: found for key in by_key if (found := self._found.get(key))}
 
     def _look_up(self, codes: Sequence[Code]) -> dict[Key, InVocabulary]:
         tried = {

@@ -24,7 +24,7 @@ _ORDER: Sequence[Standing] = (
     *("rejected", "invalid", "suggested", "unchecked"),
 )
 _FILTERS: dict[str, Sequence[Standing]] = {"all": (), "open": OPEN} | {status: (status,) for status in _ORDER}
-_WIDTHS = dict(zip(SHOWN, (86, 64, 120, 60, 68, 154, 54, 100), strict=True))
+_WIDTHS = dict(zip(SHOWN, (88, 72, 116, 60, 68, 150, 54, 100), strict=True))
 
 
 class _Listed(NamedTuple):
@@ -141,21 +141,18 @@ class CodeList:
             return
         sizes = coverage.rows if any(coverage.rows.values()) else coverage.codes
         with box("line wrap"):
-            text(coverage.headline, "small strong")
+            text(f"Approved: {coverage.covered_words}", "small strong")
             with box("progress grow"):
                 for status in filter(sizes.get, _ORDER):
                     box(f"is-{status}").style(f"flex: {sizes[status]}")
         with box("line wrap statuses"):
             for name, statuses in _FILTERS.items():
-                codes, rows, uncounted = (
-                    sum(counts[status] for status in statuses or _ORDER)
-                    for counts in (coverage.codes, coverage.rows, coverage.uncounted)
-                )
-                if codes or name in (self._status, "open"):
-                    size = counted(codes, "code") + f", {counted(rows, 'row')}" * (uncounted < codes)
-                    chip = text(
-                        f"{name}: {size}", f"chip status is-{name}" + " here" * (name == self._status), "button"
-                    )
+                counts = coverage.codes, coverage.rows, coverage.uncounted
+                codes, rows, uncounted = (sum(each[status] for status in statuses) for each in counts)
+                if codes or name in (self._status, "all", "open"):
+                    size = f": {counted(codes, 'code')}" + f", {counted(rows, 'row')}" * (uncounted < codes)
+                    classes = f"chip status is-{name}" + " here" * (name == self._status)
+                    chip = text(name + size * bool(statuses), classes, "button")
                     chip.props["aria-pressed"] = name == self._status
                     chip.on("click", partial(self._refilter, name))
 

@@ -25,6 +25,7 @@ _COOKIE = "suture-reviewer"
 _REMEMBER_NAME = (
     f"(name) => document.cookie = `{_COOKIE}=${{encodeURIComponent(name ?? '')}}; max-age=31536000; SameSite=strict`"
 )
+_BACK_TO_THE_CARD = "() => document.querySelector('.review').focus()"
 _SECONDS_BETWEEN_LOOKS = 3
 
 
@@ -48,7 +49,7 @@ class ConceptsPage:
                     ui.menu_item("That the last run left unmapped", jobs.add_unmapped)
                     ui.menu_item("From a column of the source…", jobs.add_column)
                     ui.menu_item("From a file…", exchange.add_file)
-                plain_button("Suggest", partial(jobs.suggest, suggesting))
+                plain_button("Suggest", partial(jobs.suggest, suggesting)).on("click", js_handler=_BACK_TO_THE_CARD)
                 with ui.button("More").props("outline icon-right=expand_more"), ui.menu():
                     ui.menu_item("History", partial(show_history, project, None))
                     ui.menu_item("Import mappings…", exchange.import_file)

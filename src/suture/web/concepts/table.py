@@ -78,9 +78,9 @@ class CodeTable:
     def _describe(self, codes: Sequence[Code], sources: _Sources) -> None:
         known = sources.usage.in_vocabulary(codes)
         # A code's best suggestion may be among those that were rejected, so these need their whole list.
-        rejected = self._project.find(code.key for code in codes if code.mappings and code.status == "rejected")
+        rejected = self._project.find(code.key for code in codes if code.status == "rejected")
         for code in codes:
-            key, best = code.key, sources.best.get(code.key)
+            best = sources.best.get(key := code.key)
             if key in rejected:
                 best = next((BestSuggestion(m.concept.concept_name, m.score) for m in rejected[key].suggestions), None)
             main = [mapping for mapping in code.targets if mapping.relationship == "Maps to"]
