@@ -57,7 +57,7 @@ def test_the_vocabularys_targets_are_shown_and_not_dropped_unseen(known):
     shown = cli(known.folder, "review", "1-1")
     assert "309 rows makes 2 rows: Glucose in Urine (102) in measurement, and Heart disease (105) in condition" in shown
     one = ("review", "1-1", "--approve", "--concept", IN_URINE)
-    loss = "The target loses 309 rows, because Heart disease (105) will no longer be recorded"
+    loss = "The converted data loses 309 rows, because Heart disease (105) will no longer be recorded"
     assert loss in cli(known.folder, *one, "--dry-run")
     assert loss in " ".join(cli(known.folder, *one, status=1).split())
     assert loss in cli(known.folder, "review", keys="/\nurine\n1\nn\nq\n")

@@ -81,7 +81,7 @@ def effect(project: MappingProject, before: Code, after: Code) -> Effect:
     kept = {mapping.concept_id for mapping in new.main}
     dropped = " and ".join(mapping.words for mapping in old.main if mapping.concept_id not in kept)
     rows = counted(fewer * before.rows, "row") if before.rows else "rows"
-    return Effect(new.words, f"The target loses {rows}, because {dropped} will no longer be recorded.")
+    return Effect(new.words, f"The converted data loses {rows}, because {dropped} will no longer be recorded.")
 
 
 def _without_a_decision(

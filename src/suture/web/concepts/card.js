@@ -10,7 +10,7 @@ const PROMPTS = {
   target: "Search the vocabulary", another: "Search for another target", value: "Search for a value", unit: "Search for a unit",
 };
 const FILTERS = { domains: "domain", vocabularies: "vocabulary", classes: "class" };
-const FEW_RELATIVES = 6;
+const FEW_RELATIVES = 2;
 
 export default {
   template: `
@@ -35,7 +35,7 @@ export default {
           <div class="now small"><b>Now:</b> {{ shown.now }}</div>
           <div v-for="mapping in shown.mappings" class="mapping small">
             <span class="tag" :class="mapping.tone">{{ mapping.status }}</span>
-            <span><span class="target">{{ mapping.name }}</span> <span class="quiet">{{ mapping.about }}</span></span>
+            <span><button class="target" :disabled="!mapping.choice.id" @click="pickAs(mapping.choice, $event.shiftKey)">{{ mapping.name }}</button> <span class="quiet">{{ mapping.about }}</span></span>
           </div>
           <div v-for="comment in shown.comments" class="comment small lines"><b>{{ comment.by }}:</b> {{ comment.text }}</div>
           <div class="search">
@@ -242,10 +242,13 @@ export default {
       this.$refs.candidates.children[number - 1].scrollIntoView({ block: "nearest" });
     },
     pick({ id, name }, isAnother = false) {
-      const role = this.role === "another" ? "target" : this.role, keepsAlike = isAnother || this.role === "another";
-      const kept = this.chosen.filter((each) => each.role !== role || (keepsAlike && each.id !== id));
-      this.choose([...kept, { id, name, role }]);
+      const role = this.role === "another" ? "target" : this.role;
+      this.pickAs({ id, name, role }, isAnother || this.role === "another");
       if (this.role !== "target") this.resetSearch();
+    },
+    pickAs(choice, keepsAlike) {
+      const kept = this.chosen.filter((each) => each.role !== choice.role || (keepsAlike && each.id !== choice.id));
+      this.choose([...kept, choice]);
       this.focus();
     },
     pickRelative({ id, name }) {

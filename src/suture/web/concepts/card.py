@@ -73,7 +73,8 @@ class ReviewCard(ui.element, component="card.js"):
         await self._answer(fill)
 
     def _read_with_suggestions(self, shown: Code) -> Card:
-        return read_card(self._project, shown._replace(suggestions=self._project.code(shown.key).suggestions))
+        now = self._project.code(shown.key)
+        return read_card(self._project, now if now.version == shown.version else shown)
 
     def _send(self, **message: object) -> None:
         if not self.is_deleted:

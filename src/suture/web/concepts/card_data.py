@@ -7,7 +7,7 @@ from typing import NamedTuple
 from suture.core.display import counted
 from suture.core.errors import SutureError
 from suture.core.stored import JsonObject
-from suture.mappings.decisions import implied_mappings
+from suture.mappings.decisions import implied_mappings, refuse_weak
 from suture.mappings.effects import outcome
 from suture.mappings.model import PENDING, Code, ConceptMapping, every_comment
 from suture.mappings.project import MappingProject
@@ -56,9 +56,13 @@ def read_card(project: MappingProject, code: Code) -> Card:
 
 
 def _implied(code: Code) -> Sequence[ConceptMapping]:
-    """Returns the code's targets or its best suggestion, unless that is weak or in doubt."""
+    """Returns the code's targets or its best suggestion, unless that is a weak guess or in doubt."""
+    if code.approved() or code.status == "ignored":
+        return code.approved()
     try:
-        return [] if code.status == "ignored" else implied_mappings(code, "approved")
+        for mapping in code.mappings:
+            refuse_weak(mapping)
+        return implied_mappings(code, "approved")
     except SutureError:
         return []
 
@@ -74,6 +78,7 @@ def _mapping(mapping: ConceptMapping) -> JsonObject:
     facts = [*people, mapping.equivalence, mapping.is_locked and "locked"]
     return {
         "name": mapping.words if mapping.concept_id else "No mapping of your own",
+        "choice": choice_json(mapping),
         "status": mapping.standing,
         "tone": tone(mapping.standing),
         "about": " · ".join(fact for fact in facts if fact),

@@ -12,7 +12,7 @@ from nicegui import ui
 from suture.core.display import counted
 from suture.core.errors import SutureError
 from suture.mappings.coverage import Coverage
-from suture.mappings.model import OPEN, PENDING, Key, Standing
+from suture.mappings.model import OPEN, Key, Standing
 from suture.web.address import address
 from suture.web.concepts.table import SHOWN, CodeTable, coverage_of, narrowed
 from suture.web.grid import Cells, Grid
@@ -24,7 +24,7 @@ _ORDER: Sequence[Standing] = (
     *("rejected", "invalid", "suggested", "unchecked"),
 )
 _FILTERS: dict[str, Sequence[Standing]] = {"all": (), "open": OPEN} | {status: (status,) for status in _ORDER}
-_WIDTHS = dict(zip(SHOWN, (88, 72, 116, 60, 68, 150, 54, 100), strict=True))
+_WIDTHS = dict(zip(SHOWN, (88, 72, 116, 60, 73, 145, 54, 100), strict=True))
 
 
 class _Listed(NamedTuple):
@@ -158,5 +158,5 @@ class CodeList:
 
 
 def _classes(cells: Cells) -> dict[str, str]:
-    is_guess = cells["status"] in (*PENDING, "rejected")
+    is_guess = cells["status"] != "approved"
     return {"status": f"tag {tone(cells['status'])}", "target": "quiet guess" if is_guess else "target"}

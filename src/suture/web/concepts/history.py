@@ -14,7 +14,7 @@ def show_history(project: MappingProject, key: Key | None = None) -> None:
     def draw(changes: list[Change]) -> None:
         if changes:
             rows = [change.cells(of_one_code=bool(key)) for change in changes]
-            Grid(MemoryRows.of(["when", "who", "what", "details"], rows), title="history", height=10)
+            Grid(MemoryRows.of(["when", "who", "what", "details"], rows), title="history", noun="change", height=10)
         else:
             empty("No change is on record.")
 
