@@ -205,6 +205,21 @@ def test_a_unit_cannot_be_approved_as_a_condition(page, project, review):
     assert stored(project) == {}
 
 
+def test_a_cut_connection_loses_no_comment_and_claims_no_decision(page, project, relay):
+    open_as(page, "ann", f"{relay.url}/concepts")
+    relay.hold()
+    page.keyboard.type("2cfasting\na")
+    relay.cut()
+    expect(page.locator(".review").get_by_role("alert")).to_contain_text("your comment may not be saved")
+    expect(page.get_by_label("Comment")).to_have_value("fasting")
+    assert stored(project) == {}
+    relay.restore()
+    press(page, "Approve")
+    shows(page, "Sodium")
+    (mapping,) = project.code("GLU").approved()
+    assert (mapping.concept_id, [comment.text for comment in mapping.comments]) == (IN_URINE, ["fasting"])
+
+
 def test_only_a_strong_suggestion_is_approved_by_one_key(page, project):
     open_as(page, "ann", "/concepts?vocabulary=Lab&code=NA")
     page.keyboard.press("a")

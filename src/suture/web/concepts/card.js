@@ -126,7 +126,7 @@ export default {
     </section>`,
   emits: ["decide", "clear", "remove", "undo", "choose", "move", "comment", "search", "history"],
   data: () => ({
-    card: 0, shown: null, notice: "", error: "", undo: null, question: null, drafts: {}, isReady: false,
+    card: 0, shown: null, notice: "", error: "", undo: null, question: null, drafts: {}, unconfirmed: [], isReady: false,
     chosen: [], choice: 0, preview: null, relatives: null, showsAll: false,
     sought: "", role: "target", filters: {}, results: null, searches: 0, isSearching: false,
     FILTERS, FEW_RELATIVES,
@@ -164,7 +164,8 @@ export default {
 
     receive(message) {
       if (message.saved) delete this.drafts[message.saved];
-      if (message.unsaved) this.drafts[message.unsaved.key] ||= message.unsaved.text;
+      if (message.commented) this.unconfirmed.shift();
+      if (message.notCommented) this.giveBack(this.unconfirmed.splice(0, 1));
       if (message.card) this.showCard(message);
       const isOutdated = (message.choice ?? this.choice) !== this.choice || (message.search ?? this.searches) !== this.searches;
       if (isOutdated || (message.question && !this.last)) return;
@@ -316,9 +317,20 @@ export default {
     },
     comment() {
       const key = this.shown.key, text = this.drafts[key]?.trim();
-      if (text) this.$emit("comment", { key, text });
+      if (text) {
+        this.unconfirmed.push({ key, text });
+        window.socket.off("disconnect", this.onDisconnect).on("disconnect", this.onDisconnect);
+        this.$emit("comment", { key, text });
+      }
       delete this.drafts[key];
       this.focus();
+    },
+    onDisconnect() {
+      if (this.unconfirmed.length) this.error = "The connection was lost, so your comment may not be saved. It is back in its box.";
+      this.giveBack(this.unconfirmed.splice(0));
+    },
+    giveBack(comments) {
+      for (const { key, text } of comments) this.drafts[key] = [text, this.drafts[key]].filter(Boolean).join(" ");
     },
   },
 };

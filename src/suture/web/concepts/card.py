@@ -208,8 +208,9 @@ class ReviewCard(ui.element, component="card.js"):
         try:
             after = await asyncio.to_thread(self._project.comment, key, asked["text"], by=self._reviewer())
         except Exception as error:
-            self._send(error=_words(error), unsaved=asked)
+            self._send(error=_words(error), notCommented=True)
             return
+        self._send(commented=True)
         if shown and shown.key == key and after.version != shown.version:
             await self._show_change(key, notice="Your comment is saved. Someone has also changed this code.")
         elif shown and shown.key == key:
