@@ -153,6 +153,9 @@ def test_the_flow_shows_rows_and_losses_during_a_run_and_after_one_step_is_run(p
     panel = page.get_by_role("dialog")
     expect(panel.locator(".ledger-line .number")).to_have_text(["3", "1", "2"])
     expect(panel).to_contain_text("SELECT bed, note")
+    expect(panel).to_contain_text("Beds come first.")
+    panel.get_by_role("link", name="beds: ").click()
+    expect(grids.cells(page.get_by_role("dialog"))).to_contain_text(["three"])
 
 
 def test_a_step_is_edited_renamed_dragged_and_removed_with_its_comments(page, write, folder):
@@ -180,6 +183,16 @@ def test_a_step_is_edited_renamed_dragged_and_removed_with_its_comments(page, wr
     expect(page.locator(".step")).to_have_count(1)
     assert (folder / "pipeline.yaml").read_text().endswith(f"steps:\n{floors}\n")
     assert (folder / "beds.sql").exists()
+
+
+def test_the_steps_follow_a_file_that_is_broken_and_mended_elsewhere(page, write):
+    write(WARD)
+    visit(page, "/pipeline")
+    write({"pipeline.yaml": "steps: ["})
+    expect(page.get_by_role("alert")).to_contain_text("not valid YAML")
+    expect(node(page, "step.beds")).to_be_hidden()
+    write(TWO_STEPS)
+    expect(node(page, "step.wards")).to_be_visible()
 
 
 def test_a_load_asks_how_to_treat_the_rows_that_are_there(page, relay, write, folder):
@@ -345,7 +358,7 @@ def test_a_conversion_is_drafted_and_its_questions_are_shown(page, write, folder
     visit(page, "/")
     press(page, "Browse: A folder, a file or a database's URL")
     press(page, "export")
-    expect(page.get_by_role("dialog")).to_contain_text(f"{len(source)} data files here")
+    expect(page.get_by_role("dialog")).to_contain_text("recetas.csv")
     press(page, "Choose this folder")
     expect(page.get_by_role("textbox", name="A folder, a file")).to_have_value("export")
     page.get_by_role("textbox", name="The vocabulary").fill("elsewhere")

@@ -231,7 +231,7 @@ export default {
 
     send(event, value) {
       const isConnected = window.socket.connected;
-      if (!this.isConflict) this.error = isConnected ? "" : "The page has lost its connection. Reload it to go on.";
+      if (!this.isConflict) this.error = isConnected ? "" : "The page has lost its connection. Try again, or reload it.";
       if (isConnected) this.$emit(event, value ?? null);
     },
     preview() {

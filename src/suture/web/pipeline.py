@@ -15,7 +15,7 @@ from suture.pipeline.record import RESUMABLE, RunRecord, Runs
 from suture.pipeline.samples import sample_sizes
 from suture.web.actions.questions import draft_questions
 from suture.web.actions.runs import start_run
-from suture.web.address import address
+from suture.web.address import address, link_to
 from suture.web.cases import tests_tab
 from suture.web.changes import ChangesTab, PlanTab
 from suture.web.parts import (
@@ -52,6 +52,7 @@ class PipelinePage:
             self._pause = plain_button("Pause", lambda: self._ask(pause_pipeline, "Pausing"), "pause")
             self._stop = plain_button("Stop", lambda: self._ask(stop_pipeline, "Stopping"), "stop")
             self._status = RunStatus(folder, "run-status")
+            self._sample_link = ui.link("See the sample's rows", link_to("/results", sample=1)).classes("clip")
             self._full = bindings.on_click(ui.button("Redo every step").props("flat"), partial(self._start, full=True))
         self._messages, self._failure = Panel(), Panel()
         self._follow()
@@ -118,7 +119,9 @@ class PipelinePage:
         status = run and run.status
         self._all.set_enabled(status not in ("running", "paused"))
         self._sample.set_visibility(status not in ("running", "paused"))
-        self._full.set_visibility(bool(status == "done" and run and any(s.status == "skipped" for s in run.steps)))
+        self._full.set_visibility(bool(run and status == "done" and any("--full" in note for note in run.notes)))
+        target = run.bindings.get("target") if run and status == "done" else None
+        self._sample_link.set_visibility(target in sample_sizes(self._folder))
         self._pause.set_visibility(status == "running")
         self._resume.set_visibility(status in RESUMABLE)
         self._stop.set_visibility(status in ("running", *RESUMABLE))

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from nicegui import ui
 
-from suture.core.display import counted
 from suture.core.errors import PipelineError, Problem
 from suture.core.schema import ROLES, Role
 from suture.web.actions.bindings import FolderListing, bind_role, binding_choices, list_folder, shown_bindings
@@ -122,7 +121,7 @@ class _Browser:
                     f"And {len(entries) - _MOST_ENTRIES:,} more. Type a folder's path above to open it.", "quiet small"
                 )
         with box("line"):
-            text(f"{counted(len(listing.files), 'data file')} here", "quiet grow")
+            text("" if entries else "There is no folder or data file here.", "quiet grow")
             plain_button("Cancel", self._window.close)
             ui.button("Choose this folder", on_click=partial(self._choose, listing.path))
 

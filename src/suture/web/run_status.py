@@ -1,5 +1,6 @@
 """One line that says how a run or a plan is going, with a progress bar while it is under way."""
 
+import os
 from pathlib import Path
 
 from nicegui import ui
@@ -47,4 +48,6 @@ class RunStatus:
             return ""
         if is_url(target):
             return f"Into {target}"
-        return f"Into {Path(target).name}" + ", which no longer exists" * (not Path(target).exists())
+        return f"Into {target.removeprefix(f'{self._folder}{os.sep}')}" + ", which no longer exists" * (
+            not Path(target).exists()
+        )

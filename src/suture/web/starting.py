@@ -1,30 +1,40 @@
 """What Overview shows in a folder that has no pipeline yet: the ways to start one."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from nicegui import ui
 
 from suture.core.package import TEMPLATE_FOLDER, template_names
 from suture.drafting.draft import Draft
 from suture.pipeline.definition import PipelineDefinition
+from suture.pipeline.folder import PIPELINE_FILE
 from suture.web.actions.bindings import start_draft, start_pipeline
 from suture.web.parts import Panel, box, message, plain_button, text
 from suture.web.places import add_browse_button
 
+T = TypeVar("T")
 _DRAFTING = "Loading the vocabulary and reading every table. A whole ATHENA download takes several minutes"
 
 
 def draw_start_screen(folder: Path) -> None:
+    async def create(work: Callable[[], T], draw: Callable[[T], None], doing: str) -> None:
+        """Hides the offer meanwhile, so that a second click cannot start a second pipeline in the folder."""
+        if offer.visible:
+            offer.set_visibility(False)
+            await messages.fill(work, draw, doing)
+            offer.set_visibility(not (folder / PIPELINE_FILE).exists())
+
     async def start(template: str | None, place: str | None) -> None:
-        await messages.fill(
-            lambda: start_pipeline(folder, template, place), started, "Reading the source" if place else "Starting"
-        )
+        doing = "Reading the source" if place else "Starting"
+        await create(partial(start_pipeline, folder, template, place), started, doing)
 
     def started(notes: list[str]) -> None:
         if not notes:
             ui.navigate.reload()
             return
-        offer.set_visibility(False)
         text("The pipeline was created. Check these points:", "strong")
         for note in notes:
             message(note, "note warn")
@@ -32,15 +42,11 @@ def draw_start_screen(folder: Path) -> None:
             ui.button("Go on", on_click=ui.navigate.reload)
 
     async def draft() -> None:
-        await messages.fill(lambda: start_draft(folder, source.value, vocab.value), drafted, _DRAFTING)
-
-    def drafted(result: Draft) -> None:
-        offer.set_visibility(False)
-        _draw_draft(result)
+        await create(partial(start_draft, folder, source.value, vocab.value), _draw_draft, _DRAFTING)
 
     messages = Panel()
     with messages:
-        text("There is no pipeline in this folder yet. Start one in either way.", "quiet")
+        text(f"There is no pipeline in {folder} yet. Start one there in either way.", "quiet lines")
     with box("split") as offer:
         with box("card of-source stack"):
             text("From your data", tag="h2")

@@ -16,7 +16,7 @@ from suture.pipeline.folder import PIPELINE_FILE
 from suture.pipeline.record import RunRecord
 from suture.web.actions import editing
 from suture.web.actions.editing import StepOutline
-from suture.web.actions.progress import Progress, Records, StepProgress, earlier_records, progress_of
+from suture.web.actions.progress import Progress, Records, StepProgress, earlier_records, progress_of, where_published
 from suture.web.actions.questions import draft_questions
 from suture.web.actions.runs import FATE_TONES, elapsed
 from suture.web.address import address, link_to
@@ -156,6 +156,10 @@ class StepsTab:
         await self._change(partial(editing.move_step, self._folder, name, by=by))
 
     def _follow(self, run: RunRecord | None) -> None:
+        if any(place.is_deleted for place in self._figures.values()):
+            # pipeline.yaml has become unreadable, and the list shows why.
+            self._steps, self._figures = [], {}
+            self._graph.set_visibility(False)
         self._progress = progress = progress_of(run, self._earlier[1], self._steps)
         if self._is_new("flow", flow := flow_of(self._steps, progress)):
             self._graph.draw(*flow)
@@ -182,7 +186,9 @@ class StepsTab:
         if node.startswith((STEP, OUTPUTS)):
             self._open(name)
         else:
-            ui.navigate.to(link_to("/schemas", **{kind: name}))
+            run = self._latest_run()
+            sample = 1 if run and where_published(self._folder, run) == "sample" else None
+            ui.navigate.to(link_to("/schemas", side=kind, **{kind: name}, sample=sample))
 
     def _open_edge(self, edge: Edge) -> None:
         self._open_node(edge.source if edge.source.startswith(STEP) else edge.target)

@@ -14,7 +14,7 @@ from suture.pipeline.record import RunRecord
 from suture.web.actions.completions import source_columns
 from suture.web.actions.editing import StepForm, StepOutline, change_step, remove_step, step_form
 from suture.web.actions.files import open_file
-from suture.web.actions.progress import Progress, StepProgress
+from suture.web.actions.progress import Progress, StepProgress, where_published
 from suture.web.actions.runs import FATE_TONES
 from suture.web.address import link_to
 from suture.web.parts import Panel, badge, box, dialog, message, place_link, plain_button, script_address, text
@@ -63,12 +63,17 @@ class StepPanel:
 
     def show(self, run: RunRecord | None, progress: Progress) -> None:
         own = progress.steps[self.name]
-        if self._shown != (own, progress.rows_read) and not self._ledger.is_deleted:
-            self._shown = own, progress.rows_read
+        if self._shown != (shown := (own, progress.rows_read, run and run.status)) and not self._ledger.is_deleted:
+            self._shown = shown
             with self._ledger.clear():
-                self._draw_ledger(own, progress.rows_read)
+                self._draw_ledger(own, progress.rows_read, where_published(self._folder, run) if run else None)
 
-    def _draw_ledger(self, own: StepProgress, rows_read: dict[str, int]) -> None:
+    def _draw_ledger(self, own: StepProgress, rows_read: dict[str, int], published_in: str | None) -> None:
+        def link(words: str, path: str, **choices: str) -> ui.element:
+            """Links to the rows only if those on the other page are this run's."""
+            sample = 1 if published_in == "sample" else None
+            return ui.link(words, link_to(path, **choices, sample=sample)) if published_in else text(words)
+
         with box("line"):
             text("Ledger", "grow", "h3")
             if own.records:
@@ -81,16 +86,16 @@ class StepPanel:
         for table in self._step.reads:
             if (rows := rows_read.get(name := table.removeprefix("source."))) is not None:
                 with _figure(rows, "read", ""):
-                    ui.link(table, link_to("/schemas", source=name)).classes("source")
+                    link(table, "/quality", fate="read", source=name).classes("source")
         for each in own.left_out:
             with _figure(each.rows, each.fate, FATE_TONES.get(each.fate, "")):
-                ui.link(f"{each.table}: {each.reason}", "/quality")
+                link(f"{each.table}: {each.reason}", "/quality", fate=each.fate, source=each.table, step=self.name)
                 with box("small"):
                     place_link(each.file, each.line)
         for table, verbs in own.changes.items():
             for verb, rows in verbs.items():
                 with _figure(rows, verb, ""):
-                    ui.link(f"target.{table}", link_to("/results", step=self.name, table=table)).classes("target")
+                    link(f"target.{table}", "/results", step=self.name, table=table).classes("target")
         for note in own.records[-1].notes:
             message(note, "quiet small")
 
@@ -101,6 +106,9 @@ class StepPanel:
 
         form, tables, script = contents
         text(form.title, tag="h3")
+        with box("stack tight quiet small"):
+            for comment in form.comments:
+                text(comment)
         with box("split close"):
             fields = Fields(form.answers, tables)
         for field in fields.by_question.values():
@@ -110,7 +118,7 @@ class StepPanel:
             ui.button("Save", icon="save", on_click=lambda: save_form(messages, write, self._finish))
             box("grow")
             plain_button("Remove", partial(self._ask_to_remove, form.written), "delete").props("color=negative")
-        _excerpt(PIPELINE_FILE, form.line, form.written)
+        _excerpt(PIPELINE_FILE, form.line, form.settings)
         if script is not None:
             _excerpt(self._step.file, None, script)
 

@@ -1,5 +1,6 @@
 """Lists and changes the steps in pipeline.yaml, keeping its comments and layout. An edit is checked first."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,7 +47,7 @@ class StepOutline(NamedTuple):
     """The source tables that it reads, as source.NAME."""
     writes: list[str]
     builds_on: list[str]
-    """The target tables that its rows come from, without those in which it only looks up ids."""
+    """The target tables that its rows come from, without the CDM's and the likes of person_ids if it has a source."""
 
 
 def outline_steps(folder: Path) -> tuple[list[StepOutline], list[Problem]]:
@@ -54,14 +55,14 @@ def outline_steps(folder: Path) -> tuple[list[StepOutline], list[Problem]]:
     pipeline = PipelineDefinition(folder)
     planned, problems = pipeline.examine()
     footprints, outlines = {each.name: each.footprint for each in planned}, []
-    lookups = {PERSON_IDS, *(pipeline.project.cdm.tables if pipeline.project.cdm else ())}
+    cdm_tables = pipeline.project.cdm.tables if pipeline.project.cdm else {}
     for position, step in enumerate(pipeline.file.steps):
         footprint = footprints.get(step.name) or Footprint()
         place = (step.main_file, None) if step.main_file else (PIPELINE_FILE, pipeline.yaml.line("steps", position))
         tables = sorted(footprint.reads | footprint.scans)
         reads = [str(table) for table in tables if table.role == "source"]
         used = (name for role, name in tables if role == "target" and name not in footprint.writes)
-        builds_on = [name for name in used if not (reads and name in lookups)]
+        builds_on = [name for name in used if not (reads and (name in cdm_tables or name.endswith("_ids")))]
         about = step.name, step.kind, step.enabled, step.description
         outlines.append(StepOutline(*about, *place, reads, list(footprint.writes), builds_on))
     return outlines, problems
@@ -191,6 +192,16 @@ class StepForm(NamedTuple):
     written: str
     """The step's lines in pipeline.yaml, with the comments just above them."""
     line: int | None
+
+    @property
+    def settings(self) -> str:
+        return re.sub(r"\A(#.*\n)*", "", self.written)
+
+    @property
+    def comments(self) -> list[str]:
+        """The comments above the step, where a draft puts its evidence. An indented line goes on from the last."""
+        above = self.written.removesuffix(self.settings)
+        return [line.lstrip("# ") for line in re.sub(r"\n#  +", " ", above).splitlines()]
 
 
 def step_form(folder: Path, name: str) -> StepForm:

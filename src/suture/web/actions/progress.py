@@ -2,11 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from suture.core.errors import SutureError
 from suture.core.origins import Fate
+from suture.pipeline.bindings import Bindings
 from suture.pipeline.record import RunRecord, Runs, StepRecord
+from suture.pipeline.samples import sample_sizes
 from suture.readers.formats import table_name
 from suture.web.actions.editing import StepOutline
 
@@ -68,10 +72,24 @@ def _by_step(run: RunRecord) -> Records:
 def earlier_records(folder: Path, run: RunRecord) -> Records:
     """Returns each step's records from the last run before this one that did it and published to the same target."""
     runs, found = Runs(folder), Records()
-    for earlier in map(runs.load, [run_id for run_id in runs.ids() if run_id < run.id][:_RUNS_SEARCHED]):
+    for run_id in [run_id for run_id in runs.ids() if run_id < run.id][:_RUNS_SEARCHED]:
+        try:
+            earlier = runs.load(run_id)
+        except SutureError:
+            # Anything older may be out of date.
+            break
         if earlier.status == "done" and earlier.bindings.get("target") == run.bindings.get("target"):
             found = _by_step(earlier) | found
     return found
+
+
+def where_published(folder: Path, run: RunRecord) -> Literal["target", "sample"] | None:
+    """Says where the other pages find a run's rows. None if it published none, or to a target that is not bound now."""
+    target = run.bindings.get("target")
+    with suppress(SutureError):
+        if run.status == "done" and target == Bindings(folder, {}).labels.get("target"):
+            return "target"
+    return "sample" if run.status == "done" and target in sample_sizes(folder) else None
 
 
 def progress_of(run: RunRecord | None, earlier: Records, steps: Sequence[StepOutline]) -> Progress:
