@@ -140,7 +140,8 @@ def test_the_flow_shows_rows_and_losses_during_a_run_and_after_one_step_is_run(p
     write({"gate": ""})
     expect(status_of(page)).to_have_text("done")
 
-    press(page, "Run wards")
+    press(page, "Edit wards")
+    press(page, "Run this step")
     beds = page.locator("[data-step=beds]")
     expect(beds).to_contain_text("in an earlier run")
     expect(status_of(page)).to_have_text("done")
@@ -232,7 +233,7 @@ def test_the_source_of_a_sort_column_cannot_be_cleared(page, relay, write, folde
 def test_a_plan_and_then_the_changes_show_the_rows_that_differ(page, write, folder):
     write(TWO_STEPS)
     run_pipeline(folder)
-    write({"extract/wards.csv": "ward,floor\nb,1\na,2\n007,3\n"})
+    write({"extract/wards.csv": "ward,floor\nb,1\na,2\n007,=3\n"})
     visit(page, "/pipeline?tab=Plan")
     press(page, "Plan a run")
     expect(page.get_by_text("A run would change 1 of 2 tables.")).to_be_visible()
@@ -241,7 +242,7 @@ def test_a_plan_and_then_the_changes_show_the_rows_that_differ(page, write, fold
         visit(page, f"/pipeline?tab={tab}")
         expect(grids.cells(page)).to_have_text(["wards", "2", "3", "1", "0", "0", ""])
         grids.cells(page).first.click()
-        expect(page.locator(".changed-rows .ag-cell")).to_have_text(["added", "007", "3"])
+        expect(page.locator(".changed-rows .ag-cell")).to_have_text(["added", "007", "=3"])
         if tab == "Plan":
             run_pipeline(folder)
 
@@ -249,6 +250,28 @@ def test_a_plan_and_then_the_changes_show_the_rows_that_differ(page, write, fold
     page.get_by_role("tab", name="Plan").click()
     press(page, "Plan a run")
     expect(page.get_by_role("alert")).to_contain_text("bedd")
+
+
+def test_a_plan_is_cancelled_and_leaves_no_run(page, write, folder):
+    write(WARD | WAITING)
+    visit(page, "/pipeline?tab=Plan")
+    press(page, "Plan a run")
+    expect(page.get_by_text("Step 2 of 2: wait")).to_be_visible()
+    press(page, "Cancel")
+    expect(page.locator(".status .tag")).to_have_text("stopped")
+    assert pipeline_status(folder) == []
+
+
+def test_skipped_steps_can_be_redone(page, write, folder):
+    write(WARD)
+    for _ in range(2):
+        run_pipeline(folder)
+    visit(page, "/pipeline")
+    expect(page.locator("[data-step=beds]")).to_contain_text("in an earlier run")
+    press(page, "Redo every step")
+    expect(page.locator("[data-step=beds]")).not_to_contain_text("in an earlier run")
+    expect(status_of(page)).to_have_text("done")
+    assert [run.steps[0].status for run in pipeline_status(folder)] == ["done", "skipped", "done"]
 
 
 def test_a_sample_leaves_the_target_alone_and_test_cases_say_why_they_fail(page, write, folder):

@@ -225,7 +225,8 @@ class PipelineDefinition:
                     harm = "add its rows again" if effect == "add" else "throw them away"
                     what = f"step '{keepers[table]}' keeps earlier runs' rows in target.{table}"
                     what += f", and '{step.name}' would {harm}"
-                    yield Problem(what, PIPELINE_FILE, self.line(step), advice="Write to another table.")
+                    advice = "Write to another table. A script can then copy its rows with an INSERT."
+                    yield Problem(what, PIPELINE_FILE, self.line(step), advice=advice)
 
     @cached_property
     def steps(self) -> list[PlannedStep]:

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv
 
 from suture.core.errors import PipelineError, Problem
+from suture.core.spreadsheet import original_text
 from suture.lineage.diff import TableChange, diff_runs
 from suture.lineage.plans import plan_of
 from suture.pipeline.changes import MOST_ROWS_KEPT, RowChanges, changes_file
@@ -40,7 +42,15 @@ class Changes(NamedTuple):
         layout = csv.ParseOptions(delimiter="\t", newlines_in_values=True)
         with csv.open_csv(file, parse_options=layout) as head:
             as_text = csv.ConvertOptions(column_types=dict.fromkeys(head.schema.names, pa.string()))
-        return csv.read_csv(file, parse_options=layout, convert_options=as_text)
+        rows = csv.read_csv(file, parse_options=layout, convert_options=as_text)
+        return pa.table(list(map(_as_stored, rows.columns)), rows.column_names)
+
+
+def _as_stored(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Removes the quote that the file has before text which a spreadsheet would run."""
+    if not pc.any(pc.starts_with(cells, "'")).as_py():
+        return cells
+    return pa.chunked_array([list(map(original_text, cells.to_pylist()))])
 
 
 def last_changes(folder: Path) -> Changes | None:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from suture.core.cdm import PERSON_IDS
 from suture.core.errors import PipelineError, Problem, SutureError, listed
 from suture.core.schema import fold
 from suture.pipeline.definition import PipelineDefinition

@@ -13,6 +13,7 @@ from suture.pipeline.record import RunRecord, Runs, StepRecord
 from suture.pipeline.samples import sample_sizes
 from suture.readers.formats import table_name
 from suture.web.actions.editing import StepOutline
+from suture.web.actions.ledgers import step_name
 
 _RUNS_SEARCHED = 50
 
@@ -65,7 +66,7 @@ def _by_step(run: RunRecord) -> Records:
     found = defaultdict[str, list[StepRecord]](list)
     for record in sorted(run.steps, key=lambda record: record.started or ""):
         if record.status != "skipped":
-            found[record.name.partition(" [")[0]].append(record)
+            found[step_name(record.name)].append(record)
     return dict(found)
 
 
@@ -96,13 +97,13 @@ def progress_of(run: RunRecord | None, earlier: Records, steps: Sequence[StepOut
     if run is None:
         return Progress({step.name: StepProgress() for step in steps}, {})
     current, enabled = _by_step(run), [step for step in steps if step.enabled]
-    skipped = {record.name.partition(" [")[0] for record in run.steps} - current.keys()
+    skipped = {step_name(record.name) for record in run.steps} - current.keys()
     records = {name: earlier[name] for name in skipped & earlier.keys()} | current
     left_out = defaultdict[str, list[LeftOut]](list)
     # A table is read once for all the scripts, so what that rejects counts for the first step that uses the table.
     readers = {table.removeprefix("source."): step.name for step in reversed(enabled) for table in step.reads}
     for name, each in _left_out(run, records):
-        left_out[name.partition(" [")[0] if name else readers.get(each.table, "")].append(each)
+        left_out[step_name(name) if name else readers.get(each.table, "")].append(each)
     progress = {step.name: StepProgress() for step in steps}
     for name in (step.name for step in enabled):
         finished = (own for own in (current.get(name), earlier.get(name)) if own and own[-1].status == "done")

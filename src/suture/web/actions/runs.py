@@ -1,4 +1,4 @@
-"""Starts runs, as processes that outlive the workbench, and summarises past ones as an overview and a flow of rows."""
+"""Starts runs and plans, as processes that outlive the workbench, and reads their records."""
 
 import subprocess
 import sys
