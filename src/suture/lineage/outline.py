@@ -25,6 +25,7 @@ Write = tuple[str, str]
 """A step, and a table that it writes, with its role."""
 
 _PERSON_IDS, _SITE_MAP = f"target.{PERSON_IDS}", "target.source_to_concept_map"
+_GIVING = ("value", "unknown", "same")
 _RUNS_SEARCHED = 50
 _MOST_NAMED = 6
 
@@ -91,12 +92,13 @@ class Answer(NamedTuple):
             return f"{subject} gives its value to no column of the target."
         if any(edge.kind == "value" for edge in self.values.edges):
             return f"{subject} takes its value from no column: the pipeline itself gives it."
-        return f"No step writes {subject}."
+        return f"{subject} gets no value from the pipeline."
 
     @property
     def indirect(self) -> list[str]:
         """The tables that are linked to the subject only by joins, filters, grouping or order."""
-        return [table for table in self.whole.tables if table not in {*self.values.tables, VOCABULARY.table}]
+        shown = {*self.values.tables, VOCABULARY.table}
+        return [table for table in self.whole.tables if table not in shown]
 
     def remarks(self) -> Iterable[str]:
         """What the links of values do not show."""
@@ -130,14 +132,13 @@ class Outline:
         self._whole, self._empty = whole, empty
         writes = {(str(site.step), table) for table, _, site in whole.statements}
         emptied = {table for _, table in empty} - {table for _, table in writes - {*empty}}
-        self.empty_tables = (emptied | self._unwritten_extras({table for _, table in writes}) if empty else emptied) - {
-            keep
-        }
+        extras = self._unwritten_extras({table for _, table in writes}) if empty else set()
+        self.empty_tables = (emptied | extras) - {keep}
         """The tables that the pipeline gave no rows."""
         kept_empty = keep and all(write in empty for write in writes if write[1] == keep)
         links = self._without_empty([write for write in empty if not (kept_empty and write[1] == keep)])
         links = self._with_one_vocabulary(links if keep == _PERSON_IDS else self._past_person_ids(links), keep)
-        self.graph = replace(whole, nodes=[*whole.nodes, VOCABULARY], links=list(dict.fromkeys(links)))
+        self.graph = replace(whole, nodes=[*whole.nodes, VOCABULARY], links=links)
 
     @classmethod
     def after_last_run(cls, whole: Lineage, folder: Path) -> "Outline":
@@ -184,13 +185,11 @@ class Outline:
         tables = {table for table in self._whole.first if table.startswith("vocab.")}
         tables |= {table.replace("vocab", "target", 1) for table in tables} | {_SITE_MAP}
         nodes = {node for table in tables - {keep} for node in self._whole.first.get(table, ())}
-        one = len(self._whole.nodes)
-        return [
-            link._replace(source=one)
-            if link.source in nodes and link.kind != "same" and not link.site.is_in_sql
-            else link
-            for link in links
-        ]
+
+        def is_lookup(link: Link) -> bool:
+            return link.source in nodes and link.kind != "same" and not link.site.is_in_sql
+
+        return [link._replace(source=len(self._whole.nodes)) if is_lookup(link) else link for link in links]
 
     @cached_property
     def _explorers(self) -> tuple[Explorer, Explorer]:
@@ -198,9 +197,7 @@ class Outline:
         links = self.graph.links
         passing = Explorer(replace(self.graph, links=[link for link in links if link.kind in ("rows", "same")]))
         unknown, _ = passing.walk([link.target for link in links if link.kind == "unknown"], forwards=True)
-        kept = [
-            k for k in links if k.kind in ("value", "unknown", "same") or (k.kind == "rows" and k.source in unknown)
-        ]
+        kept = [link for link in links if link.kind in _GIVING or (link.kind == "rows" and link.source in unknown)]
         return Explorer(self.graph), Explorer(replace(self.graph, links=kept))
 
     @cached_property
@@ -223,12 +220,8 @@ class Outline:
         possible = ask(self._complete, subject).columns.items() if self._empty else ()
         role = "source" if direction == "origin" else "target"
         ends = dict.fromkeys(c.table for c, bearing in possible if bearing != "indirect" and c.role == role)
-        return Answer(
-            values,
-            whole,
-            [end for end in ends if end not in {*values.tables, *whole.tables, table}],
-            table in self.empty_tables,
-        )
+        reached = {*whole.tables, table}
+        return Answer(values, whole, [end for end in ends if end not in reached], table in self.empty_tables)
 
     def _is_vocabulary(self, table: str) -> bool:
         return f"vocab.{table.partition('.')[2]}" in self._whole.first and not table.startswith("source.")

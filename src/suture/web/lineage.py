@@ -151,7 +151,8 @@ class _Page:
                     f"These are the nearest {_MOST_LINKS} of {len(edges):,} links. Choose a column to go on from it.",
                     "note warn",
                 )
-            if remarks := dict.fromkeys([*origin.remarks(), *impact.remarks()]):
+            answers = [impact] if subject.role in ("source", "vocab") else [origin, impact]
+            if remarks := dict.fromkeys(remark for answer in answers for remark in answer.remarks()):
                 text(" ".join(remarks), "quiet")
             self._list_links(edges[:_MOST_LINKS])
 
@@ -187,7 +188,7 @@ class _Page:
                 text(if_none, "quiet")
             for column in list(columns)[:4]:
                 if column is None or str(column) not in self._subjects:
-                    text(column or "a constant", "quiet")
+                    text(column or "the step itself", "quiet")
                 else:
                     self._link(column.column if column.table == own_table else str(column), str(column))
             if len(columns) > 4:
@@ -195,7 +196,11 @@ class _Page:
 
     def _link(self, label: str, subject: str) -> None:
         """A real link, so that it can be opened in a new tab. A plain click redraws the page in place."""
-        link = text(label, tag="a")
+        table, dot, column = label.rpartition(".")
+        with ui.element("a") as link:
+            text(table + dot, tag="span")
+            ui.element("wbr")
+            text(column, tag="span")
         kept = {name: address().get(name) or None for name in ("joins", "empty")}
         link.props["href"] = link_to("/lineage", subject=subject or None, **kept)
         plain_click = (
