@@ -34,6 +34,12 @@ def test_the_rules_suite_runs_and_its_results_are_right(tmp_path):
     ]
 
 
+def test_the_extremes_suite_runs_and_its_results_are_right(tmp_path):
+    result = CliRunner().invoke(main, ["extremes", "--quick", "--folder", str(tmp_path)])
+    assert result.exit_code == 0, result.output
+    assert len(re.findall("^### .*: (load|scan)$", result.stdout, re.MULTILINE)) == 4
+
+
 def test_a_lost_row_is_noticed(tmp_path):
     folder, output = workload.cached(Bench(tmp_path), 20), tmp_path / "out"
     handwritten_sql.main(folder, output)

@@ -151,11 +151,11 @@ class Files(LocalStore):
 
     @contextmanager
     def listed_once(self) -> Iterator[None]:
-        self._listed = self._inputs
+        before, self._listed = self._listed, self._inputs
         try:
             yield
         finally:
-            self._listed = None
+            self._listed = before
 
     def _locate(self, table: str) -> Location | None:
         if is_tracking_table(table) and (file := self._path / file_name(table)).exists():

@@ -224,6 +224,8 @@ class Report(NamedTuple):
     columns: Sequence[Column]
     is_id_map: bool = False
     """An id map is written exactly, since programs join on it. Other lists are made safe for a spreadsheet."""
+    is_empty: bool = False
+    """Whether the query is known to give no rows, so that it need not be run."""
 
 
 class Calling(NamedTuple):

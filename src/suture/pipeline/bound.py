@@ -109,6 +109,10 @@ class BoundPipeline:
         closing.enter_context(self._control.listening())
         closing.enter_context(self._finishing(record))
         self._control.show("Preparing the target")
+        # Listing a folder again for each of its tables would take time that grows with the square of their number.
+        self._listing = closing.enter_context(ExitStack())
+        if "source" in bindings.locations and any(table.role == "source" for table in inputs_of(pipeline.steps)):
+            self._listing.enter_context(bindings.store("source").listed_once())
         self._inputs = closing.enter_context(watching_inputs(pipeline, bindings))
         staged = self._staged = StagedTarget(pipeline, bindings, self.work, closing)
         # The target now shows whether an earlier attempt published its result.
@@ -281,10 +285,17 @@ class BoundPipeline:
             prepared.keep_lists(lists)
             yield prepared.results
             self._tracker.transact(partial(self._apply, step, prepared, written))
-        kinds = self.engine.objects("target")
-        step.tables = {name: self.engine.count(name) for name in planned.footprint.writes if kinds.get(name) == "table"}
+        step.tables = {name: self.engine.count(name) for name in self._tables_written(planned)}
         step.changes = written.totals(step.tables)
         logger.info("Step %s done in %.1f s", step.name, perf_counter() - start)
+
+    def _tables_written(self, planned: PlannedStep) -> list[str]:
+        writes = planned.footprint.writes
+        # Only a script can make anything but tables. Asking for one table is quicker than listing hundreds.
+        if len(writes) == 1 and not planned.step.sql_script(self._pipeline.project):
+            return [name for name in writes if self.engine.columns("target", name)]
+        kinds = self.engine.objects("target")
+        return [name for name in writes if kinds.get(name) == "table"]
 
     def _planned(self, step: StepRecord) -> PlannedStep:
         return next(planned for planned in self._staged.steps if planned.name == step.name)
@@ -322,6 +333,7 @@ class BoundPipeline:
     def publication(self, record: RunRecord) -> Publication:
         pipeline, state = self._pipeline, self._staged.state
         done = (planned for planned in pipeline.steps if planned.name in state.done_in_run)
+        self._listing.close()
         self._inputs.check(skipped=inputs_of(pipeline.steps) - inputs_of(done))
         refuse_mixed_ids(pipeline, record)
         require_applied_mappings(pipeline, self._session, state.done_in_run)

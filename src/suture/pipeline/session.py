@@ -232,7 +232,11 @@ class PreparedPlan:
 
     def report(self, report: Report) -> None:
         if folder := self._session.lists_folder:
-            self._engine.export_text(report, file := folder / f"{report.name}.tsv", "\t")
+            file = folder / f"{report.name}.tsv"
+            if report.is_empty:
+                file.write_text(self._engine.delimited(report, "\t")[0] + "\n", "utf-8", newline="")
+            else:
+                self._engine.export_text(report, file, "\t")
             self._lists.append(file)
 
     def keep_lists(self, folder: Path) -> None:

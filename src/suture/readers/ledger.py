@@ -149,6 +149,10 @@ class Accounting:
         values = f"{integers}, {self._sql.literal(target)} AS target, {'TRUE' if loaded else 'FALSE'} AS loaded"
         self._problems.append(f"SELECT {values} FROM {relation} q WHERE {code} IS NOT NULL")
 
+    @property
+    def may_have_problems(self) -> bool:
+        return bool(self._problems)
+
     def label_table(self) -> Load:
         """Loads the `labels` table: the name of each source and of each column in use. Position 0 means no column."""
         columns = (Column("src", "integer"), Column("pos", "integer"), Column("source_name"), Column("label"))
@@ -202,7 +206,7 @@ class Accounting:
         return f"SELECT {', '.join(f'{sql.null(c.type)} AS {sql.quote(c.name)}' for c in columns)} WHERE FALSE"
 
     def _empty_list(self, name: str, columns: Sequence[Column]) -> Report:
-        return Report(name, self._no_rows(columns), columns)
+        return Report(name, self._no_rows(columns), columns, is_empty=True)
 
     @property
     def _rejects(self) -> str:

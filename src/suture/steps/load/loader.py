@@ -341,7 +341,8 @@ class Loader:
                 left_out.append(self._origins.left_out(f"SELECT * FROM {filtered}", _NOT_SELECTED, "load", "filter"))
             return [Note(LEDGER, Ledger(accounting.accounts(results))), *left_out]
 
-        return [accounting.label_table(), *accounting.plan(), Decide(account)]
+        labels = [accounting.label_table()] if accounting.may_have_problems else []
+        return [*labels, *accounting.plan(), Decide(account)]
 
     def _count(self, results: Results) -> Plan:
         if LEDGER not in results:
