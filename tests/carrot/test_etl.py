@@ -87,6 +87,14 @@ def in_one_run():
     return facts("one")
 
 
+def test_a_batch_that_repeats_some_rows_fails_until_the_job_says_what_they_are():
+    write_files(".", {"in/b10/diagnoses.csv": BATCHES["in/b10/diagnoses.csv"] + "P1,2021-03-14,asthma\n"})
+    assert statuses() == ["loaded", "loaded", "failed"]
+    configure(repeated_rows="skip")
+    assert statuses()[-1] == "loaded"
+    assert facts("out") == in_one_run()
+
+
 @pytest.mark.parametrize(("renames", "second"), [(0, "loaded"), (3, "loaded"), (11, "already loaded")])
 def test_a_killed_batch_is_loaded_once(renames, second):
     assert subprocess.run([sys.executable, "-c", DYING, str(renames)]).returncode == 9

@@ -177,7 +177,7 @@ def test_allergies_and_devices(bulk):
 def test_a_row_is_shown_with_its_own_file_and_line(bulk):
     rows = bulk.ledger_rows("patient").rows
     assert [(row.cells["source_file"], row.source_line, row.fate, row.clause) for row in rows] == [
-        ("Patient.001.ndjson.gz", 1, "filtered", "older version or copy of a resource"),
+        ("Patient.001.ndjson.gz", 1, "filtered", "older version or copy of a resource, or a deleted one"),
         ("Patient.001.ndjson.gz", 4, "rejected", "blank, but required, in column birthDate"),
     ]
     traced = bulk.trace("drug_exposure", {"drug_source_value": "contained"})
@@ -215,6 +215,30 @@ def test_an_export_of_few_types_and_elements_and_then_a_later_one_with_the_same_
     write_files(tmp_path / "export", export.as_bulk_export(later))
     pipeline.run()
     assert ids() == {"cough": (1, 1), "ache": (2, 1)}
+
+
+def test_deleted_resources_are_left_out_and_merged_patients_are_one_person(tmp_path):
+    def replaced_by(name):
+        return {"link": [{"type": "replaced-by", "other": export.to(f"Patient/{name}")}]}
+
+    def deletion(name, **response):
+        return {"request": {"method": "DELETE", "url": f"Condition/{name}"}, "response": response}
+
+    links = [("ann", {}), ("old", replaced_by("ann")), ("older", replaced_by("old")), ("stray", replaced_by("absent"))]
+    cases = [("kept", {}), ("gone", {}), ("again", {"meta": {"lastUpdated": "2024-02-01T00:00:00Z"}})]
+    cases += [(name, {"subject": export.to(f"Patient/{name}")}) for name in ("old", "older")]
+    resources = [
+        *export.resources("Patient", {"birthDate": "1980"}, None, links),
+        *export.resources("Condition", export.ANN | {"onsetDateTime": "2020"}, "code", cases),
+    ]
+    entries = [deletion("gone"), deletion("again", lastModified="2024-01-01T00:00:00Z"), deletion("unknown")]
+    deleted = json.dumps({"resourceType": "Bundle", "type": "transaction", "entry": entries})
+    pipeline = convert(tmp_path, export.as_bulk_export(resources) | {"deleted.ndjson": deleted})
+    assert found(pipeline, "person", "person_source_value", "person_id") == {"ann": (1,)}
+    conditions = found(pipeline, "condition_occurrence", "condition_source_value", "person_id")
+    assert conditions == dict.fromkeys(["kept", "again", "old", "older"], (1,))
+    counts = fates(pipeline)
+    assert (counts["condition"], counts["patient"]) == ({"loaded": 4, "filtered": 1}, {"loaded": 1, "filtered": 3})
 
 
 def test_the_resources_of_a_patient_who_opted_out_are_excluded(tmp_path):

@@ -93,7 +93,7 @@ PERSONS = {"source/people.csv": "mrn\n0094347659\nAB-12\n1234567890123456\n8\n"}
 
 
 @pytest.mark.parametrize(
-    "listed", ["94347659", "009 434 7659", "'0094347659", '"=""0094347659"""', "\u200b94347659\xa0"]
+    "listed", ["94347659", "\uff194347659", "009 434 7659", "'0094347659", '"=""0094347659"""', "\u200b94347659\xa0"]
 )
 def test_an_id_as_a_spreadsheet_saves_it_excludes_its_person(site, listed):
     site.script(COPY, PERSONS | {LIST: f"mrn\n{listed}\n"}, exclude_persons=OPT_OUTS).run()

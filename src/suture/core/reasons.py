@@ -69,7 +69,7 @@ class Reason(IntEnum):
     NO_VISIT_TO_DATE = 55, "no date, and no visit to take it from"
     NOT_A_JSON_OBJECT = 60, "not one whole JSON object"
     OTHER_TYPE = 61, "not a FHIR resource of this table's type"
-    OLDER_VERSION = 62, "older version or copy of a resource"
+    OLDER_VERSION = 62, "older version or copy of a resource, or a deleted one"
 
 
 ALREADY_LOADED = (Reason.KNOWN_PERSON, Reason.KNOWN_RECORD)

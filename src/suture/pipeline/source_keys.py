@@ -9,7 +9,7 @@ from suture.backends.engine import Engine
 from suture.core.origins import ORIGIN, origin_in
 from suture.core.plan import Names, Scan
 from suture.core.reasons import Reason
-from suture.core.schema import Column, Source
+from suture.core.schema import Column, Source, source_schema
 from suture.core.sql import union_all
 from suture.readers.declared_types import Declared, place_columns
 from suture.readers.table import KeyedTable, innermost
@@ -46,7 +46,8 @@ class SourceKeys:
             SELECT line, {Reason.BLANK_KEY.value} AS fault FROM {keys} WHERE cells IS NULL
             UNION ALL SELECT k.line, {Reason.REPEATED_KEY.value} AS fault FROM {repeats}"""
         batches = [batch for batch in engine.batches(query) if len(batch)]
-        return _keeping_newest(pa.Table.from_batches(batches), source, positions) if batches else None
+        faults = pa.Table.from_batches(batches) if batches else source_schema([]).empty_table()
+        return _keeping_newest(faults, source, positions) or None
 
     def stage_digests(self, delivery: Callable[[str], int]) -> str | None:
         """Makes a work table of ORIGIN and `source_key` from the keys that were read, and frees their cells."""
@@ -65,9 +66,9 @@ class SourceKeys:
 def _keeping_newest(faults: pa.Table, source: Source, key: Sequence[int]) -> pa.Table:
     """Where rows with one id are versions of one record, leaves out the older versions instead of the later rows."""
     table, is_repeat = innermost(source), pc.equal(faults["fault"], Reason.REPEATED_KEY.value)
-    if not (isinstance(table, KeyedTable) and [table.columns[n] for n in key] == ["id"] and pc.any(is_repeat).as_py()):
+    if not (isinstance(table, KeyedTable) and [table.columns[n] for n in key] == ["id"]):
         return faults
-    if (older := table.older_versions()) is None:
+    if not (table.has_deletions or pc.any(is_repeat).as_py()) or (older := table.older_versions()) is None:
         return faults
     replaced = pa.table([older, pa.repeat(Reason.OLDER_VERSION.value, len(older))], ["line", "fault"])
     return pa.concat_tables([faults.filter(pc.invert(is_repeat)), replaced.cast(faults.schema)])

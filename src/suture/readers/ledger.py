@@ -94,6 +94,8 @@ class Ledger:
             column = f" in column {top.column}" if top.column else ""
             line = f"line {top.first_line}" + (f" of source.{top.table}" if top.table else "")
             advice = f"The commonest reason is '{top.reason.words}'{column}, first on {line}."
+            if rejected + not_data == account.read:
+                advice += " If these rows cannot be fixed, leave their table or step out of the run."
             yield Problem(what, account.origin, advice=advice)
 
     def _unformatted(self) -> Iterator[Problem]:

@@ -22,9 +22,9 @@ def _without_reference(cells: pa.Array) -> pa.Array:
 def plain_spelling(cells: pa.Array) -> pa.Array:
     """Removes what a spreadsheet or a typed column may change in an id.
 
-    That is its letter case, spaces, leading zeros, a final .0, and the marks of text, as in '007 and ="007".
+    That is its letter case and width, spaces, leading zeros, a final .0, and the marks of text, as in '007 and ="007".
     """
-    lower = pc.utf8_lower(pc.utf8_normalize(_without_reference(cells), "NFC"))
+    lower = pc.utf8_lower(pc.utf8_normalize(_without_reference(cells), "NFKC"))
     bare = pc.replace_substring_regex(lower, r"""[\s\p{Z}\p{Cf}]|^=?["']|["']$""", "")
     return pc.replace_substring_regex(bare, r"^0*([0-9]+)(\.0*)?$", r"\1")
 

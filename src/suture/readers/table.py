@@ -98,6 +98,11 @@ class KeyedTable(TextTable):
     def whole_lines(self) -> TextTable:
         """Returns a table with each row's text as its one cell, to show the rows that cannot be read."""
 
+    @property
+    def has_deletions(self) -> bool:
+        """Whether the delivery says that some rows were deleted, which makes even their last version an older one."""
+        return False
+
     def older_versions(self) -> pa.Array | None:
         """Returns the lines that a newer row with the same `id` replaces, or None if its rows have no versions."""
         return None

@@ -9,7 +9,7 @@ sources:
   patient:
     key: [id]
     elements: [identifier, gender, birthDate, deceasedDateTime, address, extension, generalPractitioner,
-               managingOrganization]
+               managingOrganization, link]
     columns:
       birthDate: {required: true}  # a person must have a year of birth
   organization:

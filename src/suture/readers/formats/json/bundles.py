@@ -9,6 +9,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
@@ -31,6 +32,7 @@ from suture.readers.table import FilePart
 _WITHOUT_A_RESOURCE = "BundleEntry"
 """The table for entries that hold no resource, such as requests to delete one."""
 _URN_REFERENCE = re.compile(rb'"reference":"(urn:[^"]*)"')
+_ONE_RESOURCE = re.compile(r"(?:[^?]*/)?([A-Z][A-Za-z]+)/([^/?]+)(?:/_history/.*)?")
 _VERSION = re.compile(rb'"(versionId|lastUpdated)":')
 REUSED_ID_ADVICE = (
     "Give each resource its own id. If they are versions of one, give them meta.lastUpdated or versionId."
@@ -45,6 +47,11 @@ class _Resource(msgspec.Struct, rename="camel", gc=False):
 class _Entry(msgspec.Struct, rename="camel", gc=False):
     full_url: str | None = None
     resource: Raw = NULL
+
+
+class _Deletion(msgspec.Struct):
+    request: dict[str, object]
+    response: dict[str, object] = {}
 
 
 class _Bundle(msgspec.Struct, gc=False):
@@ -67,6 +74,8 @@ class SortedResources:
         self.parts: list[FilePart] = []
         self.problems: list[Problem] = []
         """Why some files could not be read. They may have held resources of any type."""
+        self.deleted: dict[str, dict[str, list[str]]] = defaultdict(dict)
+        """By type and id, the time of each deletion of a resource. It is empty if the entry does not give it."""
         self._file, self._lock = TemporaryFile(), Lock()  # noqa: SIM115
         finalize(self, self._file.close)
         self._blocks: dict[str, list[_Block]] = defaultdict(list)
@@ -120,9 +129,19 @@ class SortedResources:
         }
         part = FilePart(name, 0, "entry")
         for number, (entry, (content, resource)) in enumerate(zip(entries, found, strict=True), 1):
+            if entry.resource == NULL:
+                self._note_deletion(texts[number - 1])
             if resource and (entry.full_url or "").startswith("urn:"):
                 self._refuse_reused_id(resource, str(entry.full_url), content, f"{name}, entry {number}")
             self._add(_URN_REFERENCE.sub(lambda urn: references.get(urn[1], urn[0]), content), resource, part, number)
+
+    def _note_deletion(self, text: Raw) -> None:
+        with suppress(*UNREADABLE):
+            entry = msgspec.json.decode(text, type=_Deletion)
+            if entry.request.get("method") == "DELETE" and (
+                url := _ONE_RESOURCE.fullmatch(str(entry.request.get("url")))
+            ):
+                self.deleted[url[1]].setdefault(url[2], []).append(str(entry.response.get("lastModified", "")))
 
     def _refuse_reused_id(self, resource: _Resource, urn: str, content: bytes, place: str) -> None:
         """Some programs number the resources of each Bundle from 1. They would pass for versions of one resource."""

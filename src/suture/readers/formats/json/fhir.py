@@ -63,13 +63,19 @@ class ResourceTable(JsonTable):
         is_other = pc.fill_null(pc.not_equal(cells["resourceType"], self.resource_type), True)
         return with_faults(batch, dict.fromkeys(batch["line"].filter(is_other).to_pylist(), Reason.OTHER_TYPE))
 
+    @property
+    def has_deletions(self) -> bool:
+        return self.resource_type in self._sorted().deleted
+
     def older_versions(self) -> pa.Array:
-        """Returns the lines of the resources whose id also has a newer version, or an equally new one further on."""
+        """Returns the lines of the resources that were deleted, or have a newer version or an equal one further on."""
+        deleted = self._sorted().deleted.get(self.resource_type, {})
         rows = pa.Table.from_batches(
             self._with_keys(range(6), ["id", "meta", "subject", "patient", "name", "birthDate"])
         )
         ids = pc.value_counts(rows["c0"].drop_null())
-        repeated = rows.filter(pc.is_in(rows["c0"], ids.field("values").filter(pc.greater(ids.field("counts"), 1))))
+        twice = ids.field("values").filter(pc.greater(ids.field("counts"), 1))
+        repeated = rows.filter(pc.is_in(rows["c0"], pa.concat_arrays([twice, pa.array(list(deleted), twice.type)])))
         versions: dict[str, list[_Version]] = defaultdict(list)
         for line, _, name, meta, *whose in zip(*(column.to_pylist() for column in repeated.columns), strict=True):
             versions[name].append(_Version.of(meta, line, *whose))
@@ -77,7 +83,12 @@ class ResourceTable(JsonTable):
             if other := next((version for version in later if version.is_about_another_than(first)), None):
                 what = f"this resource has the id of the one on line {first.line}, but is about another patient"
                 raise InputError(Problem(what, self.origin, other.line, advice=REUSED_ID_ADVICE))
-        return pa.array([older.line for each in versions.values() for older in _oldest_first(each)[:-1]], pa.int64())
+        lines = []
+        for name, each in versions.items():
+            *older, newest = _oldest_first(each)
+            is_deleted = not all(map(newest.is_later_than, deleted.get(name, ())))
+            lines += [version.line for version in (each if is_deleted else older)]
+        return pa.array(lines, pa.int64())
 
 
 _REFERRED_ID = re.compile(r'"reference":\s*"[^"]*?([^"/:]+)(/_history/[^"]*)?"')
@@ -96,6 +107,12 @@ class _Version(NamedTuple):
         is_unmarked = (self.number, self.updated) == (-1, _NO_TIME)
         return is_unmarked and all(a and b and a != b for a, b in zip(self.whose, other.whose, strict=False))
 
+    def is_later_than(self, deletion: str) -> bool:
+        """Whether the resource is known to have been made again after its deletion at this time."""
+        with suppress(ValueError):
+            return self.updated > _moment(deletion)
+        return False
+
     @classmethod
     def of(cls, meta: str | None, line: int, *elements: str | None) -> "_Version":
         subject, patient, name, born = elements
@@ -104,9 +121,13 @@ class _Version(NamedTuple):
         with suppress(ValueError, LookupError, TypeError):
             number = int(json.loads(meta or "{}")["versionId"])
         with suppress(ValueError, LookupError, TypeError):
-            written = datetime.fromisoformat(json.loads(meta or "{}")["lastUpdated"])
-            updated = written.replace(tzinfo=written.tzinfo or UTC)
+            updated = _moment(json.loads(meta or "{}")["lastUpdated"])
         return cls(number, updated, line, [reference[1]] if reference else [name, born])
+
+
+def _moment(text: str) -> datetime:
+    written = datetime.fromisoformat(text)
+    return written.replace(tzinfo=written.tzinfo or UTC)
 
 
 def _oldest_first(versions: Sequence[_Version]) -> list[_Version]:

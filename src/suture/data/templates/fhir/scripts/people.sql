@@ -1,3 +1,7 @@
+-- The record that has replaced this one, after two records of one patient were merged.
+CREATE MACRO target.fhir_successor(links) AS
+    target.fhir_reference([one FOR one IN (links ->> '$[*]') IF (one ->> 'type') = 'replaced-by'][1] ->> 'other');
+
 CREATE TEMP TABLE patients AS
 SELECT *, TRY_CAST(target.fhir_start(birthDate) AS TIMESTAMP) AS born,
        TRY_CAST(target.fhir_end(deceasedDateTime) AS TIMESTAMP) AS died,
@@ -12,8 +16,9 @@ SELECT *, TRY_CAST(target.fhir_start(birthDate) AS TIMESTAMP) AS born,
        [one FOR one IN (extension ->> '$[*]') IF (one ->> 'url') LIKE '%/us-core-ethnicity'][1]
            ->> '$.extension[*].valueCoding.code' AS ethnicity_codes
 FROM source.patient
--- A birth date that is no date makes this comparison NULL, so the ledger counts the patient as lost.
-WHERE TRY_CAST(target.fhir_start(birthDate) AS DATE) > DATE '0001-01-01';
+WHERE target.fhir_successor(link) IS NULL
+  -- A birth date that is no date makes this comparison NULL, so the ledger counts the patient as lost.
+  AND TRY_CAST(target.fhir_start(birthDate) AS DATE) > DATE '0001-01-01';
 
 -- The street is left out, as HL7's guide advises for what identifies a patient.
 INSERT INTO target.location (city, state, zip, county, country_source_value, location_source_value)
@@ -64,11 +69,18 @@ WHERE p.died IS NOT NULL;
 
 -- A patient's identifiers are kept, as digests, only where some resource refers to the patient by one.
 CREATE TABLE target.fhir_patients AS
-SELECT * FROM (
+WITH RECURSIVE known AS (
     SELECT unnest(target.fhir_references_to('Patient', p.id, p.identifier)) AS reference, person.person_id, p.born
     FROM patients p
     JOIN target.person ON person.person_source_value = p.id
+
+    -- A replaced record's id leads to its successor's person. Each has one successor, so this ends.
+    UNION ALL
+    SELECT unnest(target.fhir_references_to('Patient', replaced.id, NULL)), known.person_id, known.born
+    FROM source.patient replaced
+    JOIN known ON known.reference = target.fhir_successor(replaced.link)
 )
+SELECT * FROM known
 WHERE reference NOT LIKE 'identifier=%' OR reference IN (
     SELECT target.fhir_reference(subject) FROM (
         SELECT subject FROM source.encounter
