@@ -268,7 +268,9 @@ def test_the_corpus_converts_whole(corpus, tmp_path, name):
     resources = list(resources_in(source))
     counts = Counter(resource["resourceType"].lower() for resource in resources)
     unused = {"location", "careplan", "careteam", "claim", "diagnosticreport", "explanationofbenefit"}
-    wanted = {kind: {"unused" if kind in unused else "loaded": rows} for kind, rows in counts.items()}
+    # Nothing in these exports says when a device was used.
+    others = dict.fromkeys(unused, "unused") | {"device": "filtered"}
+    wanted = {kind: {others.get(kind, "loaded"): rows} for kind, rows in counts.items()}
     assert {kind: each for kind, each in fates(pipeline).items() if each and kind != "log"} == wanted
     quantities = Counter(
         (result["code"]["coding"][0]["code"], float(result["valueQuantity"]["value"]), result["valueQuantity"]["code"])

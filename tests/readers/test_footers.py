@@ -159,6 +159,12 @@ def test_a_footer_is_found_wherever_the_file_is_split(tmp_path, monkeypatch):
     assert faults(batch for piece in pieces for batch in piece.read([0])) == expected
 
 
+def test_a_very_long_name_is_known_when_it_is_repeated(tmp_path):
+    header = f"mrn,{'é' * 400_000}\n"
+    (path := tmp_path / "m.csv").write_text(f"{header}A1,x\n{header}A2,y\n", "utf-8")
+    assert faults(open_table(path, ReadOptions()).read([0])) == {3: Reason.REPEATED_HEADER}
+
+
 def loading(folder, text, settings="", *, by_script=False):
     (folder / "in").mkdir()
     (folder / "in" / "wards.csv").write_text(text)

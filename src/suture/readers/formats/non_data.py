@@ -21,6 +21,7 @@ from suture.readers.formats.units_row import are_units
 from suture.readers.table import bytes_of
 
 _ROWS_FOR_A_WITNESS = 200
+_LONGEST_WORD = 60
 _AFTER_A_MARK = re.compile('^\ufeff("?)(.*)\\1$')
 _Part = TypeVar("_Part")
 
@@ -28,7 +29,8 @@ _Part = TypeVar("_Part")
 class NonDataRows:
     def __init__(self, layout: Layout) -> None:
         self._layout, self._width = layout, len(layout.columns)
-        self._headings = {self._key(row): Reason.REPEATED_HEADER for row in (*layout.titles, layout.columns)}
+        keys = map(self._key, (*layout.titles, layout.columns))
+        self._headings = dict.fromkeys(filter(any, keys), Reason.REPEATED_HEADER)
         rows = [self._trimmed(row) for row in layout.sample]
         texts = pa.array(["\t".join(row) for row in rows], pa.string())
         self._learn_headings(rows, self._with_telling_words(texts, None))
@@ -63,19 +65,19 @@ class NonDataRows:
     def _with_telling_words(self, rows: pa.Array, other: str | None) -> list[int]:
         """Returns the positions of the rows, as text, that may be totals or headings or that match `other`."""
         pieces = (re.findall(r'[^\s"]+', " ".join(heading).partition("\n")[0]) for heading in self._headings)
-        words = [re.escape(max(each, key=len)) for each in pieces if each]
+        words = [re.escape(max(each, key=len)[:_LONGEST_WORD]) for each in pieces if each]
         pattern = "|".join(filter(None, (rf"\b{TOTAL_WORD}", *words, other)))
         return list(pc.indices_nonzero(pc.match_substring_regex(rows, pattern, ignore_case=True)).to_pylist())
 
     def suspects(self, witness: pa.Array) -> pa.Array:
         """Returns the positions of the rows that may not be data, from their cleaned cells in the witness column."""
-        written = [cell for heading in self._headings if (cell := heading[self.witness])]
+        written = [cell[:_LONGEST_WORD] for heading in self._headings if (cell := heading[self.witness])]
         names, is_suspect, text = list(map(re.escape, written)), pc.is_null(witness), bytes_of(witness)
         # Dates and numbers seldom have a letter, which takes next to no time to check.
         may_tell = (pc.max(text).as_py() or 0) >= ord("A") or not all(re.search("[A-Za-z]", cell) for cell in written)
         if may_tell and _has_any(text, [TOTAL_WORD, *names]):
             distinct = pc.unique(witness)
-            pattern = "|".join([rf"\b{TOTAL_WORD}", *(rf"^\W*{name}\W*$" for name in names)])
+            pattern = "|".join([rf"\b{TOTAL_WORD}", *(rf"^\W*{name}" for name in names)])
             telling = distinct.filter(pc.match_substring_regex(distinct, pattern, ignore_case=True)).to_pylist()
             unusual = [cell for cell in telling if not self._subtotals.is_label_of_data(cell, self.witness)]
             is_suspect = pc.or_(is_suspect, pc.is_in(witness, pa.array(unusual, pa.string())))

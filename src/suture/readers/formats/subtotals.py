@@ -7,7 +7,7 @@ itself, so the verdict does not depend on where a file is split.
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from math import isclose
 from typing import NamedTuple
@@ -146,7 +146,7 @@ class Subtotals:
         for before, (n, found) in enumerate(self._candidates.items()):
             end = n - before
             # A hospital's total goes back past those of its wards.
-            sizes = (end - start for start in (0, *ends[-_MOST_GROUPS:]) if self._sums(n, start, end))
+            sizes = (end - start for start in {0, *ends[-_MOST_GROUPS:]} if self._sums(n, start, end))
             summed[found.kind].append(size := max(sizes, default=0))
             if found.group and not (size or self._is_plainly_a_total(found)):
                 self._labels_of_data.add(found.label)
@@ -192,6 +192,7 @@ class Subtotals:
         return self._running_sums[column, thousands]
 
 
+@lru_cache(maxsize=2**12)
 def number(cell: str, thousands: str) -> float:
     """Reads a figure loosely, and gives 0 for any other cell."""
     digits = re.sub(r"[^-0-9.]", "", cell.replace(thousands, "").replace(",", "."))
