@@ -2,4 +2,7 @@
 
 `server` starts it and lists the pages, behind the access check in `guard`. Each page is a module named after it, built
 from the widgets in `parts`. `actions` has what the pages do, with no UI code.
+
+The Pipeline page has its bindings in `places`, and its tabs in `step_list` (with `flow`, `step_panel` and
+`step_forms`), `questions`, `changes` and `cases`. The Scripts page has its editor in `editor`.
 """

@@ -215,7 +215,8 @@ export default {
       const stored = await this.request("GET");
       if (stored.error || this.saves || saved !== this.saved) return;
       this.saved = asText(stored.text);
-      if (!this.isChanged || this.saved.eq(this.view.state.doc)) this.show(stored.text, stored.fingerprint);
+      const hasDraft = this.isChanged || localStorage.getItem(this.draftPrefix + this.file);
+      if (!hasDraft || this.saved.eq(this.view.state.doc)) this.show(stored.text, stored.fingerprint);
     },
     async followOtherTab(event) {
       this.listDrafts();

@@ -106,9 +106,6 @@ class StepPanel:
 
         form, tables, script = contents
         text(form.title, tag="h3")
-        with box("stack tight quiet small"):
-            for comment in form.comments:
-                text(comment)
         with box("split close"):
             fields = Fields(form.answers, tables)
         for field in fields.by_question.values():
@@ -118,6 +115,11 @@ class StepPanel:
             ui.button("Save", icon="save", on_click=lambda: save_form(messages, write, self._finish))
             box("grow")
             plain_button("Remove", partial(self._ask_to_remove, form.written), "delete").props("color=negative")
+        with box("stack tight small"):
+            if form.comments:
+                text("Comments", tag="h3")
+            for comment in form.comments:
+                text(comment)
         _excerpt(PIPELINE_FILE, form.line, form.settings)
         if script is not None:
             _excerpt(self._step.file, None, script)

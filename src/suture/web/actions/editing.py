@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Lock
 from typing import Any, NamedTuple
@@ -40,7 +40,7 @@ class StepOutline(NamedTuple):
     enabled: bool
     description: str | None
     file: str
-    """The step's script, rules or model file, or pipeline.yaml if it has none."""
+    """The step's script, query, rules or model file, or pipeline.yaml if it has none."""
     line: int | None
     reads: list[str]
     """The source tables that it reads, as source.NAME."""
@@ -57,7 +57,8 @@ def outline_steps(folder: Path) -> tuple[list[StepOutline], list[Problem]]:
     cdm_tables = pipeline.project.cdm.tables if pipeline.project.cdm else {}
     for position, step in enumerate(pipeline.file.steps):
         footprint = footprints.get(step.name) or Footprint()
-        place = (step.main_file, None) if step.main_file else (PIPELINE_FILE, pipeline.yaml.line("steps", position))
+        file = step.main_file or _query_file(step, pipeline)
+        place = (file, None) if file else (PIPELINE_FILE, pipeline.yaml.line("steps", position))
         tables = sorted(footprint.reads | footprint.scans)
         reads = [str(table) for table in tables if table.role == "source"]
         used = (name for role, name in tables if role == "target" and name not in footprint.writes)
@@ -65,6 +66,13 @@ def outline_steps(folder: Path) -> tuple[list[StepOutline], list[Problem]]:
         about = step.name, step.kind, step.enabled, step.description
         outlines.append(StepOutline(*about, *place, reads, list(footprint.writes), builds_on))
     return outlines, problems
+
+
+def _query_file(step: Step, pipeline: PipelineDefinition) -> str | None:
+    with suppress(SutureError):
+        if query := step.source_query(pipeline.project):
+            return query.file
+    return None
 
 
 class PipelineEdit:
