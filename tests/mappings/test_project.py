@@ -32,7 +32,7 @@ def test_codes_come_commonest_first_by_page_and_filter(project):
 
 
 def test_a_column_is_counted_as_its_step_reads_it(project, ward):
-    assert suture.add_column(project, "Labs.TEST", label="name") == (4, 1)
+    assert suture.add_column(project, "Labs.TEST", label="name") == (4, 1, ())
     assert project.code("GLU")[:5] == ("Lab", "GLU", "Glucose", "Measurement", 3)
     write_files(ward, {"source/labs.csv": "test\nNA\n"})
     suture.add_column(project, "labs.test")

@@ -33,6 +33,11 @@ MEASUREMENTS = {
     26: "Alanine [Moles/volume] in Serum or Plasma",
     27: "Monocytes [#/volume] in Blood",
     28: "Monocytes/100 leukocytes in Blood",
+    60: "Calcium [Presence] in Serum or Plasma",
+    61: "Calcium [Mass/volume] in Serum or Plasma",
+    62: "Calcium [Moles/volume] in Serum or Plasma",
+    63: "Oxalate [Mass/volume] in Serum or Plasma",
+    64: "Oxalate [Moles/volume] in Serum or Plasma",
 }
 DRUGS = {
     30: "digoxin",
@@ -45,6 +50,7 @@ DRUGS = {
     37: "heparin 5000 UNT/ML Injection",
     38: "heparin 5 UNT/ML Injection",
 }
+INGREDIENTS = {80: "warfarin", 81: "sodium", 82: "sodium chloride", 83: "chloride ion"}
 CONCEPTS = [
     *(concept(number, name) for number, name in CONDITIONS.items()),
     *(concept(number, name, "Measurement", "LOINC") for number, name in MEASUREMENTS.items()),
@@ -53,6 +59,11 @@ CONCEPTS = [
     concept(41, "milliliter", "Unit", "UCUM", code="mL"),
     concept(42, "microgram per liter", "Unit", "UCUM", code="ug/L"),
     concept(43, "milligram per liter", "Unit", "UCUM", code="mg/L"),
+    concept(70, "billion per liter", "Unit", "UCUM", code="10*9/L"),
+    concept(71, "thousand per microliter", "Unit", "UCUM", code="10*3/uL"),
+    concept(72, "trillion per liter", "Unit", "UCUM", code="10*12/L"),
+    concept(73, "milliequivalent per liter", "Unit", "UCUM", code="10*-3.eq/L"),
+    *(concept(n, name, "Drug", "RxNorm", kind="Ingredient") for n, name in INGREDIENTS.items()),
     concept(44, "Excision of kidney", "Procedure"),
     concept(45, "Biopsy of kidney", "Procedure"),
     concept(46, "=Quiescence", "Observation"),

@@ -59,7 +59,7 @@ def test_a_class_filter_applies_to_the_concept_that_is_returned(clinic):
     assert ids("maturity onset", clinic, classes=["Other"], standard=True) == [6]
     assert ids("maturity onset", clinic, classes=["Marketed Product"], standard=True) == []
     filters = open_vocabulary(clinic).filters
-    assert filters.classes == ["Marketed Product", "Other"] and "RxNorm Extension" in filters.vocabularies
+    assert filters.classes == ["Ingredient", "Marketed Product", "Other"] and "RxNorm Extension" in filters.vocabularies
 
 
 @pytest.mark.parametrize("apostrophe", ["", "'", "`", "\u00b4", "\u2019", "\u02bc"])

@@ -7,6 +7,8 @@ from vocabulary.bundles import command
 
 from benchmarks.suites.suggestions import MODEL, is_held_out
 from suture import SutureError, evaluate_suggestions, read_codes, read_mapped_codes, suggest_concepts
+from suture.vocabulary.model import CodeProfile
+from suture.vocabulary.suggestions import STRONG_SCORE
 
 pytestmark = pytest.mark.slow
 
@@ -51,10 +53,53 @@ def best(name, domain, vocab, code="local", **options):
         ("mcg/L", "Unit", 42),
         ("ml", "Unit", 41),
         ("Nephrectomy", "Procedure", 44),
+        *(
+            (unit, "Unit", 70)
+            for unit in ("10^9/L", "x10E9/l", "10\u2079/L", "\u00d7 10**9 cells/L", "Giga/l", "1e9/L")
+        ),
+        *((unit, "Unit", 71) for unit in ("K/uL", "10^3/\u00b5L", "thou/mcL", "x1000/uL")),
+        ("10^6/mm3", "Unit", 72),
+        ("mEq/L", "Unit", 73),
+        ("sodium warfarin", "Drug", 80),
+        ("Warfarin sodium", "Drug", 80),
+        ("Sodium warfarin", None, 80),
+        ("Sodium chloride", "Drug", 82),
+        ("Oxalic acid (umol/L)", "Measurement", 64),
+        ("Atrl flttr", "Condition", 2),
+        ("MonoAbs", "Measurement", 27),
     ],
 )
 def test_clinical_wording_is_understood(clinic, name, domain, right):
     assert best(name, domain, clinic).concept.concept_id == right
+
+
+@pytest.mark.parametrize(
+    ("name", "profile", "right"),
+    [
+        ("Calcium", CodeProfile(units={"mmol/L": 9, "mg/dL": 1}), 62),
+        ("Calcium", CodeProfile(units={"mEq/l": 9}), 62),
+        ("Calcium", CodeProfile(units={"mM": 9}), 62),
+        ("Calcium", CodeProfile(units={"MG/100 ML": 9}), 61),
+        ("Calcium", CodeProfile(text_rows=9), 60),
+        ("Calcium", CodeProfile(units={"mg/dL": 9}, text_rows=9, texts={"NEG": 9}), 60),
+        ("Monocytes", CodeProfile(units={"%": 9}), 28),
+        ("Monocytes", CodeProfile(units={"10^9/L": 9}), 27),
+    ],
+)
+def test_units_and_values_choose_among_a_tests_forms(clinic, name, profile, right):
+    assert best(name, "Measurement", clinic, profiles={"local": profile}).concept.concept_id == right
+
+
+def test_numbers_are_not_a_presence(clinic):
+    matches = suggest_concepts([("a", "Calcium")], clinic, profiles={"a": CodeProfile(number_rows=9)})[0].matches
+    assert matches[2].concept.concept_id == 60 and matches[2].score < STRONG_SCORE
+    assert matches[2].why.endswith("but the results are numbers")
+
+
+def test_a_lists_units_are_used(clinic, tmp_path):
+    output = suggest(tmp_path, clinic, "code,name,Unit\na,Calcium,mmol/l\nb,Calcium,mg/dl\n", "--json").stdout
+    first = [each["matches"][0] for each in json.loads(output)]
+    assert [match["concept_id"] for match in first] == [62, 61] and first[0]["why"].endswith("fits mmol/l")
 
 
 def test_each_match_says_why(clinic):
@@ -154,7 +199,7 @@ def test_accuracy_on_labels_that_tuning_never_saw(corpus):
     mapped = [code for code in read_mapped_codes(corpus / "concept-mapping" / "dev.csv") if is_held_out(code.name)]
     overall = evaluate_suggestions(mapped, corpus / "concept-mapping" / "pool").overall
     assert overall.codes == 700
-    assert overall.within[1] >= 0.42 and overall.within[10] >= 0.70
+    assert overall.within[1] >= 0.63 and overall.within[10] >= 0.87
 
 
 def test_a_model_is_never_fetched_unasked(clinic, tmp_path, monkeypatch):

@@ -70,7 +70,7 @@ def concepts() -> None:
 def suggest(
     *, codes: Path | None, folder: Path | None, output: Path | None, reading: ReadOptions, as_json: bool, **method: Any
 ) -> None:
-    """Suggest standard concepts for a table of source_code, source_name and, if known, domain_id.
+    """Suggest standard concepts for a table of source_code, source_name and, if known, domain_id and unit.
 
     Without a table, it suggests concepts for the pipeline's undecided codes, and saves them for review.
 
@@ -79,6 +79,7 @@ def suggest(
     suture concepts suggest labs.csv --vocab vocab.duckdb --top 10 --output suggestions.csv
     """
     from suture.mappings.suggesting import bound_vocabulary
+    from suture.vocabulary.codes import read_profiles
     from suture.vocabulary.suggestions import COLUMNS, check_replaceable, suggestion_rows
 
     if codes is None:
@@ -90,7 +91,8 @@ def suggest(
         check_replaceable(output)
     method["vocab"] = method["vocab"] or bound_vocabulary(folder or Path())
     with progress_bar() as progress:
-        found = suture.suggest_concepts(suture.read_codes(codes, reading), progress=progress, **method)
+        local, profiles = suture.read_codes(codes, reading), read_profiles(codes, reading)
+        found = suture.suggest_concepts(local, profiles=profiles, progress=progress, **method)
     if output:
         suture.write_suggestions(found, output)
     if as_json:
@@ -127,11 +129,13 @@ def evaluate(*, file: Path | None, folder: Path | None, reading: ReadOptions, as
     suture concepts evaluate approved.csv --vocab vocab.duckdb
     """
     from suture.mappings.suggesting import bound_vocabulary
+    from suture.vocabulary.codes import read_profiles
 
     with progress_bar() as progress:
         if file:
             method["vocab"] = method["vocab"] or bound_vocabulary(folder or Path())
-            result = suture.evaluate_suggestions(suture.read_mapped_codes(file, reading), progress=progress, **method)
+            mapped, profiles = suture.read_mapped_codes(file, reading), read_profiles(file, reading)
+            result = suture.evaluate_suggestions(mapped, profiles=profiles, progress=progress, **method)
         else:
             project = suture.Pipeline(folder, vocab=method.pop("vocab")).mappings()
             result = suture.evaluate_mappings(project, progress=progress, **method)
@@ -193,6 +197,7 @@ def add(
         echo_json(added)
         return
     click.echo(f"Found {counted(added.codes, 'code')}, {added.new:,} new. {project.coverage().headline}")
+    echo_notes(added.notes)
     if added.new:
         click.echo("Next: suture concepts suggest, then suture concepts review")
 
@@ -216,12 +221,15 @@ def list_(*, project: MappingProject, limit: int, as_json: bool, **filters: Any)
     if as_json:
         echo_json({"total": page.total, "codes": page.codes})
         return
-    rows = [(*code.key, code.label, _rows(code), code.status, _targets(code)) for code in page.codes]
+    rows = [
+        (*code.key, code.label, _rows(code), code.profile.patients, code.profile.unit, code.status, _targets(code))
+        for code in page.codes
+    ]
     if not page.total:
         is_filtered = any(project.coverage().codes.values())
         click.echo("No code passes these filters." if is_filtered else "No codes yet. Add them: suture concepts add")
         return
-    echo_table(("vocabulary", "code", "label", "rows", "status", "target"), rows)
+    echo_table(("vocabulary", "code", "label", "rows", "source patients", "unit", "status", "target"), rows)
     click.echo(f"\n{len(rows):,} of {counted(page.total, 'code')}.")
 
 

@@ -152,7 +152,14 @@ def _echo_for_review(project: MappingProject, code: Code) -> None:
 
 
 def _echo_code(code: Code) -> None:
-    facts = [code.label, code.domain, code.rows is not None and counted(code.rows, "row"), code.status]
+    rows = code.rows is not None and counted(code.rows, "row")
+    facts = [
+        code.label,
+        code.domain,
+        rows,
+        code.profile.patients and f"{counted(code.profile.patients, 'patient')} in the source",
+        code.status,
+    ]
     click.secho(printable(f"{code.vocabulary} {code.code}: {', '.join(str(f) for f in facts if f)}"), bold=True)
     lines = [f'  {comment.by or "Comment"}: "{comment.text}"' for comment in code.comments]
     for m in code.mappings:

@@ -3,12 +3,12 @@
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from suture.core.cdm import load_cdm
-from suture.core.errors import InputError, PipelineError, Problem
+from suture.core.errors import InputError, PipelineError, Problem, SutureError
 from suture.core.files import PRIVATE
 from suture.core.schema import Role, TableName, fold
 from suture.core.urls import is_url
@@ -23,6 +23,7 @@ from suture.drafting.roles import Roles, decide_roles
 from suture.drafting.steps import Names, Step
 from suture.mappings.adding_codes import save_codes
 from suture.mappings.model import SiteCode
+from suture.mappings.profiles import profile_codes
 from suture.mappings.project import MappingProject
 from suture.mappings.suggesting import suggest_mappings
 from suture.pipeline.bindings import Binding
@@ -171,4 +172,7 @@ def _add_codes(project: MappingProject, codes: Sequence[SiteCode], *, can_sugges
     with project.writing():
         save_codes(project, codes)
     if can_suggest:
+        # A draft is of use without the codes' units and values, and `concepts add` says why they cannot be read.
+        with suppress(SutureError):
+            profile_codes(project)
         suggest_mappings(project)

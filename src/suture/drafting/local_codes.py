@@ -4,8 +4,7 @@ from collections import Counter
 
 from suture.drafting.events import Events
 from suture.drafting.evidence import Evidence
-from suture.mappings.adding_codes import origin_of
-from suture.mappings.model import SiteCode
+from suture.mappings.model import SiteCode, origin_of
 from suture.steps.standardise.declaration import DOMAINS
 from suture.vocabulary.suggestions import STRONG_SCORE, suggest_concepts
 

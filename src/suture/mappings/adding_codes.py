@@ -6,10 +6,11 @@ from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
-from suture.core.errors import InputError, Problem, did_you_mean, listed
+from suture.core.errors import InputError, Problem, SutureError, did_you_mean, listed
 from suture.core.schema import Column, ReadOptions, TableName, fold
 from suture.core.spreadsheet import original_text
-from suture.mappings.model import Key, SiteCode
+from suture.mappings.model import Key, SiteCode, origin_of
+from suture.mappings.profiles import profile_codes
 from suture.mappings.project import MappingProject
 from suture.pipeline.bindings import Binding
 from suture.pipeline.definition import PipelineDefinition
@@ -17,7 +18,7 @@ from suture.pipeline.folder import LEDGER_FOLDER
 from suture.pipeline.viewing import ReadBindings, viewing
 from suture.readers.formats import table_name
 from suture.steps.codes import CodedColumn
-from suture.vocabulary.codes import CODE, DOMAIN, LABEL, CodeRows, VocabularyPicker
+from suture.vocabulary.codes import CODE, DOMAIN, LABEL, CodeRows, VocabularyPicker, profile_in
 from suture.vocabulary.model import CodeProfile
 
 UNMAPPED_FILE = "unmapped.tsv"
@@ -29,6 +30,7 @@ _UNMAPPED = ("source", "column", "value", "rows")
 class Added(NamedTuple):
     codes: int
     new: int
+    notes: Sequence[str] = ()
 
 
 def unnamed_vocabulary(origin: str) -> InputError:
@@ -44,7 +46,7 @@ def add_codes(
     domain: str | None = None,
     reading: ReadOptions | None = None,
 ) -> Added:
-    """Adds the codes in a file with `source_code`, and optionally a name, vocabulary, domain and row count."""
+    """Adds the codes in a file with `source_code`, and optionally a name, vocabulary, domain, unit and row count."""
     rows = CodeRows(Path(file), reading, (*CODE, *LABEL, *_ROWS, *_VOCABULARY, *_UNMAPPED))
     if not rows.has(*CODE):
         if all(map(rows.has, _UNMAPPED)):
@@ -62,6 +64,7 @@ def add_codes(
             original_text(row.text(*LABEL)),
             row.text(*DOMAIN) or domain,
             {"": count} if (count := row.whole(*_ROWS)) is not None and count >= 0 else {},
+            profile=profile_in(row),
         )
         for row in distinct.values()
     ]
@@ -101,7 +104,7 @@ def add_column(
     hint = first_hint((each for each in coded if fold(each.table or "") == f"source.{table}"), table, name)
     vocabulary, domain = vocabulary or hint.vocabulary or origin, domain or hint.domain
     seen = [SiteCode(vocabulary, code, text or "", domain, {origin: count}) for code, text, count in rows]
-    return _add(project, seen, recounted=(vocabulary.lower(), origin))
+    return _add(project, seen, recounted=(vocabulary.lower(), origin), source=source)
 
 
 def add_unmapped(
@@ -151,10 +154,6 @@ def _unmapped_files(place: Path, steps: Collection[str]) -> list[Path]:
     return [file for file in files if not steps or file.parent.name in steps]
 
 
-def origin_of(table: str, column: str) -> str:
-    return f"{table_name(table).removeprefix('source.')}.{fold(column)}"
-
-
 def _spelling(name: str, columns: Sequence[Column], table: str) -> str:
     names = [column.name for column in columns]
     if same := [each for each in names if fold(each) == fold(name)]:
@@ -186,9 +185,17 @@ def first_hint(columns: Iterable[CodedColumn], table: str, name: str) -> Hint:
     return Hint()
 
 
-def _add(project: MappingProject, seen: Iterable[SiteCode], recounted: tuple[str, str] | None = None) -> Added:
+def _add(
+    project: MappingProject, seen: Iterable[SiteCode], recounted: tuple[str, str] | None = None, source: Binding = None
+) -> Added:
     with project.writing():
-        return save_codes(project, seen, recounted)
+        added = save_codes(project, seen, recounted)
+    try:
+        profile_codes(project, source)
+    except SutureError as error:
+        # Codes can be mapped where the source is out of reach.
+        return added._replace(notes=[f"Their patients, units and values were not collected: {error.problems[0].what}."])
+    return added
 
 
 def spelling_of(project: MappingProject) -> dict[str, str]:

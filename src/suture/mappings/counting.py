@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from suture.core.spreadsheet import original_text
-from suture.mappings.adding_codes import UNMAPPED_FILE, first_hint, origin_of
-from suture.mappings.model import Key, SiteCode
+from suture.mappings.adding_codes import UNMAPPED_FILE, first_hint
+from suture.mappings.model import Key, SiteCode, origin_of
 from suture.mappings.project import MappingProject
 from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.folder import LEDGER_FOLDER

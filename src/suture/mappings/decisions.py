@@ -21,8 +21,10 @@ from suture.mappings.model import (
     every_comment,
 )
 from suture.vocabulary.model import Concept, Match
+from suture.vocabulary.results import is_ruled_out_by_unit
 
-_CLEAR_LEAD = 0.05
+# How common a test is can move its score by less than this, and says nothing about this site's unit.
+_CLEAR_LEAD = 0.25
 
 Others = Literal["replace alike", "keep", "replace all"]
 """What an approval does to the code's other mappings. Those alike have the relationship of an approved one."""
@@ -211,7 +213,8 @@ def mass_or_moles(best: Match, *others: Match) -> Match | None:
         return match.concept.concept_name.replace("[Moles/", "[Mass/")
 
     forms = (o for o in others if test_of(o) == test_of(best) and o.concept.concept_name != best.concept.concept_name)
-    return next((other for other in forms if best.score - other.score < _CLEAR_LEAD), None)
+    possible = (other for other in forms if not is_ruled_out_by_unit(other))
+    return next((other for other in possible if best.score - other.score < _CLEAR_LEAD), None)
 
 
 def _refuse_mass_or_moles(best: Match, *others: Match) -> None:

@@ -8,7 +8,9 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from pydantic import AwareDatetime, ConfigDict, Field, TypeAdapter, with_config
 
+from suture.core.schema import fold
 from suture.core.stored import json_keys
+from suture.readers.formats import table_name
 from suture.vocabulary.model import LAST_ID, CodeProfile, Concept, Match
 
 Status = Literal["unchecked", "suggested", "approved", "rejected", "flagged", "invalid", "ignored"]
@@ -35,6 +37,11 @@ Name = Annotated[str, Field(min_length=1)]
 class Key(NamedTuple):
     vocabulary: str
     code: str
+
+
+def origin_of(table: str, column: str) -> str:
+    """Returns the name under which a column's rows are counted: `table.column`."""
+    return f"{table_name(table).removeprefix('source.')}.{fold(column)}"
 
 
 class Target(NamedTuple):
@@ -238,7 +245,7 @@ class Code(NamedTuple):
     @property
     def profile_lines(self) -> list[str]:
         """What is known of its units and values, in words."""
-        units = ", ".join(f"{unit} ({rows:,})" for unit, rows in self.profile.units.items())
+        units = ", ".join(f"{unit} ({rows:,})" if rows else unit for unit, rows in self.profile.units.items())
         return [
             f"{name}: {facts}" for name, facts in (("Units", units), ("Values", self.profile.value_summary)) if facts
         ]

@@ -11,10 +11,11 @@ from suture.mappings.lookup import vocabulary_place
 from suture.mappings.model import OPEN, Code, Key
 from suture.mappings.project import MappingProject
 from suture.pipeline.folder import PIPELINE_FILE
-from suture.vocabulary.codes import LocalCode
+from suture.vocabulary.codes import LocalCode, MappedCode
 from suture.vocabulary.model import Match, Progress
+from suture.vocabulary.precedents import Precedent, Precedents
 from suture.vocabulary.search import Vocabulary, open_vocabulary
-from suture.vocabulary.suggestions import Evaluation, evaluate_suggestions, suggest_each
+from suture.vocabulary.suggestions import Evaluation, Evidence, evaluate, suggest_each
 
 # Saved this many at a time, so that a review can start at once.
 _BATCH = 500
@@ -50,17 +51,19 @@ def suggest_mappings(
     progress: Progress | None = None,
     stop: Callable[[], bool] = lambda: False,
 ) -> Suggested:
-    """Recomputes the suggestions for undecided codes. No decision is changed.
+    """Recomputes the suggestions for undecided codes, using their profiles and the approved mappings.
 
-    `progress` is called before each code with the task and the share that is done. `stop` is asked after each code,
-    and can be a `threading.Event`'s `is_set`. What is done is saved when it returns true, and on Ctrl+C. Codes that
-    have no suggestions go first, most rows first, so the next call continues where this one stopped.
+    No decision is changed. `progress` is called before each code with the task and the share that is done. `stop` is
+    asked after each code, and can be a `threading.Event`'s `is_set`. What is done is saved when it returns true, and
+    on Ctrl+C. Codes that have no suggestions go first, so the next call continues where this one stopped.
     """
     codes = project.codes(status=OPEN, limit=None, suggestions=False).codes
     codes.sort(key=lambda code: code.key in project.suggested.keys)
     vocabulary = open_vocabulary(searchable_vocabulary(project), progress=progress)
-    queries = _queries(codes, vocabulary)
-    results = suggest_each(queries, vocabulary, top=top, vocabularies=vocabularies, model=model, progress=progress)
+    queries, evidence = _queries(codes, vocabulary), _evidence(codes, _approved(project), vocabulary)
+    results = suggest_each(
+        queries, evidence, vocabulary, top=top, vocabularies=vocabularies, model=model, progress=progress
+    )
     unsaved: dict[Key, Sequence[Match]] = {}
     done = matched = 0
 
@@ -90,13 +93,27 @@ def evaluate_mappings(
     model: str | PathLike[str] | None = None,
     progress: Progress | None = None,
 ) -> Evaluation:
-    """Measures how often the suggestions include a target that the project has approved."""
-    place = searchable_vocabulary(project)
-    codes = project.codes(status=["approved"], limit=None, suggestions=False).codes
-    queries = _queries(codes, open_vocabulary(place, progress=progress))
-    right = [[m.concept_id for m in code.approved() if m.relationship == "Maps to"] for code in codes]
-    mapped = [(*each, targets) for each, targets in zip(queries, right, strict=True) if targets]
-    return evaluate_suggestions(mapped, place, vocabularies=vocabularies, model=model, progress=progress)
+    """Measures how often the suggestions include an approved target. Each code learns only from the others."""
+    vocabulary, codes = open_vocabulary(searchable_vocabulary(project), progress=progress), _approved(project)
+    known = [MappedCode(*query, _targets(code)) for query, code in zip(_queries(codes, vocabulary), codes, strict=True)]
+    evidence = _evidence(codes, codes, vocabulary)
+    return evaluate(known, evidence, vocabulary, vocabularies=vocabularies, model=model, progress=progress)
+
+
+def _targets(code: Code) -> list[int]:
+    return [mapping.concept_id for mapping in code.approved() if mapping.relationship == "Maps to"]
+
+
+def _approved(project: MappingProject) -> list[Code]:
+    return list(filter(_targets, project.codes(status=["approved"], limit=None, suggestions=False).codes))
+
+
+def _evidence(codes: Sequence[Code], approved: Sequence[Code], vocabulary: Vocabulary) -> Evidence:
+    concepts = ((code, vocabulary.concept(concept_id)) for code in approved for concept_id in _targets(code))
+    precedents = (
+        Precedent(code.code, code.label, concept) for code, concept in concepts if concept and concept.is_target
+    )
+    return Evidence([code.profile for code in codes], Precedents(precedents))
 
 
 def known_domain(domain: str | None, vocabulary: Vocabulary) -> str | None:

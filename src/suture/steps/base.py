@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import import_module
@@ -23,7 +24,7 @@ from suture.core.schema import Column, Effect, Role, Source, TableName
 from suture.core.sql import Dialect
 from suture.readers.declared_types import Declared
 from suture.readers.text import read_text
-from suture.steps.codes import CodedColumn, Expected, Reader
+from suture.steps.codes import CodedColumn, CodedRows, Expected, Reader
 from suture.steps.forms import Form, required_questions
 from suture.steps.scenarios import Scenario, Scope
 
@@ -181,6 +182,10 @@ class Step(Settings):
 
     def coded_columns(self, project: Project) -> Iterable[CodedColumn]:
         return ()
+
+    def coded_rows(self, context: Context, reader: Reader) -> AbstractContextManager[Sequence[CodedRows]]:
+        """Stages the rows of its `coded_columns` until the block ends, so that each code's data can be described."""
+        return nullcontext(())
 
     def expected_concepts(self, context: Context, reader: Reader) -> Expected:
         """Counts what the target should have for each source code, for `suture reconcile` to compare."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
 from suture.core.plan import Plan
+from suture.core.sql import Dialect
 
 
 class CodedColumn(NamedTuple):
@@ -37,6 +38,28 @@ class CodedColumn(NamedTuple):
     def is_in_rules(self) -> bool:
         """Whether rules look it up. They take the site's mappings from the generated script."""
         return not self.uses_vocabulary
+
+
+class CodedRows(NamedTuple):
+    """The rows that a step reads for one column of codes."""
+
+    table: str
+    column: str
+    vocabulary: str | None
+    """Where a site's own codes for this column belong."""
+    query: str
+    """A query for each row's `code`, `patient`, `unit`, `result` as text and `number`. Its `system` is the vocabulary
+    that the row names, or is empty.
+    """
+
+
+def coded_rows_query(sql: Dialect, relation: str, **values: str | None) -> str:
+    """Returns the query of a `CodedRows`, in which the values that are not given are null."""
+    values = {"system": sql.cast("''", "text")} | values
+    texts = (
+        f"{values.get(name) or sql.null('text')} AS {name}" for name in ("code", "system", "patient", "unit", "result")
+    )
+    return f"SELECT {', '.join(texts)}, {sql.cast(values.get('number') or 'NULL', 'float')} AS number FROM {relation}"
 
 
 class Expectation(NamedTuple):

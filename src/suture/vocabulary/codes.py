@@ -15,7 +15,7 @@ from suture.core.errors import InputError, Problem, listed
 from suture.core.reasons import NOT_DATA, Reason
 from suture.core.schema import ReadOptions, bare
 from suture.readers.inputs import open_table
-from suture.vocabulary.model import LAST_ID
+from suture.vocabulary.model import LAST_ID, CodeProfile
 
 Value = TypeVar("Value")
 
@@ -158,6 +158,7 @@ def delimited(
 CODE = ("source_code", "code")
 LABEL = ("source_name", "source_code_description", "name", "label", "description")
 DOMAIN = ("domain_id", "domain")
+_UNIT = ("unit", "units", "source_unit", "unit_source_value")
 _TARGET = ("target_concept_id", "concept_id")
 
 
@@ -190,8 +191,18 @@ def read_mapped_codes(file: str | PathLike[str], options: ReadOptions | None = N
     return [MappedCode(*code, ids) for code, ids in targets.items()]
 
 
+def read_profiles(file: str | PathLike[str], options: ReadOptions | None = None) -> dict[str, CodeProfile]:
+    """Reads each code's `unit`, if the list has that column. A code that has several gets the last."""
+    return {code.code: profile for code, row in _rows(Path(file), options, CODE) if (profile := profile_in(row)).units}
+
+
+def profile_in(row: Row) -> CodeProfile:
+    """A list does not say how many rows have the unit, so its count is 0."""
+    return CodeProfile(units={unit: 0} if (unit := row.text(*_UNIT)) else {})
+
+
 def _rows(file: Path, options: ReadOptions | None, *needed: tuple[str, ...]) -> Iterator[tuple[LocalCode, Row]]:
-    rows = CodeRows(file, options, [name for names in (*needed, DOMAIN) for name in names], rest=False)
+    rows = CodeRows(file, options, [name for names in (*needed, DOMAIN, _UNIT) for name in names], rest=False)
     rows.require(*(names[0] for names in needed if not rows.has(*names)))
     for row in rows:
         yield LocalCode(row.needed(*CODE), row.text(*LABEL), row.text(*DOMAIN) or None), row

@@ -135,6 +135,10 @@ class NameIndex:
         key = CODE_NOISE.sub("", code.lower())
         return self._run(self._tagged([[f"code:{key}"], *tags]), 100) if key else []
 
+    def has(self, words: Sequence[str], tags: Sequence[Sequence[str]]) -> bool:
+        """Whether a name with these tags has all of the words."""
+        return bool(self.find([Clause([(words, 1.0)])], tags, 1))
+
     def concepts_tagged(self, tags: Sequence[Sequence[str]]) -> Iterator[Concept]:
         """Yields, once each, the concepts that have at least one tag from every group in `tags`."""
         query = self._tagged(tags)

@@ -34,9 +34,13 @@ _FILLER, _SPECIMEN, _SALT, _DOSE_FORM, _FURTHER_WORD = 0.25, 0.25, 0.25, 0.4, 0.
 # Only terms with at least this share of the heaviest term's weight are given to an embedding model.
 _WORTH_EMBEDDING = 0.3
 
+_ACID_AS_SALT = 0.97
+
 MOST_WORDS = 60
 _LONGEST_PHRASE = 4
 _PART_END = re.compile(r" - |[:;()\[\]]")
+_JOINED_WORDS = re.compile(r"\b[A-Za-z]*(?:[a-z][A-Z]|[A-Z]{2}[A-Z][a-z]{2})[A-Za-z]*\b")
+_CASE_CHANGE = re.compile(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
 _SERIAL = re.compile(r"# ?[0-9]+\b")
 
 
@@ -90,7 +94,8 @@ class Label:
                     readings[word].append((position, reading, confidence))
         return dict(readings)
 
-    def clauses(self) -> list[Clause]:
+    def clauses(self, hints: Sequence[str] = ()) -> list[Clause]:
+        """`hints` are words that the label lacks, but that a fitting name is likely to have."""
         clauses = []
         for term in self.terms:
             choices = [(reading, term.weight * confidence) for reading, confidence in term.readings.items()]
@@ -99,7 +104,7 @@ class Label:
             clauses.append(Clause(choices, optional=term.is_strength or term.weight < self.weight / 20))
         for specimen in sorted(self.specimens) or [BLOOD] * (self.domain == "measurement"):
             clauses.append(Clause([((word,), self.weight / 4) for word in stems(specimen.search_words)], optional=True))
-        return clauses
+        return clauses + [Clause([((stem(word),), self.weight / 20)], optional=True) for word in hints]
 
 
 class LabelReader:
@@ -115,7 +120,7 @@ class LabelReader:
 
     def read(self, text: str, domain: str | None, *, unfinished: bool = False) -> Label:
         """Parses a label. `unfinished` means that the user may still be typing the last word."""
-        text = tidy(text)
+        text = _JOINED_WORDS.sub(lambda joined: self._parted(joined[0], domain), tidy(text))
         words = list(WORD.finditer(_SERIAL.sub(lambda serial: " " * len(serial[0]), text)))[:MOST_WORDS]
         specimens = find_specimens(text) if domain in (None, "measurement") else []
         strengths = list(find_strengths(text)) if domain in (None, "drug") else []
@@ -124,9 +129,10 @@ class LabelReader:
             for start, end, ways in strengths
         ]
         plain = [word for word in words if not any(start <= word.start() < end for start, end, _ in strengths)]
+        lead = self._lead(plain, domain)
         for run, readings in self._phrases(plain, domain, unfinished):
             start, stemmed = run[0].start(), tuple(stem(word[0]) for word in run)
-            weight = self._weight(stemmed, readings) * _emphasis(text, start, stemmed, domain, first=run[0] is plain[0])
+            weight = self._weight(stemmed, readings) * _emphasis(text, start, stemmed, domain, lead)
             if any(first <= start < end for _, first, end in specimens):
                 weight, readings = weight * _SPECIMEN, {stemmed: 1.0}
             if weight and all(stemmed != term.words for term in terms):
@@ -134,6 +140,20 @@ class LabelReader:
                 terms.append(Term(text[start : run[-1].end()], stemmed, readings, weight, part))
         named = frozenset(specimen for specimen, _, _ in specimens)
         return Label(text, terms, named, frozenset(w for _, a, b in specimens for w in stems(text[a:b])), domain)
+
+    def _parted(self, word: str, domain: str | None) -> str:
+        """Splits an unknown word where its letter case changes, as in "AnionGap"."""
+        is_known = self._index.frequency(stem(word)) or (stem(word),) in lexicon.phrases(domain)
+        return word if is_known else _CASE_CHANGE.sub(" ", word)
+
+    def _lead(self, words: Sequence[re.Match[str]], domain: str | None) -> int:
+        """Returns where the label's main word starts. That is its first, unless a salt comes before a drug."""
+        first = [stem(word[0]) for word in words[:2]]
+        if domain in (None, "drug") and first[1:] and first[0] in lexicon.SALTS:
+            ingredients = [["class:ingredient"]]
+            if self._index.has(first[1:], ingredients) and not self._index.has(first, ingredients):
+                return words[1].start()
+        return words[0].start() if words else 0
 
     def spelled_out(self, label: Label) -> str:
         """Returns the label for an embedding model, with minor words dropped and abbreviations expanded."""
@@ -155,6 +175,8 @@ class LabelReader:
             end = next((end for end in ends if stemmed[start:end] in known), start + 1)
             phrase = stemmed[start:end]
             readings = dict(known.get(phrase, {}))
+            if len(phrase) == 1 and stemmed[end : end + 1] == ("acid",) and (salt := self._salt_of(words[start][0])):
+                end, phrase, readings = end + 1, (*phrase, "acid"), {(salt,): _ACID_AS_SALT}
             if len(phrase) == 1:
                 written, is_last = words[start][0].lower(), unfinished and end == len(words)
                 if is_last or not readings or self._index.frequency(phrase[0]):
@@ -165,6 +187,11 @@ class LabelReader:
             readings[phrase] = 1.0
             yield words[start:end], {_without_stop_words(reading): value for reading, value in readings.items()}
             start = end
+
+    def _salt_of(self, acid: str) -> str | None:
+        """LOINC names an acid by its salt, so that "oxalic acid" is oxalate."""
+        salt = stem(acid[:-2] + "ate")
+        return salt if acid.lower().endswith("ic") and self._index.frequency(salt) else None
 
     def _respaced(self, written: str, words: Sequence[str], position: int) -> dict[Phrase, float]:
         """Returns readings that fix spacing: the word joined to a neighbour or, if it is unknown, split in two."""
@@ -191,16 +218,16 @@ def _without_stop_words(phrase: Phrase) -> Phrase:
     return tuple(word for word in phrase if word not in lexicon.STOP_WORDS) or phrase
 
 
-def _emphasis(text: str, start: int, words: Phrase, domain: str | None, *, first: bool) -> float:
+def _emphasis(text: str, start: int, words: Phrase, domain: str | None, lead: int) -> float:
     """Returns the factor on a term's weight for its position in the label and its kind of word."""
-    emphasis = _FIRST if first and " - " not in text else 1.0
+    emphasis = _FIRST if start == lead and " - " not in text else 1.0
     if text.count("(", 0, start) > text.count(")", 0, start):
         emphasis *= _IN_BRACKETS
     if " - " in text[start:]:
         emphasis *= _IN_HEADING
     if words[0] in negated_words(text):
         emphasis *= _NEGATED
-    if domain == "drug" and not first and words[0] in lexicon.SALTS:
+    if words[0] in lexicon.SALTS and start != lead and (domain == "drug" or (domain is None and start < lead)):
         emphasis *= _SALT
     if domain == "drug" and words[0] in lexicon.DOSE_FORMS:
         emphasis *= _DOSE_FORM
@@ -208,8 +235,9 @@ def _emphasis(text: str, start: int, words: Phrase, domain: str | None, *, first
 
 
 # The confidence that a word means another: one that it starts (lower if it is itself a known word), one with the same
-# root, and one that it ends.
-_START, _START_THAT_IS_A_WORD, _ROOT, _END = 0.8, 0.55, 0.9, 0.5
+# root, one that it ends, and one whose vowels it leaves out.
+_START, _START_THAT_IS_A_WORD, _ROOT, _END, _CONTRACTED = 0.8, 0.55, 0.9, 0.5, 0.6
+_VOWEL, _LONGEST_CONTRACTION = re.compile("[aeiou]"), 10
 _MOST_SIMILAR = 6
 
 
@@ -230,6 +258,8 @@ class SimilarWords:
         if not known and len(written) >= 4:
             similar += self._mistyped(word, 1 if len(written) < 8 else 2)
             similar += self._mistyped(written, 1) if written != word else []
+        if not known and not _VOWEL.search(written, 1) and 3 <= len(written) <= _LONGEST_CONTRACTION:
+            similar += self._with_vowels(written.removesuffix("s") if len(written) > 3 else written)
         if len(word) >= 6:
             similar += self._ending_with(word)
         best = sorted(similar, key=lambda pair: (-pair[1], -self._index.frequency(pair[0]), pair[0]))
@@ -257,6 +287,12 @@ class SimilarWords:
             close = process.extract(word, words, scorer=OSA.distance, score_cutoff=most_edits, limit=50)
             similar += [(other, 1 - 0.9 * edits / max(len(word), length)) for other, edits, _ in close]
         return similar
+
+    def _with_vowels(self, contraction: str) -> list[tuple[str, float]]:
+        """Finds the words that start with these letters once their vowels are left out, as "hrt" gives "heart"."""
+        pattern = re.compile(f" ({'[aeiouy]*'.join(map(re.escape, contraction))}[a-z]{{0,3}})(?= )")
+        lines = self._index.words_by_length[len(contraction) + 1 : 2 * len(contraction) + 4]
+        return [(word, _CONTRACTED) for words in lines for word in pattern.findall(words)]
 
     def _ending_with(self, word: str) -> list[tuple[str, float]]:
         similar = [

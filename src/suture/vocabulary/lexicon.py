@@ -81,6 +81,11 @@ _ROOTS = dict(
     encephal:brain neur:nerve my:muscle arthr:joint oste:bone dermat:skin angi:vessel phleb:vein trache:trachea
     laryng:larynx esophag:esophagus pancreat:pancreas append:appendix prostat:prostate thyroid:thyroid pleur:pleura
     adrenal:adrenal bronch:bronchus retin:retina coagul:coagulation thromb:thrombus embol:embolus lob:lobe orchi:testis
+    orchid:testis sigmoid:sigmoid ile:ileum jejun:jejunum duoden:duodenum proct:rectum ureter:ureter urethr:urethra
+    pyel:kidney salping:fallopian lamin:spine disc:disc myel:spinal mening:meninges pericardi:pericardium valv:valve
+    endarter:artery arter:artery aneurysm:aneurysm tonsill:tonsil pharyng:pharynx gloss:tongue rhin:nose ot:ear
+    thym:thymus parathyroid:parathyroid lymphaden:lymph fasci:fascia stern:sternum
+    mediastin:mediastinum cholangi:biliary
     """.split()  # noqa: SIM905
 )
 _ENDINGS = {
@@ -94,7 +99,7 @@ _ENDINGS = {
     "algia": "pain",
     "omegaly": "enlargement",
 }
-_COMPOUND = re.compile(f"({'|'.join(_ROOTS)})({'|'.join(_ENDINGS)})")
+_COMPOUND = re.compile(f"(?:hemi|pan|re)?({'|'.join(_ROOTS)})({'|'.join(_ENDINGS)})")
 _BRITISH = (
     (r"(?<=\w)ae|^ae|oe(?=[a-z]{2})", "e"),
     (r"(?<=\w{3})our", "or"),
@@ -113,7 +118,7 @@ def word_forms(word: str) -> Iterator[tuple[Phrase, float]]:
         yield from phrases(None).get((stem(american),), {}).items()
     if compound := _COMPOUND.fullmatch(american):
         yield (stem(_ROOTS[compound[1]]), stem(_ENDINGS[compound[2]])), 0.8
-        yield (stem(_ROOTS[compound[1]]),), 0.5
+        yield (stem(_ROOTS[compound[1]]),), 0.6
     if american.startswith("anti") and len(american) > 9:
         yield (stem(american[4:]), "ab"), _SURE
 
@@ -164,7 +169,7 @@ class Specimen(NamedTuple):
 
 SPECIMENS = (
     Specimen("bone marrow", r"(?:bone )?marrow", "marrow"),
-    Specimen("urine", r"urine|urinalysis", "urine"),
+    Specimen("urine", r"urine(?: sediment)?|urinalysis", "urine"),
     Specimen("spinal fluid", r"csf|(?:cerebro ?|cerebral )?spinal fluid|liquor", "spinal", True),
     Specimen("pleural fluid", r"pleural(?: fluid)?", "pleural", True),
     Specimen("peritoneal fluid", r"ascites|ascitic(?: fluid)?|peritoneal(?: fluid)?", "peritoneal", True),
@@ -199,9 +204,9 @@ def specimen_agreement(in_label: frozenset[Specimen], in_name: frozenset[Specime
     if in_label & in_name:
         return 1.0
     if not in_name:
-        return 0.8
+        return 0.82
     general = any(specimen.name == "body fluid" for specimen in in_name) and any(s.is_fluid for s in in_label)
-    return 0.85 if general else 0.55
+    return 0.83 if general else 0.5
 
 
 _UNITS = {

@@ -77,7 +77,7 @@ class CodeProfile:
     """
 
     patients: int | None = None
-    """How many patients have the code."""
+    """How many patients have the code in the source, also counting those whose rows a run rejects."""
     units: Mapping[str, int] = field(default_factory=dict)
     """The number of rows with each unit, as the source writes it, starting with the most common."""
     number_rows: int = 0

@@ -27,19 +27,30 @@ from suture.vocabulary.text import comparable
 Readings = Mapping[int, tuple[float, Phrase]]
 
 # Factors on the weight of a word in a name, by its kind.
-_IN_BRACKETS, _SPECIMEN, _SALT, _DOSE_FORM = 0.3, 0.05, 0.3, 0.5
+_IN_BRACKETS, _SPECIMEN, _SALT, _DOSE_FORM, _IMPLIED = 0.3, 0.05, 0.3, 0.5, 0.2
 # The largest share of a score that is lost for a different word order, and for a different spelling.
 _WORD_ORDER, _SPELLING = 0.06, 0.05
 # Factors on the score for each kind of contradiction.
-_OTHER_ANALYTE, _OPPOSITE, _NEGATED = 0.9, 0.75, 0.8
+_OTHER_ANALYTE, _ONLY_THE_SPECIMEN, _OPPOSITE, _NEGATED = 0.9, 0.5, 0.75, 0.8
 _WEAKEST_MATCH = 0.15
+# The share of a score that a LOINC code loses for each further digit of its number.
+_LATE_CODE = 0.06
+# The factor on a condition or procedure whose name says more than the label, since mappers choose a broader concept.
+_NARROWER, _SAYS_NO_MORE = 0.93, 0.9
 
 _PROPERTY = re.compile(r"\[[^\]]*\]")
-_UNUSUAL_PROPERTY = re.compile(r"\[(?!(?:Mass|Moles|#|Units|Enzymatic activity)/volume|Partial pressure)")
+_LESS_USUAL_TESTS = (
+    (re.compile(r"\[(?!(?:Mass|Moles|#|Units|Enzymatic activity)/volume|Partial pressure)"), 0.97),
+    # Chemistry is done on serum or plasma more often than on whole blood.
+    (re.compile(r"(?<!globin) \[(?:Mass|Moles|Enzymatic activity)/volume\] in Blood"), 0.975),
+    (re.compile(r"^[^\[]*/(?!100 |Hemoglobin|normal)"), 0.97),
+)
 _METHOD = re.compile(r" by .*")
+_USUAL_METHOD = re.compile(r" by Automated count")
 _SYSTEM = re.compile(r" (?:in|of|for) (?!.* in ).*?(?= by | --|$)")
 _DENOMINATOR = re.compile(r"/.*?(?= in | \[|$)| actual/normal")
 _REMARK = re.compile(r"\([^)]*\)")
+_KIND_OF_CONCEPT = {"Condition": stems("disorder disease"), "Procedure": stems("procedure")}
 _OPPOSITES = [
     frozenset(stems(words))
     for words in (
@@ -68,6 +79,8 @@ class Name(NamedTuple):
     negated: frozenset[str]
     specimens: frozenset[Specimen] | None
     """The specimens that the name mentions, or None if the concept is not a measurement."""
+    is_clinical: bool
+    """Whether the concept is a condition or a procedure."""
 
 
 class Fit(NamedTuple):
@@ -87,7 +100,7 @@ def read_name(entry: Entry, word_weight: Callable[[str], float]) -> Name:
         specimens = frozenset(specimen for specimen, _, _ in mentions)
         spans += [(start, end, _SPECIMEN) for _, start, end in mentions]
         masked = _PROPERTY.sub(lambda unit: unit[0].replace("/", " "), text)
-        for pattern, share in ((_PROPERTY, 0.12), (_METHOD, 0.2), (_DENOMINATOR, 0.11)):
+        for pattern, share in ((_PROPERTY, 0.12), (_METHOD, 0.2), (_USUAL_METHOD, 0.0), (_DENOMINATOR, 0.11)):
             part = pattern.search(masked)
             spans += [(*part.span(), share)] if part else []
     weights: dict[str, float] = {}
@@ -99,10 +112,13 @@ def read_name(entry: Entry, word_weight: Callable[[str], float]) -> Name:
             share *= _DOSE_FORM
         if concept.domain_id == "Drug" and words and word in lexicon.SALTS:
             share *= _SALT
+        if word in _KIND_OF_CONCEPT.get(concept.domain_id, ()):
+            share *= _IMPLIED
         if word not in lexicon.STOP_WORDS:
             words.append(word)
             weights[word] = max(weights.get(word, 0), word_weight(word) * share)
-    return Name(comparable(text), tuple(words), weights, sum(weights.values()), negated_words(text), specimens)
+    about = negated_words(text), specimens, concept.domain_id in ("Condition", "Procedure")
+    return Name(comparable(text), tuple(words), weights, sum(weights.values()), *about)
 
 
 def fit(label: Label, name: Name) -> Fit:
@@ -119,6 +135,8 @@ def fit(label: Label, name: Name) -> Fit:
     recall = whole + 0.3 * max(best_part - whole, 0)
     precision = (sum(name.weights[word] * share for word, share in explained.items()) + 0.05) / (name.weight + 0.05)
     score = math.pow(recall, 0.6) * math.sqrt(precision)
+    if name.is_clinical and precision < _SAYS_NO_MORE:
+        score *= _NARROWER
     score *= 1 - _WORD_ORDER * (1 - _order(label, name, readings))
     score *= 1 - _SPELLING * (1 - Indel.normalized_similarity(label.comparable, name.text))
     return Fit(score * _consistency(label, name, readings, explained), readings)
@@ -131,6 +149,8 @@ def _consistency(label: Label, name: Name, readings: Readings, explained: Mappin
         score *= specimen_agreement(label.specimens, name.specimens)
         if name.words[0] not in explained:
             score *= _OTHER_ANALYTE
+        if len(readings) < len(label.terms) and explained.keys() <= label.specimen_words:
+            score *= _ONLY_THE_SPECIMEN
     for group in _OPPOSITES:
         if not group.isdisjoint(label.by_word) and not group.isdisjoint(name.weights) and group.isdisjoint(explained):
             score *= _OPPOSITE
@@ -191,11 +211,18 @@ def preference(concept: Concept) -> float:
     if concept.domain_id == "Drug":
         packaged = "Box" in kind or "Marketed" in kind or "Pack" in kind
         extension = concept.vocabulary_id == "RxNorm Extension" and kind != "Ingredient"
-        return (0.9 if packaged else 0.95 if kind == "Branded Drug Comp" else 1) * (0.93 if extension else 1)
+        return (0.9 if packaged else 0.95 if kind == "Branded Drug Comp" else 1) * (0.9 if extension else 1)
     if concept.domain_id == "Measurement":
-        unusual = _UNUSUAL_PROPERTY.search(concept.concept_name)
-        return (0.97 if unusual else 1.0) if concept.vocabulary_id == "LOINC" else 0.92
+        return _test_preference(concept) if concept.vocabulary_id == "LOINC" else 0.8
     return 0.9 if concept.vocabulary_id in ("ICD10PCS", "ICD9Proc", "CPT4", "HCPCS") else 1.0
+
+
+def _test_preference(concept: Concept) -> float:
+    """LOINC numbered the everyday tests first, so a low number is the best sign that it has of a common one."""
+    number = concept.concept_code.partition("-")[0]
+    lateness = min(max(math.log10(int(number) + 1) - 3.5, 0), 1.5) if number.isdecimal() else 1
+    factors = (factor for pattern, factor in _LESS_USUAL_TESTS if pattern.search(concept.concept_name))
+    return math.prod(factors, start=1 - _LATE_CODE * lateness)
 
 
 def explain(label: Label, entry: Entry, name: Name, match: Fit) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property, lru_cache, partial
 from os import PathLike
@@ -14,9 +15,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from suture.core.errors import InputError, Problem, SutureError, did_you_mean, listed
 from suture.vocabulary.index import NameIndex, build_index, index_folder
 from suture.vocabulary.labels import Label, LabelReader
-from suture.vocabulary.model import Concept, Entry, Match, Progress, Relatives, SearchFilters
+from suture.vocabulary.model import CodeProfile, Concept, Entry, Match, Progress, Relatives, SearchFilters
+from suture.vocabulary.precedents import Precedents
+from suture.vocabulary.results import Results, without_unit
 from suture.vocabulary.scoring import explain, fit, preference, read_name
 from suture.vocabulary.text import comparable, tidy
+from suture.vocabulary.units import ucum_codes
 
 if TYPE_CHECKING:
     from suture.vocabulary.embeddings import ConceptVectors
@@ -24,7 +28,11 @@ if TYPE_CHECKING:
 LONGEST_TEXT = 1_000
 _CANDIDATES = 100
 _MOST_CANDIDATES = 6_400
-_NEAREST = 30
+_NEAREST, _GENERAL_DRUGS = 30, 10
+# A label's fit to an approved one is raised to this power, since labels that are only alike may differ in meaning.
+_PRECEDENT_STRICTNESS = 1.5
+# The factor on a suggestion's score for each better one that is much like it.
+_NEAR_DUPLICATE = 0.96
 # With an embedding model: its share of the score, the expanded label's share of the query vector, and the factor on the
 # score of a concept that has no vector.
 _MEANING, _SPELLED_OUT, _NO_VECTOR = 0.4, 0.5, 0.92
@@ -61,6 +69,7 @@ class _Candidate(NamedTuple):
     """The name that led to the concept."""
     note: str | None = None
     by_words: bool = True
+    matched_terms: frozenset[int] = frozenset()
 
 
 class Vocabulary:
@@ -148,11 +157,23 @@ class Vocabulary:
         return self._matches(label, list(ranked.values())[offset : offset + top])
 
     def suggest(
-        self, name: str, scope: SearchScope, *, code: str = "", top: int = 10, vectors: ConceptVectors | None = None
+        self,
+        name: str,
+        scope: SearchScope,
+        *,
+        code: str = "",
+        top: int = 10,
+        vectors: ConceptVectors | None = None,
+        profile: CodeProfile | None = None,
+        precedents: Precedents | None = None,
     ) -> list[Match]:
         """Suggests valid standard concepts for one label. `suggest_concepts` does this for a list."""
-        label = self._label(name[:LONGEST_TEXT] or code[:LONGEST_TEXT], scope)
-        candidates = self._by_words(label, scope, self._entries(label, scope, max(_CANDIDATES, 2 * top)))
+        text, unit = name[:LONGEST_TEXT] or code[:LONGEST_TEXT], None
+        if scope.domains in ([], ["measurement"]):
+            text, unit = without_unit(text)
+        label, results = self._label(text, scope), Results(profile or CodeProfile(), unit)
+        entries = self._entries(label, scope, max(_CANDIDATES, 2 * top), results.search_words)
+        candidates = self._by_words(label, scope, entries)
         if vectors and label.terms:
             candidates = self._with_meaning(label, candidates, scope, vectors)
         if not name or scope.domains == ["unit"]:
@@ -162,7 +183,20 @@ class Vocabulary:
             if (score := fit(label, self._name(entry)).score) >= 0.5:
                 note = f"same code ({entry.concept.concept_code})"
                 candidates += self._candidates(entry, (3 + score) / 4, scope, note)
-        return self._matches(label, _ranked(candidates)[:top])
+        if precedents:
+            candidates = self._with_precedents(label, candidates, scope, precedents, (code, name))
+        return self._matches(label, _varied(_ranked(_with_results(each, results) for each in candidates))[:top])
+
+    def _with_precedents(
+        self, label: Label, candidates: list[_Candidate], scope: SearchScope, known: Precedents, own: tuple[str, str]
+    ) -> list[_Candidate]:
+        """Favours the forms of concept that the site chooses, and adds the targets of its similar labels."""
+        weighed = [each._replace(score=each.score * known.preference(each.concept, own)) for each in candidates]
+        for code, text, concept in known.like(label, own):
+            if scope.allows(concept) and (score := fit(label, self._name(Entry(concept, text or code))).score):
+                note = f"approved for {code}" + f" '{text}'" * bool(text)
+                weighed.append(_Candidate(score**_PRECEDENT_STRICTNESS, concept, Entry(concept), note, by_words=False))
+        return weighed
 
     def vectors(
         self, model: str | PathLike[str], scopes: Iterable[SearchScope], progress: Progress | None
@@ -178,16 +212,24 @@ class Vocabulary:
     def _label(self, text: str, scope: SearchScope, *, unfinished: bool = False) -> Label:
         return self._reader.read(text, scope.domains[0] if len(scope.domains) == 1 else None, unfinished=unfinished)
 
-    def _entries(self, label: Label, scope: SearchScope, most: int) -> list[Entry]:
-        clauses = label.clauses()
+    def _entries(self, label: Label, scope: SearchScope, most: int, hints: Sequence[str] = ()) -> list[Entry]:
+        clauses = label.clauses(hints)
         entries = self._index.find(clauses, [*scope.tags, ["core"]], most)
         # Searched together, a drug's thousands of packs and billing codes would crowd out the drug itself.
         entries += self._index.find(clauses, scope.tags, most // 2 if len(entries) == most else most)
+        if scope.domains == ["drug"]:
+            for kind in ("ingredient", "clinical drug form"):
+                entries += self._index.find(clauses, [*scope.tags, [f"class:{kind}"]], _GENERAL_DRUGS)
         return list(dict.fromkeys(entries))
 
     def _by_words(self, label: Label, scope: SearchScope, entries: Iterable[Entry]) -> list[_Candidate]:
-        scores = ((entry, fit(label, self._name(entry)).score) for entry in entries)
-        return [candidate for entry, score in scores if score for candidate in self._candidates(entry, score, scope)]
+        fits = ((entry, fit(label, self._name(entry))) for entry in entries)
+        return [
+            candidate._replace(matched_terms=frozenset(readings))
+            for entry, (score, readings) in fits
+            if score
+            for candidate in self._candidates(entry, score, scope)
+        ]
 
     def _by_code(self, label: Label, scope: SearchScope) -> list[_Candidate]:
         candidates = []
@@ -196,6 +238,12 @@ class Vocabulary:
             # UCUM's codes differ by case alone, so the name must settle which one "ml" is.
             score = 1.0 if code == label.text else 0.99 + fit(label, self._name(entry)).score / 200
             candidates += self._candidates(entry, score, scope, f"code {code}", by_words=False)
+        if scope.domains in ([], ["unit"]):
+            for spelling, is_other_unit in ucum_codes(label.text):
+                for entry in self._index.with_code(spelling, [*scope.tags, ["domain:unit"]]):
+                    note = f"{'equal to' if is_other_unit else 'code'} {entry.concept.concept_code}"
+                    score = (0.93 if is_other_unit else 0.98) + fit(label, self._name(entry)).score / 200
+                    candidates += self._candidates(entry, score, scope, note, by_words=False)
         return candidates
 
     def _candidates(
@@ -260,6 +308,30 @@ def _ranked(candidates: Iterable[_Candidate]) -> list[_Candidate]:
     for each in sorted(candidates, key=lambda c: (-round(c.score, 6), c.concept.concept_id, c.entry.text)):
         best.setdefault(each.concept.concept_id, each)
     return list(best.values())
+
+
+def _with_results(candidate: _Candidate, results: Results) -> _Candidate:
+    factor, reason = results.agreement(candidate.concept)
+    if reason or factor != 1:
+        note = "; ".join(filter(None, [candidate.note, reason]))
+        return candidate._replace(score=candidate.score * factor, note=note)
+    return candidate
+
+
+def _varied(ranked: Sequence[_Candidate]) -> list[_Candidate]:
+    """Keeps near-duplicates from filling the list, so that it has other readings of the label too.
+
+    They are the concepts that match the same words of the label, and a drug's products of one class or one name.
+    """
+    seen, varied = Counter[object](), []
+    for each in ranked:
+        concept = each.concept
+        likenesses: list[object] = [each.matched_terms] if each.matched_terms else []
+        if concept.domain_id == "Drug":
+            likenesses = [concept.concept_class_id, concept.concept_name.lower().partition(" [")[0]]
+        varied.append(each._replace(score=each.score * _NEAR_DUPLICATE ** sum(seen[key] for key in likenesses)))
+        seen.update(likenesses)
+    return _ranked(varied)
 
 
 def _check_names(requested: Collection[str], known: Sequence[str], kind: str) -> list[str]:

@@ -8,7 +8,8 @@ from suture.core.errors import InputError, Problem
 from suture.core.spreadsheet import check_header, write_table
 from suture.core.stored import json_keys
 from suture.vocabulary.codes import LocalCode, MappedCode
-from suture.vocabulary.model import Match, Progress
+from suture.vocabulary.model import CodeProfile, Match, Progress
+from suture.vocabulary.precedents import Precedents
 from suture.vocabulary.search import Vocabulary, open_vocabulary
 from suture.vocabulary.text import tidy
 
@@ -60,6 +61,14 @@ class Evaluation(NamedTuple):
     """How many codes have no approved target that is valid and standard in this vocabulary. They count as misses."""
 
 
+class Evidence(NamedTuple):
+    """What is known of a list of codes besides their labels."""
+
+    profiles: Sequence[CodeProfile | None]
+    """One for each code."""
+    precedents: Precedents | None = None
+
+
 def suggest_concepts(
     codes: Iterable[tuple[str, str] | tuple[str, str, str | None]],
     vocab: Place | None = None,
@@ -67,15 +76,23 @@ def suggest_concepts(
     top: int = 10,
     vocabularies: Sequence[str] = (),
     model: Place | None = None,
+    profiles: Mapping[str, CodeProfile] | None = None,
     progress: Progress | None = None,
 ) -> list[Suggestions]:
-    """Suggests valid standard concepts for each (code, name, domain), independently of the other codes."""
+    """Suggests valid standard concepts for each (code, name, domain), independently of the other codes.
+
+    `profiles` has the units and values of any of the codes.
+    """
     local, vocabulary = [LocalCode(*code) for code in codes], open_vocabulary(vocab, progress=progress)
-    return list(suggest_each(local, vocabulary, top=top, vocabularies=vocabularies, model=model, progress=progress))
+    evidence = Evidence([(profiles or {}).get(each.code) for each in local])
+    return list(
+        suggest_each(local, evidence, vocabulary, top=top, vocabularies=vocabularies, model=model, progress=progress)
+    )
 
 
 def suggest_each(
     local: Sequence[LocalCode],
+    evidence: Evidence,
     vocabulary: Vocabulary,
     *,
     top: int,
@@ -93,10 +110,18 @@ def suggest_each(
         except InputError as error:
             raise InputError(error.problems[0]._replace(place=f"domain_id of code {position:,} in the list")) from None
     vectors = vocabulary.vectors(model, scopes.values(), progress) if model else None
-    for position, code in enumerate(local):
+    for position, (code, profile) in enumerate(zip(local, evidence.profiles, strict=True)):
         if progress:
             progress("Suggesting concepts", position / len(local))
-        matches = vocabulary.suggest(code.name, scopes[code.domain], code=code.code, top=top, vectors=vectors)
+        matches = vocabulary.suggest(
+            code.name,
+            scopes[code.domain],
+            code=code.code,
+            top=top,
+            vectors=vectors,
+            profile=profile,
+            precedents=evidence.precedents,
+        )
         yield Suggestions(code, matches)
 
 
@@ -106,14 +131,31 @@ def evaluate_suggestions(
     *,
     vocabularies: Sequence[str] = (),
     model: Place | None = None,
+    profiles: Mapping[str, CodeProfile] | None = None,
     progress: Progress | None = None,
 ) -> Evaluation:
     """Measures how often the suggestions for each (code, name, domain, correct ids) include a correct concept."""
     known = [MappedCode(code, name, domain, set(right)) for code, name, domain, right in mapped]
+    evidence = Evidence([(profiles or {}).get(each.code) for each in known])
+    vocabulary = open_vocabulary(vocab, progress=progress)
+    return evaluate(known, evidence, vocabulary, vocabularies=vocabularies, model=model, progress=progress)
+
+
+def evaluate(
+    known: Sequence[MappedCode],
+    evidence: Evidence,
+    vocabulary: Vocabulary,
+    *,
+    vocabularies: Sequence[str],
+    model: Place | None,
+    progress: Progress | None,
+) -> Evaluation:
     if not known:
         raise InputError(Problem("there is no approved mapping to compare with", advice="Approve some first."))
-    codes = [each[:3] for each in known]
-    suggested = suggest_concepts(codes, vocab, top=RANKS[-1], vocabularies=vocabularies, model=model, progress=progress)
+    codes = [LocalCode(*each[:3]) for each in known]
+    suggested = suggest_each(
+        codes, evidence, vocabulary, top=RANKS[-1], vocabularies=vocabularies, model=model, progress=progress
+    )
     ranks = [
         next((rank for rank, match in enumerate(result.matches, 1) if match.concept.concept_id in each.targets), None)
         for each, result in zip(known, suggested, strict=True)
@@ -121,8 +163,7 @@ def evaluate_suggestions(
     by_domain: dict[str, list[int | None]] = {}
     for each, rank in zip(known, ranks, strict=True):
         by_domain.setdefault(tidy(each.domain or "").title(), []).append(rank)
-    concept = open_vocabulary(vocab).concept
-    out_of_reach = sum(not any(c and c.is_target for c in map(concept, each.targets)) for each in known)
+    out_of_reach = sum(not any(c and c.is_target for c in map(vocabulary.concept, each.targets)) for each in known)
     return Evaluation(_accuracy(ranks), {d: _accuracy(by_domain[d]) for d in sorted(by_domain)}, ranks, out_of_reach)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import date
 from functools import partial
@@ -15,7 +16,7 @@ from suture.core.schema import Source, TableName
 from suture.readers.formats import table_name
 from suture.steps.base import CellKind, Context, Footprint, Project, Roles, Step
 from suture.steps.cdm_tables import cdm_of, person_pairs
-from suture.steps.codes import CodedColumn, Expected, Reader
+from suture.steps.codes import CodedColumn, CodedRows, Expected, Reader
 from suture.steps.forms import Form
 from suture.steps.rules.model import MISSING_VALUES, RuleSettings
 from suture.steps.site_mappings import approved_values
@@ -180,6 +181,14 @@ class RulesStep(Step):
 
         rules = self._read_file(project).rules if self.enabled else ()
         return [column.coded for column in looked_up_columns(rules, cdm_of(project, self.kind))]
+
+    def coded_rows(self, context: Context, reader: Reader) -> AbstractContextManager[Sequence[CodedRows]]:
+        from suture.steps.rules.approved import looked_up_columns
+        from suture.steps.rules.coded_rows import staged_values
+
+        rules = self._read_file(context.project)
+        columns = looked_up_columns(rules.rules, cdm_of(context.project, self.kind))
+        return staged_values(reader, context, self.bind(context, rules).bound, columns)
 
     def expected_concepts(self, context: Context, reader: Reader) -> Expected:
         from suture.steps.rules.expected_counts import expected_of_rules

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, get_args
 
 from suture.core.plan import NOTES, Note, Plan
 from suture.core.schema import TableName
 from suture.readers.formats import table_name
 from suture.steps.base import CellKind, Context, Footprint, Project, SourceQuery, Step
-from suture.steps.codes import CodedColumn, Expected, Reader
+from suture.steps.codes import CodedColumn, CodedRows, Expected, Reader
 from suture.steps.forms import Form, Question, source_table
 from suture.steps.standardise.declaration import DOMAINS, EventTable, StandardiseSettings
 
@@ -133,6 +134,11 @@ class StandardiseStep(Step):
             yield CodedColumn(
                 table, settings.value.column, tried[-1], None, tried, "value_as_concept_id", takes_one=True
             )
+
+    def coded_rows(self, context: Context, reader: Reader) -> AbstractContextManager[Sequence[CodedRows]]:
+        from suture.steps.standardise.coded_rows import staged_events
+
+        return staged_events(reader, context, self.standardise, self.name)
 
     def expected_concepts(self, context: Context, reader: Reader) -> Expected:
         from suture.steps.standardise.expected_counts import expected_of_events
