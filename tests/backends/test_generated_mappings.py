@@ -1,12 +1,14 @@
 """The script that loads a site's mappings runs alike on every engine."""
 
 import csv
+import json
 
 import pytest
 from mappings.ward import CONCEPTS, GLUCOSE, HEART, ICD, IN_URINE, MG_DL, MMOL_L, SODIUM, THEIRS, to, write_vocabulary
 from pipeline.valid_cdm import ALWAYS, named_persons
 
 import suture
+from suture.vocabulary.model import CodeProfile
 
 AWKWARD = ["it's", "a\\'b", '"; DROP TABLE x; --', "$since ${x} %s :y", "/* é */", "vocab.concept", "x\ny"]
 
@@ -88,3 +90,29 @@ def test_a_new_vocabulary_stops_the_run_until_its_successors_are_accepted(engine
     columns = ("measurement_id", "measurement_source_value", "unit_concept_id")
     assert [tuple(map(row.get, columns)) for row in tables["measurement"]] == [(n, "Glucose", MMOL_L) for n in (7, 9)]
     assert [row["condition_source_value"] for row in tables["condition_occurrence"]] == ["Sodium"]
+
+
+def test_rules_take_approved_values_and_a_querys_codes_are_described(engine, tmp_path):
+    female = CONCEPTS[HEART]._replace(concept_id=8532, domain_id="Gender", concept_code="F")
+    vocab, awkward = write_vocabulary(tmp_path, CONCEPTS | {8532: female}), "Fem's /* 5% \\"
+    person = {
+        "person_id_mapping": {"source_field": "who", "dest_field": "person_id"},
+        "date_mapping": {"source_field": "day", "dest_field": ["birth_datetime"]},
+        "concept_mappings": {"sex": {"M": {"gender_concept_id": [8507]}}},
+    }
+    labs = {"query": "SELECT * FROM source.labs", "code": "test", "vocabulary": "Lab", "person": "who", "start": "day"}
+    labs |= {"value": "result", "unit": "unit", "default_table": "measurement"}
+    lines = "".join(f"p{n},2020-01-01,{awkward if n else 'M'},K,4.{n},mmol/L\n" for n in range(5))
+    files = {"rules.json": json.dumps({"cdm": {"person": {"labs.csv": person}}})}
+    files["source/labs.csv"] = f"who,day,sex,test,result,unit\n{lines}"
+    steps = [{"name": "people", "rules": "rules.json"}, {"name": "labs", "standardise": labs}]
+    project = suture.MappingProject(engine.write({"cdm": "5.4", "steps": steps}, files).folder, vocab)
+    suture.add_column(project, "labs.sex")
+    (tmp_path / "codes.csv").write_text("code\nK\n")
+    assert suture.add_codes(project, tmp_path / "codes.csv", vocabulary="Lab").notes == ()
+    assert project.code("K").profile == CodeProfile(5, {"mmol/L": 5}, 5, (4.1, 4.2, 4.3))
+    assert project.code(awkward).profile.patients == 4
+    project.decide(awkward, "approved", [female], by="ann")
+    suture.generate_script(project)
+    engine.run(vocab=vocab, steps=["concept_mappings", "people"])
+    assert sorted(row["gender_concept_id"] for row in engine.tables({"person"})["person"]) == [8507, *[8532] * 4]

@@ -76,13 +76,14 @@ def test_usagis_saved_file_comes_back_cell_for_cell(tmp_path, seed):
 def test_a_source_to_concept_map_comes_back_cell_for_cell(tmp_path, seed):
     chance, rows = random.Random(seed), []
     pick = chance.choice
-    for vocabulary, code in sorted({(pick(["Lab", "Ward 7"]), pick(TEXTS)) for _ in range(20)}):
+    codes = sorted({(pick(["Lab", "Ward 7"]), pick(TEXTS)) for _ in range(20)})
+    for local_id, (vocabulary, code) in enumerate(codes, 2_000_000_009):
         label = pick(["", *TEXTS])
         for concept in chance.sample(range(1, 99), pick([0, 1, 2])) or [0]:
             validity = pick(["1970-01-01", "2020-02-03"]), pick(["2099-12-31", "2024-05-06"]), pick(["", "", "D", "U"])
             cells = (
                 code,
-                pick([0, 2_000_000_009]),
+                pick([0, local_id]),
                 vocabulary,
                 label,
                 concept,

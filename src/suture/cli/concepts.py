@@ -271,18 +271,37 @@ def status(*, project: MappingProject, vocabulary: str | None, as_json: bool) ->
         echo(*coverage.summary(), f"The script is {'not generated yet' if script == 'new' else script}.")
 
 
+def _named_columns(_context: click.Context, _option: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    columns = {role.strip().lower(): name for role, _, name in (text.partition("=") for text in given)}
+    if not all(columns.values()) or len(columns) < len(given):
+        raise click.BadParameter("Write each role once, with its column, as in code=TestCode.")
+    return columns
+
+
 @concepts.command("import")
 @click.argument("file", type=PATH, help="The file to import.")
 @source_vocabulary_option
+@click.option(
+    "--column",
+    "columns",
+    metavar="ROLE=NAME",
+    multiple=True,
+    callback=_named_columns,
+    help="For any other table: which column has the code, the target, the label and so on; can be repeated.",
+)
+@click.option("--renumber", is_flag=True, help="Let a code have another local id if the file's cannot be kept.")
 @click.option("--overwrite", is_flag=True, help="Let the file's decisions replace those here that are not locked.")
 @with_project
 @reading_options(cells=False)
 @json_option
 def import_(*, project: MappingProject, file: Path, as_json: bool, **options: Any) -> None:
-    """Import Usagi's saved file or export, an SSSOM file or a source_to_concept_map.
+    """Import Usagi's saved file or export, an SSSOM file, a source_to_concept_map or OHDSI's custom mappings.
+
+    Any other table is imported once its columns are named.
 
     \b
     suture concepts import usagi.csv --source-vocabulary Lab
+    suture concepts import ours.xlsx --source-vocabulary Lab --column code=Test --column target=Concept
     """
     done = suture.import_mappings(project, file, **options)
     if as_json:

@@ -4,6 +4,7 @@
 mapping. `usage` finds a code's column, `fitting` refuses a concept that cannot go there, and `effects` says what a
 decision does to the code's rows. `bulk` decides on many codes, `history` records each change, and `coverage` counts.
 `adding_codes`, `profiles` and `suggesting` fill the project, and `exchange` imports and exports other tools' `formats`.
-`generating` keeps the script current, with the SQL from `script`. `lookup` consults the vocabulary.
-`counting` takes row counts from a run. `outdated` follows a new vocabulary, also for mappings that are `handwritten`.
+`generating` keeps the script current, with the SQL from `script` and the `local_ids`. `lookup` consults the
+vocabulary. `counting` takes row counts from a run. `outdated` follows a new vocabulary, also for mappings that are
+`handwritten`.
 """

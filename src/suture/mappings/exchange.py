@@ -1,7 +1,7 @@
 """Imports and exports mappings in other tools' formats."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import takewhile
@@ -16,8 +16,9 @@ from suture.core.schema import ReadOptions
 from suture.core.stored import json_keys
 from suture.mappings.adding_codes import save_codes, spelling_of, unnamed_vocabulary
 from suture.mappings.decisions import user_name
-from suture.mappings.formats import source_to_concept_map, sssom, usagi
+from suture.mappings.formats import source_to_concept_map, sssom, table, usagi
 from suture.mappings.formats.shared import Notes, export_status, joined_comments
+from suture.mappings.local_ids import keep_imported_ids
 from suture.mappings.lookup import concept_lookup, is_bound
 from suture.mappings.model import PENDING, Code, ConceptMapping, Key, Rule, SiteCode, Status
 from suture.mappings.project import MappingProject
@@ -28,14 +29,22 @@ from suture.readers.text import opened, unpacked_chunks, utf8_chunks, whole_line
 from suture.vocabulary.codes import CodeRows, Row
 
 Format = Literal["usagi", "usagi-review", "sssom", "source-to-concept-map"]
+ImportFormat = Literal[Format, "ohdsi-custom-mapping", "table"]
 _Outcome = Literal["taken", "unchanged", "kept"]
-_HEADERS = (*usagi.SOURCE, *usagi.SAVED, *usagi.TARGET, *sssom.COLUMNS, *source_to_concept_map.COLUMNS)
+_HEADERS = (
+    *usagi.SOURCE,
+    *usagi.SAVED,
+    *usagi.TARGET,
+    *sssom.COLUMNS,
+    *source_to_concept_map.COLUMNS,
+    *table.OHDSI.values(),
+)
 _WITHOUT_RELATIONSHIPS = ("usagi-review", "source-to-concept-map")
 
 
 @json_keys("*", kept=lambda imported: list(map(list, imported.kept)))
 class ImportedMappings(NamedTuple):
-    format: Format
+    format: ImportFormat
     codes: int
     new: int
     taken: int
@@ -55,13 +64,19 @@ def import_mappings(
     file: str | PathLike[str],
     *,
     vocabulary: str | None = None,
+    columns: Mapping[str, str] | None = None,
     overwrite: bool = False,
+    renumber: bool = False,
     reading: ReadOptions | None = None,
     by: str | None = None,
 ) -> ImportedMappings:
-    """Imports a file, whose header shows its format. With `overwrite`, it replaces decisions that are not locked."""
+    """Imports a file, whose header shows its format. With `overwrite`, it replaces decisions that are not locked.
+
+    For any other table, `columns` names the column of each of `formats.table.ROLES`, as in {"code": "Test"}. The
+    file's local concept ids are kept. One that clashes is refused, unless `renumber` lets its code have another.
+    """
     skipped = Notes()
-    form, codes, metadata = _read(Path(file), vocabulary, reading or ReadOptions(), skipped)
+    form, codes, metadata = _read(Path(file), vocabulary, columns or {}, reading or ReadOptions(), skipped)
     codes = _with_concept_names(project, codes) if is_bound(project.folder, project.vocab) else codes
     with project.writing():
         spelling = spelling_of(project)
@@ -70,7 +85,11 @@ def import_mappings(
             if times > 1:
                 what = f"it has one code in several spellings of the vocabulary {name}"
                 raise InputError(Problem(what, Path(file).name, advice="Spell the vocabulary one way."))
-        seen = (SiteCode(*c.key, c.label, None, {} if c.rows is None else {"": c.rows}, c.imported) for c in codes)
+        ids = (
+            each._replace(key=Key(spelling[each.key.vocabulary.lower()], each.key.code)) for each in skipped.local_ids
+        )
+        renumbered = keep_imported_ids(project.folder, ids, Path(file).name, renumber=renumber)
+        seen = (SiteCode(*c.key, c.label, c.domain, {} if c.rows is None else {"": c.rows}, c.imported) for c in codes)
         added = save_codes(project, seen)
         current = {code.key: code for code in project.codes(limit=None, suggestions=False).codes}
         merged = [_merged(current[code.key], code, overwrite) for code in codes]
@@ -79,7 +98,7 @@ def import_mappings(
         curies = sssom.curies_of(earlier) | sssom.curies_of(metadata)
         header = {"sssom": earlier | metadata | {"curie_map": curies}} if metadata else {}
         project.store([code for code, _ in merged], user_name(by), "imported", **header)
-    notes = skipped.sentences()
+    notes = skipped.sentences() + renumbered
     if form in _WITHOUT_RELATIONSHIPS and (several := sum(len(code.approved()) > 1 for code in codes)):
         notes.append(f"Codes with several targets: {several:,}. This format cannot mark one as a value or a unit.")
     taken, kept = ([code.key for code, outcome in merged if outcome == wanted] for wanted in ("taken", "kept"))
@@ -93,26 +112,26 @@ class _EscapedRows(CodeRows):
 
 
 @contextmanager
-def _mapping_rows(file: Path, options: ReadOptions) -> Iterator[tuple[CodeRows, list[str]]]:
+def _mapping_rows(file: Path, options: ReadOptions, wanted: Collection[str]) -> Iterator[tuple[CodeRows, list[str]]]:
     """Opens a file's rows, and gives the comment lines above them too. Usagi's escapes are undone.
 
     The ordinary table reader gets a cleaned copy with the same line numbers, so messages point to the right line.
     """
     lines = _lines(file, options)
     comments = list(takewhile(lambda line: line.startswith("#") or not line.strip(), lines))
-    table = lines[len(comments) :]
+    body = lines[len(comments) :]
     # A first line such as `#,sourceCode,...` is the header, with a column of row numbers.
-    if comments and set(comments[-1].replace("\t", ",").split(",")) & set(_HEADERS):
-        table.insert(0, comments.pop())
-    ordinary = usagi.as_ordinary_csv(table) if options.delimiter in (None, ",") else None
-    if not (table and (comments or ordinary)):
-        yield CodeRows(file, options, _HEADERS), comments
+    if comments and set(comments[-1].replace("\t", ",").split(",")) & set(wanted):
+        body.insert(0, comments.pop())
+    ordinary = usagi.as_ordinary_csv(body) if options.delimiter in (None, ",") else None
+    if not (body and (comments or ordinary)):
+        yield CodeRows(file, options, wanted), comments
         return
     with TemporaryDirectory(prefix="suture-") as folder:
         copy = Path(folder) / (file.stem if file.suffix.lower() == ".gz" else file.name)
-        copy.write_text("\n".join([*[""] * len(comments), *(ordinary or table), ""]), "utf-8", newline="")
+        copy.write_text("\n".join([*[""] * len(comments), *(ordinary or body), ""]), "utf-8", newline="")
         in_utf8 = replace(options, encoding="utf-8")
-        yield (_EscapedRows if ordinary else CodeRows)(copy, in_utf8, _HEADERS), comments
+        yield (_EscapedRows if ordinary else CodeRows)(copy, in_utf8, wanted), comments
 
 
 def _lines(file: Path, options: ReadOptions) -> list[str]:
@@ -124,17 +143,29 @@ def _lines(file: Path, options: ReadOptions) -> list[str]:
 
 
 def _read(
-    file: Path, vocabulary: str | None, reading: ReadOptions, notes: Notes
-) -> tuple[Format, list[Code], sssom.Metadata]:
+    file: Path, vocabulary: str | None, columns: Mapping[str, str], reading: ReadOptions, notes: Notes
+) -> tuple[ImportFormat, list[Code], sssom.Metadata]:
     vocabulary = vocabulary and vocabulary.strip()
-    with _mapping_rows(file, reading) as (rows, comments):
+    if columns:
+        table.check_roles(columns)
+    with _mapping_rows(file, reading, [*columns.values()] or _HEADERS) as (rows, comments):
+        if columns or table.is_ohdsi(rows):
+            named = columns or {role: name for role, name in table.OHDSI.items() if rows.has(name)}
+            rows.require(*named.values())
+            if not (vocabulary or "vocabulary" in named):
+                raise unnamed_vocabulary(rows.origin)
+            return "table" if columns else "ohdsi-custom-mapping", table.read(rows, named, vocabulary, notes), {}
         if rows.has("subject_id", "predicate_id"):
             metadata = sssom.read_metadata(comments, file)
             return "sssom", sssom.read(rows, metadata, vocabulary, notes), sssom.about_the_set(metadata)
         is_usagi = rows.has("mappingStatus", "matchScore", "sourceFrequency")
         if not (is_usagi or (rows.has("source_code") and rows.has("target_concept_id"))):
-            what = "its header is not that of a Usagi file, an SSSOM file or a source_to_concept_map"
-            raise InputError(Problem(what, rows.origin, advice="For a plain list of codes, use `suture concepts add`."))
+            what = "its header is not that of a Usagi file, an SSSOM file, a source_to_concept_map or OHDSI's layout"
+            advice = (
+                "Name its columns with --column code=NAME --column target=NAME. For a plain list of codes, use "
+                "`suture concepts add`."
+            )
+            raise InputError(Problem(what, rows.origin, advice=advice))
         if not vocabulary and (is_usagi or not rows.has("source_vocabulary_id")):
             raise unnamed_vocabulary(rows.origin)
         if vocabulary and is_usagi:

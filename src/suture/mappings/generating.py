@@ -11,8 +11,9 @@ from typing import Literal, NamedTuple
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from suture.core import limits
-from suture.core.errors import InputError, OutputError, PipelineError, Problem
+from suture.core.errors import OutputError, PipelineError, Problem
 from suture.core.schema import fold
+from suture.mappings.local_ids import stored_ids
 from suture.mappings.lookup import concept_lookup, local_ids_in_use, vocabulary_place
 from suture.mappings.model import FIRST_LOCAL_ID, Code, Key, LocalId, Rule
 from suture.mappings.outdated import OutdatedMapping, outdated_among
@@ -53,7 +54,7 @@ def script_state(project: MappingProject) -> State:
         return "new"
     settings = settings_of(existing)
     codes = _codes_to_load(project, settings)
-    ids = _assign_ids(_ids(project), codes, None, {})
+    ids = _assign_ids(stored_ids(project.folder), codes, None, {})
     return _state(existing, _script(PipelineDefinition(project.folder), codes, ids, settings))
 
 
@@ -73,7 +74,7 @@ def generate_script(
     vocabulary_place(project.folder, project.vocab)
     taken = {} if check else _ids_in_use(pipeline, SiteOptions(vocab=project.vocab))
     with project.writing():
-        existing, stored = read_script(project.folder), _ids(project)
+        existing, stored = read_script(project.folder), stored_ids(project.folder)
         last = settings_of(existing)
         settings = ScriptSettings(
             form or last.form, rule or last.rule, last.all_codes if all_codes is None else all_codes
@@ -142,7 +143,7 @@ def refresh_script(folder: Path, site: SiteOptions | None = None) -> list[str]:
         return []
     project, pipeline = MappingProject(folder), PipelineDefinition(folder)
     with project.writing():
-        stored, settings = _ids(project), settings_of(read_script(folder))
+        stored, settings = stored_ids(project.folder), settings_of(read_script(folder))
         codes = _codes_to_load(project, settings)
         needs_ids = any(code.key not in stored.records for code in codes)
         ids = _assign_ids(stored, codes, None, _ids_in_use(pipeline, site or SiteOptions()) if needs_ids else {})
@@ -185,18 +186,6 @@ def _script(pipeline: PipelineDefinition, codes: Sequence[Code], ids: dict[Key, 
         advice = "Export the mappings as a source_to_concept_map, and load that with a `load:` step."
         raise OutputError(Problem(what, SCRIPT_FILE, advice=advice))
     return script
-
-
-def _ids(project: MappingProject) -> LineFile[LocalId]:
-    stored = LineFile(project.folder, IDS_FILE, LocalId)
-    stored.refresh()
-    seen = set()
-    for each in stored.records.values():
-        if each.concept_id in seen:
-            advice = "Two branches gave it out. Delete the line of the code that no published data uses yet."
-            raise InputError(Problem(f"two codes have the id {each.concept_id}", IDS_FILE, advice=advice))
-        seen.add(each.concept_id)
-    return stored
 
 
 def _ids_in_use(pipeline: PipelineDefinition, site: SiteOptions) -> dict[int, Key | None]:

@@ -35,6 +35,7 @@ HINTS = {
     },
     **dict.fromkeys(("--scenario", "--study"), Hint("choose the scenarios on the Pipeline page", "/pipeline")),
     **dict.fromkeys(("--memory-limit", "--threads"), _terminal("pipeline resume --memory-limit SIZE --threads N")),
+    "--renumber": _terminal("concepts import FILE --renumber"),
     "--spark": Hint(f"write `spark: MASTER` in {BINDINGS_FILE}, with a text editor"),
     "--allow-missing-data": _setting("allow_missing_data: true"),
     "--fit-lengths": _setting("fit_lengths: true"),

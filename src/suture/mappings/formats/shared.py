@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from suture.core.errors import InputError, listed
 from suture.core.schema import bare
+from suture.mappings.local_ids import ImportedId
 from suture.mappings.model import PENDING, Code, Comment, ConceptMapping, Key, Rule, Status
 from suture.vocabulary.codes import Row
 
@@ -18,10 +19,11 @@ _MISSING = ("", "NA", "N/A", "NAN", "NULL", "NONE", "\\N")
 
 
 class Notes:
-    """What an import skipped or could not read, by line."""
+    """What an import found beside the mappings, by line: what it skipped or could not read, and the local ids."""
 
     def __init__(self) -> None:
         self._lines: dict[str, list[int]] = {}
+        self.local_ids: list[ImportedId] = []
 
     def add(self, what: str, row: Row) -> None:
         self._lines.setdefault(what, []).append(row.line)

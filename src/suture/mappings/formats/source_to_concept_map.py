@@ -5,7 +5,8 @@ from datetime import date
 
 from suture.mappings.formats import shared, usagi
 from suture.mappings.formats.shared import NO_CODE, NO_MAPPING, Cells, Notes
-from suture.mappings.model import Code, ConceptMapping, Key
+from suture.mappings.local_ids import ImportedId
+from suture.mappings.model import FIRST_LOCAL_ID, Code, ConceptMapping, Key
 from suture.vocabulary.codes import CodeRows, VocabularyPicker, delimited
 
 COLUMNS = (
@@ -33,6 +34,9 @@ def read(rows: CodeRows, vocabulary: str | None, notes: Notes) -> list[Code]:
         cells |= {"source_concept_id": str(row.concept_id("source_concept_id")), "invalid_reason": reason}
         mapping = shared.with_kept_cells(mapping, "map", cells, _cells(mapping if concept_id else NO_MAPPING))
         key = Key(pick_vocabulary(row, "source_vocabulary_id"), row.needed("source_code"))
+        # A lower id is that of the code's concept in the vocabulary.
+        if (local_id := int(cells["source_concept_id"])) >= FIRST_LOCAL_ID:
+            notes.local_ids.append(ImportedId(key, local_id, row.line))
         code = Code(*key, row.text("source_code_description"))
         code = code._replace(mappings=(mapping,)) if concept_id else code._replace(imported=mapping.imported)
         # A mapping that was withdrawn and made again has a row for each period, and the valid one counts.
