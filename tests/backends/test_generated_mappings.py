@@ -105,6 +105,9 @@ def test_rules_take_approved_values_and_a_querys_codes_are_described(engine, tmp
     lines = "".join(f"p{n},2020-01-01,{awkward if n else 'M'},K,4.{n},mmol/L\n" for n in range(5))
     files = {"rules.json": json.dumps({"cdm": {"person": {"labs.csv": person}}})}
     files["source/labs.csv"] = f"who,day,sex,test,result,unit\n{lines}"
+    options = engine.options()
+    files["suture.local.yaml"] = {"source": "source", "target": options.target}
+    files["suture.local.yaml"] |= {"spark": options.spark} if options.spark else {}
     steps = [{"name": "people", "rules": "rules.json"}, {"name": "labs", "standardise": labs}]
     project = suture.MappingProject(engine.write({"cdm": "5.4", "steps": steps}, files).folder, vocab)
     suture.add_column(project, "labs.sex")

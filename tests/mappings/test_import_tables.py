@@ -64,6 +64,12 @@ def test_an_id_that_cannot_be_kept_is_refused(ward, row, message):
     assert ids(ward) == before | {"Y": 2000000700}
 
 
+def test_a_header_and_a_domain_as_people_type_them(ward):
+    rows = "Concept Code,Source Concept Id,Source Domain Id,Target Concept Id\nOTHER,2000000001,MEAS VALUE,0\n"
+    imported(ward, rows, vocabulary="Lab")
+    assert suture.MappingProject(ward).code("OTHER").domain == "Meas Value"
+
+
 def test_a_source_to_concept_maps_local_ids_are_kept(ward):
     rows = f"GLU,2000000900,Lab,{GLUCOSE}\nNA,45000,Lab,{SODIUM}\n"
     imported(ward, f"source_code,source_concept_id,source_vocabulary_id,target_concept_id\n{rows}")

@@ -13,9 +13,8 @@ from sqlglot.tokenizer_core import Token, TokenType
 
 from suture.core.cdm import load_cdm
 from suture.core.schema import TableName
-from suture.core.urls import is_url
 from suture.mappings.counting import RunCounts, SiteMapping
-from suture.mappings.lookup import cdm_table
+from suture.mappings.lookup import cdm_table, may_have
 from suture.mappings.model import Key, LocalId
 from suture.mappings.project import MappingProject
 from suture.mappings.storage import IDS_FILE, LineFile, write_whole
@@ -44,8 +43,7 @@ def loaded_by_hand(project: MappingProject, run: RunCounts) -> set[SiteMapping]:
 def _published(folder: Path) -> Iterator[SiteMapping]:
     name = TableName("target", "source_to_concept_map")
     with ReadBindings.at(folder, {}) as bound:
-        place = bound.locations.get("target")
-        if not (place and (is_url(place) or Path(place).exists())):
+        if not may_have(bound, name):
             return
         with viewing(bound, [name], cdm=load_cdm("5.4")) as view:
             table = cdm_table(view, name)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from suture.backends.registry import open_target
 from suture.core.cdm import load_cdm
 from suture.core.errors import PipelineError, Problem
 from suture.core.plan import Fetch, Load
@@ -121,14 +122,22 @@ class ConceptLookup:
         return {n: Details(str(a or ""), str(b or ""), *(counts[n] for counts in links.values())) for n, a, b in rows}
 
 
+def may_have(bound: ReadBindings, table: TableName) -> bool:
+    """Whether the table's role can be opened to look for it. A target is not there until the first run."""
+    if not (place := bound.locations.get(table.role)):
+        return False
+    if not is_url(place):
+        return Path(place).exists()
+    return table.role != "target" or table.name in open_target(place, bound.spark).tables()
+
+
 def local_ids_in_use(folder: Path, site: SiteOptions) -> dict[int, Key]:
     """Returns the local concept ids (over 2 billion) in the vocabulary or the published target, with their codes."""
     tables, model = [TableName(role, "concept") for role in ("target", "vocab")], load_cdm("5.4")
     ids: dict[int, Key] = {}
     with ReadBindings.at(folder, site.bindings, spark=site.spark) as bound:
         for table in tables:
-            place = bound.locations.get(table.role)
-            if place and (is_url(place) or Path(place).exists()):
+            if may_have(bound, table):
                 with viewing(bound, [table], cdm=model) as view:
                     if concept := cdm_table(view, table):
                         value = concept.value("concept_id")

@@ -111,7 +111,8 @@ class CodeRows:
 
     def __init__(self, file: Path, options: ReadOptions | None, wanted: Collection[str], *, rest: bool = True) -> None:
         """Finds the header by the `wanted` columns. If `rest` is false, only those columns are read."""
-        self._table = open_table(file, options or ReadOptions(), wanted)
+        spellings = dict.fromkeys(name.replace("_", gap) for gap in ("_", " ", "") for name in wanted)
+        self._table = open_table(file, options or ReadOptions(), list(spellings))
         self.origin = self._table.origin
         self._positions: dict[str, int] = {}
         self.columns = [name for name in self._table.columns if name and (rest or bare(name) in map(_bare, wanted))]

@@ -11,6 +11,7 @@ from suture.mappings.formats.shared import NO_CODE, Notes
 from suture.mappings.local_ids import ImportedId
 from suture.mappings.model import Code, Comment, ConceptMapping, Key, Relationship, Status
 from suture.vocabulary.codes import CodeRows, Row, VocabularyPicker
+from suture.vocabulary.text import tidy
 
 ROLES = (
     *("code", "target", "label", "vocabulary", "domain", "local_id"),
@@ -63,7 +64,7 @@ def read(rows: CodeRows, columns: Mapping[str, str], vocabulary: str | None, not
             notes.local_ids.append(ImportedId(key, local_id, row.line))
         count = notes.optional(row, columns["rows"], row.whole) if "rows" in columns else None
         comments = (Comment(text),) if (text := row.text(*names["comment"])) else ()
-        code = Code(*key, row.text(*names["label"]), row.text(*names["domain"]) or None, count and max(count, 0))
+        code = Code(*key, row.text(*names["label"]), _domain(row.text(*names["domain"])), count and max(count, 0))
         code = code._replace(mappings=_mappings(row, names, notes), comments=comments)
         shared.add_row(codes, code, row, columns.get("status") or columns.get("invalid_reason") or columns["target"])
         if columns.items() <= OHDSI.items():
@@ -83,6 +84,12 @@ def _mappings(row: Row, names: Mapping[str, list[str]], notes: Notes) -> tuple[C
     if status == "approved" and row.text(*names["target"]):
         status = "ignored"
     return (ConceptMapping(0, status),) if status in ("ignored", "flagged") and relationship == "Maps to" else ()
+
+
+def _domain(cell: str) -> str | None:
+    """The domain becomes that of the code's own concept, so it needs the vocabulary's letter case."""
+    domain = tidy(cell).rstrip(".")
+    return (domain.title() if domain.isupper() or domain.islower() else domain) or None
 
 
 def _without_needless_zero(code: Code) -> Code:
