@@ -120,14 +120,15 @@ SELECT CAST(concept_id AS BIGINT) AS id, coalesce(concept_name, '') AS name, coa
     coalesce(standard = 'S', false) AND invalid IS NULL AS usable
 FROM concept
 """
+# Joined texts cannot spill to disk, so with little memory the concepts are taken in several parts.
+_BYTES_FOR_TARGETS = 200
 _TARGETS = """
-CREATE TEMP TABLE targets AS
 SELECT CAST(concept_id_1 AS BIGINT) AS id, string_agg(t.id, ' ') AS target_ids,
     string_agg(concat('to-domain:', lower(t.domain), '\tto-vocabulary:', lower(t.vocabulary),
         '\tto-class:', lower(t.class)), '\t') AS target_tags
 FROM {concept_relationship} r JOIN concepts t ON t.id = CAST(concept_id_2 AS BIGINT) AND t.usable
 WHERE relationship_id = 'Maps to' AND concept_id_1 <> concept_id_2
-    AND coalesce(CAST(r.invalid_reason AS VARCHAR), '') = ''
+    AND coalesce(CAST(r.invalid_reason AS VARCHAR), '') = '' AND hash(concept_id_1) % {parts} = {part}
 GROUP BY 1
 """
 # Sorting makes the index the same on every machine, and so also the choice among equally good names.
@@ -153,17 +154,20 @@ SELECT json_object(
 FROM (SELECT * FROM names LEFT JOIN targets USING (id) ORDER BY id, synonym NULLS FIRST)
 """
 # Only standard concepts are in concept_ancestor, so `Is a` adds the hierarchies of others, such as ICD's.
+# They are found in separate statements, because one would hold the memory for its joins, its sort and the file at once.
+_LINKS = """
+CREATE TEMP TABLE links AS
+SELECT CAST(ancestor_concept_id AS BIGINT) AS parent, CAST(descendant_concept_id AS BIGINT) AS child
+FROM {concept_ancestor} a WHERE CAST(min_levels_of_separation AS BIGINT) = 1
+UNION
+SELECT CAST(concept_id_2 AS BIGINT), CAST(concept_id_1 AS BIGINT) FROM {concept_relationship} r
+WHERE relationship_id = 'Is a' AND coalesce(CAST(r.invalid_reason AS VARCHAR), '') = '';
+CREATE TEMP TABLE known AS
+FROM links SEMI JOIN concepts p ON p.id = parent SEMI JOIN concepts c ON c.id = child WHERE parent <> child;
+DROP TABLE links
+"""
 # Sorting by id lets a reader skip nearly all of the file.
 _RELATIVES = """
-WITH links AS (
-    SELECT CAST(ancestor_concept_id AS BIGINT) AS parent, CAST(descendant_concept_id AS BIGINT) AS child
-    FROM {concept_ancestor} a WHERE CAST(min_levels_of_separation AS BIGINT) = 1
-    UNION
-    SELECT CAST(concept_id_2 AS BIGINT), CAST(concept_id_1 AS BIGINT) FROM {concept_relationship} r
-    WHERE relationship_id = 'Is a' AND coalesce(CAST(r.invalid_reason AS VARCHAR), '') = ''
-), known AS (
-    FROM links WHERE parent <> child AND parent IN (SELECT id FROM concepts) AND child IN (SELECT id FROM concepts)
-)
 SELECT child AS id, parent FROM known
 UNION ALL BY NAME SELECT parent AS id, child FROM known
 UNION ALL BY NAME SELECT CAST(concept_id AS BIGINT) AS id, concept_synonym_name AS synonym FROM {concept_synonym} s
@@ -179,7 +183,7 @@ def _indexing(file: Path, scratch: Path) -> Iterator[tuple[Connection, dict[str,
         if "concept" not in tables:
             advice = "Give a file that `suture vocab load` made, or an ATHENA zip or folder."
             raise InputError(Problem("it has no concept table", str(file), advice=advice))
-        memory = min(_MEMORY, limit // 3) if (limit := resources().memory) else _MEMORY
+        memory = _indexing_memory()
         connection.execute(f"SET memory_limit='{memory}B'; SET temp_directory={SQL.literal(str(scratch / 'spill'))}")
         connection.execute(f"SET enable_progress_bar=false; {_CONCEPTS}")
         yield connection, {table: table if table in tables else empty for table, empty in _OPTIONAL.items()}
@@ -188,7 +192,10 @@ def _indexing(file: Path, scratch: Path) -> Iterator[tuple[Connection, dict[str,
 def name_documents(file: Path, scratch: Path, code_noise: str) -> Iterator[tuple[list[str], float]]:
     """Yields batches of JSON documents, each with the fraction of the work that is done."""
     with _indexing(file, scratch) as (connection, names):
-        connection.execute(_TARGETS.format(**names))
+        parts = 1 + _count(connection, "concept") * _BYTES_FOR_TARGETS // _indexing_memory()
+        for part in range(parts):
+            into = "INSERT INTO targets" if part else "CREATE TEMP TABLE targets AS"
+            connection.execute(into + _TARGETS.format(parts=parts, part=part, **names))
         total, done = _count(connection, "concept") + _count(connection, names["concept_synonym"]), 0
         query = _DOCUMENTS.format(code_noise=SQL.literal(code_noise), **names)
         for batch in connection.sql(query).to_arrow_reader(_BATCH_ROWS):
@@ -199,16 +206,22 @@ def name_documents(file: Path, scratch: Path, code_noise: str) -> Iterator[tuple
 def write_relatives(file: Path, scratch: Path, output: Path) -> None:
     """Writes a Parquet file with a row for each parent, child and synonym of each concept."""
     with _indexing(file, scratch) as (connection, names):
-        connection.execute(f"COPY ({_RELATIVES.format(**names)}) TO {SQL.literal(str(output))} (FORMAT parquet)")
+        connection.execute(_LINKS.format(**names))
+        connection.execute(f"CREATE TEMP TABLE relatives AS {_RELATIVES.format(**names)}")
+        connection.execute(f"COPY relatives TO {SQL.literal(str(output))} (FORMAT parquet)")
 
 
 def read_relatives(file: Path, concept_id: int) -> tuple[list[int], list[int], list[str]]:
     """Returns a concept's parents, children and synonyms from the file that `write_relatives` made."""
     lists = (f"list(DISTINCT {name}) FILTER ({name} IS NOT NULL)" for name in ("parent", "child", "synonym"))
     rows = f"read_parquet({SQL.literal(escape(str(file)))}, hive_partitioning=false) WHERE id = {concept_id:d}"
-    with translating(), duckdb.connect() as connection:
+    with translating(), duckdb.connect(config=memory_setting(is_beside_engine=True)) as connection:
         parents, children, synonyms = connection.execute(f"SELECT {', '.join(lists)} FROM {rows}").fetchall()[0]
     return sorted(parents or ()), sorted(children or ()), synonyms or []
+
+
+def _indexing_memory() -> int:
+    return min(_MEMORY, limit // 3) if (limit := resources().memory) else _MEMORY
 
 
 def _count(connection: Connection, table: str) -> int:

@@ -39,7 +39,7 @@ _ROW_GROUP = 122_880
 # DuckDB's limit does not count the interpreter, the readers' buffers or its overheads, so it gets only a share.
 _ENGINE_SHARE, _READER_SHARE = 0.6, 0.2
 _BESIDE_THE_ENGINE, _LEAST_FOR_THE_ENGINE = 280 * 10**6, 150 * 10**6
-_MEMORY_FOR_A_THREAD = 250 * 10**6
+_MEMORY_FOR_A_THREAD, _MEMORY_FOR_A_READER = 250 * 10**6, 125 * 10**6
 _ABOUT_SQL = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.DependencyException)
 _ENGINE_OPENINGS = (
     *("Could not", "More than one row", "Malformed JSON", "Invalid "),
@@ -65,7 +65,8 @@ def memory_setting(*, is_beside_engine: bool = False) -> Config:
     """Returns DuckDB's part of the memory limit, if there is one. Reading a file for an engine takes a smaller part."""
     if not (limit := resources().memory):
         return {}
-    return {"memory_limit": f"{int(limit * _READER_SHARE) if is_beside_engine else _engine_memory(limit)}B"}
+    memory = max(_MEMORY_FOR_A_READER, int(limit * _READER_SHARE)) if is_beside_engine else _engine_memory(limit)
+    return {"memory_limit": f"{memory}B", "threads": min(os.cpu_count() or 1, memory // _MEMORY_FOR_A_READER)}
 
 
 def _engine_memory(limit: int) -> int:

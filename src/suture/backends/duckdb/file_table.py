@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import duckdb
@@ -22,6 +23,7 @@ from suture.backends.duckdb.connection import (
     Connection,
     called_functions,
     memory_setting,
+    translated,
     translating,
     words_of,
 )
@@ -45,14 +47,21 @@ def in_file(table: str) -> str:
 
 @contextmanager
 def reading(path: Path) -> Iterator[Connection]:
+    config = OFFLINE | memory_setting(is_beside_engine=True)
     try:
-        with duckdb.connect(config=OFFLINE | memory_setting(is_beside_engine=True)) as connection:
+        with (
+            # DuckDB would otherwise spill patients' rows into the current folder.
+            TemporaryDirectory(prefix="suture-") as spill,
+            duckdb.connect(config=config | {"temp_directory": spill}) as connection,
+        ):
             # Attach the file. Connecting could reuse this process's handle on an older file of the same name.
             file = SQL.literal(str(path.absolute()))
             connection.execute(
                 f"ATTACH {file} AS published (TYPE duckdb, READ_ONLY); USE published; SET TimeZone = 'UTC'"
             )
             yield connection
+    except duckdb.OutOfMemoryException as error:
+        raise translated(error) from None
     except duckdb.Error as error:
         raise InputError(Problem(f"cannot be read: {str(error).splitlines()[0]}", str(path))) from None
 
