@@ -277,7 +277,6 @@ class BoundPipeline:
     @contextmanager
     def building(self, step: StepRecord) -> Iterator[Results]:
         planned, start = self._planned(step), perf_counter()
-        self.engine.release_memory()
         self._tracker.begin(planned)
         lists = self._lists.emptied(step.name)
         written = RowsWritten(planned.footprint, planned.step.sql_script(self._pipeline.project))
@@ -287,7 +286,10 @@ class BoundPipeline:
             self._tracker.transact(partial(self._apply, step, prepared, written))
         step.tables = {name: self.engine.count(name) for name in self._tables_written(planned)}
         step.changes = written.totals(step.tables)
-        logger.info("Step %s done in %.1f s", step.name, perf_counter() - start)
+        # A quick step has read too little for this to be worth its time.
+        if (seconds := perf_counter() - start) > 0.5:
+            self.engine.release_memory()
+        logger.info("Step %s done in %.1f s", step.name, seconds)
 
     def _tables_written(self, planned: PlannedStep) -> list[str]:
         writes = planned.footprint.writes
