@@ -1,9 +1,14 @@
-"""How long each page of the workbench takes in Chromium, from asking for it until nothing on it is loading."""
+"""How long each page of the workbench takes in Chromium, from asking for it until nothing on it is loading.
+
+The part `grid` times sorting and filtering one large table, beside the same queries sent straight to DuckDB.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 from time import perf_counter
+
+import duckdb
 
 import suture
 from benchmarks import omop_target
@@ -14,7 +19,11 @@ from suture.api.running import run_pipeline
 from suture.core.cdm import load_cdm
 from suture.quality.reconcile.running import ReconcileOptions
 from suture.steps.check.integrity import integrity_checks
+from suture.web.address import link_to
+from suture.web.grid import view_text
+from suture.web.rows import View
 
+PARTS = ("pages", "grid")
 # Each with words that only its figures bring.
 _PAGES = {
     "Overview": ("", "measurement"),
@@ -39,7 +48,29 @@ steps:
 """
 
 
+_VIEWS = {
+    "As stored": (View(), "TRUE", "rowid"),
+    "Sorted by a number, filtered by a date": (
+        View({"amount": "desc"}, {"day": ">=2020"}),
+        "day >= '2020-01-01'",
+        "amount DESC, rowid",
+    ),
+    "Sorted by text, filtered by part of a text": (
+        View({"code": "asc"}, {"label": "test 1"}),
+        "label ILIKE '%test 1%'",
+        "code, rowid",
+    ),
+}
+
+
 def run(bench: Bench) -> Iterator[Table]:
+    if bench.wants("pages"):
+        yield _pages(bench)
+    if bench.wants("grid"):
+        yield _grid(bench)
+
+
+def _pages(bench: Bench) -> Table:
     persons, codes = (100, 50) if bench.quick else (100_000, 50_000)
     folder = bench.cached(f"workbench-{persons}", lambda new: _prepare(new, persons, codes))
     if not suture.last_checks(folder):
@@ -55,7 +86,60 @@ def run(bench: Bench) -> Iterator[Table]:
             spread = f"{min(times):.2f}-{max(times):.2f} ({len(times)})"
             rows.append((name, f"{first:.2f} s", f"{median(times):.2f} s", spread))
     total = sum(int(persons * share) for share in omop_target.ROWS_A_PERSON.values())
-    yield Table(f"{total:,} rows, {codes:,} codes", ("Page", "First visit", "Median", "Range (runs)"), rows)
+    return Table(f"{total:,} rows, {codes:,} codes", ("Page", "First visit", "Median", "Range (runs)"), rows)
+
+
+def _grid(bench: Bench) -> Table:
+    size, columns = (2000 if bench.quick else 10_000_000), 300
+    folder = bench.cached(f"workbench-grid-{size}", lambda new: _prepare_grid(new, size, columns))
+    rows, repeats = [], range(1 if bench.quick else bench.repeats)
+    with workbench(folder) as address, chromium() as browser:
+        page = browser.new_page(viewport={"width": 1280, "height": 800}, base_url=address.partition("?")[0])
+        visit(page, address)
+        visit(page, "/schemas")
+        for name, (view, condition, order) in _VIEWS.items():
+            straight = [_time_in_duckdb(folder, condition, order) for _ in repeats]
+            (_, total, first), peer = straight[0], median(seconds for seconds, *_ in straight)
+            link = link_to("/schemas", side="target", target_rows=view_text(view))
+            whole, answers = zip(*(_time_grid(page, link, total, first) for _ in repeats), strict=True)
+            answer = median(answers)
+            rows.append((name, f"{median(whole):.2f} s", f"{answer:.2f} s", f"{peer:.2f} s", f"{answer / peer:.1f}"))
+    return Table(f"{size:,} rows of {columns} columns", ("Rows", "Whole page", "Its rows", "DuckDB", "Ratio"), rows)
+
+
+def _time_grid(page, link: str, total: int, first: int) -> tuple[float, float]:
+    """Returns the seconds until the first row shows, and those that the request for the rows took."""
+    start = perf_counter()
+    page.goto(link)
+    cell = page.wait_for_selector(".ag-row[row-index='0'] .ag-cell span:not(:empty)")
+    seconds = perf_counter() - start
+    expect("the first row", cell.inner_text(), str(first))
+    expect("the total", page.locator(".grid-total").inner_text().split()[0], f"{total:,}")
+    request = "performance.getEntriesByType('resource').find(each => each.name.includes('/grid/')).duration"
+    return seconds, page.evaluate(request) / 1000
+
+
+def _time_in_duckdb(folder: Path, condition: str, order: str) -> tuple[float, int, int]:
+    """Returns the seconds to open the file, count the rows and read a page, with the count and the first id."""
+    start = perf_counter()
+    with duckdb.connect(folder / "target.duckdb", read_only=True) as db:
+        ((total,),) = db.execute(f"SELECT count(*) FROM readings WHERE {condition}").fetchall()
+        found = db.execute(f"SELECT * FROM readings WHERE {condition} ORDER BY {order} LIMIT 100").fetchall()
+    return perf_counter() - start, total, found[0][0]
+
+
+def _prepare_grid(folder: Path, size: int, columns: int) -> None:
+    """The columns after the fifth change slowly, which keeps the file small."""
+    others = ", ".join(f"(n >> 16)::SMALLINT + {k} AS extra_{k}" for k in range(columns - 5))
+    with duckdb.connect(folder / "target.duckdb") as db:
+        db.execute(f"""
+            SET enable_progress_bar = false;
+            CREATE TABLE readings AS SELECT n AS id, (hash(n) % 1000000) / 100 AS amount,
+                DATE '2015-01-01' + (hash(n, 1) % 3650)::INTEGER AS day, 'C' || hash(n, 2) % 50000 AS code,
+                'Local test ' || hash(n, 3) % 2000 AS label, {others}
+            FROM range({size}) r (n)""")
+    (folder / "pipeline.yaml").write_text("format: 1\nname: readings\n")
+    (folder / "suture.local.yaml").write_text("target: target.duckdb\n")
 
 
 def _time(page, address: str, words: str) -> float:

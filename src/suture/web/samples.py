@@ -19,10 +19,10 @@ def with_site(folder: Path, draw: Callable[[Site], object]) -> None:
         with box("line sample-bar " + ("note warn" if is_sample else "quiet small")):
             if is_sample:
                 text(f"This is a sample of {persons}, in a scratch target.")
-                ui.link("Show the real target", address().here(sample=0))
+                _switch("Show the real target", sample=0)
             else:
                 text(f"There is also a sample of {persons}.")
-                ui.link("Show the sample", address().here(sample=1))
+                _switch("Show the sample", sample=1)
         draw(Site(folder, sample.target if is_sample else None))
 
     if (sample := latest_sample(folder)) is None:
@@ -31,3 +31,9 @@ def with_site(folder: Path, draw: Callable[[Site], object]) -> None:
         show(sample, is_sample=chosen == "1")
     else:
         Panel().show(lambda: Site(folder).tables("target"), lambda tables: show(sample, is_sample=not tables))
+
+
+def _switch(words: str, sample: int) -> None:
+    """Links to the other target, with the tab and the choices that the address has at the time of the click."""
+    link = ui.link(words, address().here(sample=sample))
+    link.on("click.exact.prevent", lambda: ui.navigate.to(address().here(sample=sample)))

@@ -11,10 +11,8 @@ from threading import Thread
 
 from suture.core.errors import PipelineError, Problem, SutureError
 from suture.pipeline.bindings import Bindings
-from suture.pipeline.control import pipeline_status
 from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.record import RunRecord, Runs, StepRecord
-from suture.pipeline.samples import sample_sizes
 from suture.sharing.contents import needed_roles
 
 ROLE_NAMES = {"source": "source", "target": "target", "vocab": "vocabulary"}
@@ -101,15 +99,3 @@ def elapsed(record: RunRecord | StepRecord) -> float | None:
 
 
 FATE_TONES = {"lost": "bad", "rejected": "bad", "unknown": "warn"}
-_RUNS_SEARCHED = 50
-
-
-def _done_runs(folder: Path) -> list[RunRecord]:
-    """Returns the latest finished runs, without those of samples."""
-    runs, samples = pipeline_status(folder, _RUNS_SEARCHED), sample_sizes(folder)
-    return [run for run in runs if run.status == "done" and run.bindings.get("target") not in samples]
-
-
-def published_rows(folder: Path) -> dict[str, int]:
-    """Returns the row count of each target table, as the last run that wrote it recorded."""
-    return {t: rows for run in reversed(_done_runs(folder)) for step in run.steps for t, rows in step.tables.items()}
