@@ -78,7 +78,7 @@ export default {
   watch: {
     sought() {
       const state = this.columns.map((column, n) => ({ colId: `${n}`, hide: !this.isSought(column) }));
-      this.api.applyColumnState({ state });
+      this.api?.applyColumnState({ state });
     },
   },
   mounted() {
@@ -160,7 +160,7 @@ export default {
 
     // Drawing them
 
-    build(page) {
+    async build(page) {
       const { sort = {}, filters = {} } = JSON.parse(this.view);
       const byId = (chosen, make) =>
         Object.entries(chosen).flatMap(([name, value]) => {
@@ -168,10 +168,14 @@ export default {
           return position < 0 ? [] : [make(`${position}`, value)];
         });
       this.api?.destroy();
+      this.api = null;
       this.columns = page.columns;
       this.sought = "";
       this.hasFilterRow = page.unfiltered > FEW || this.isFiltered;
       this.measure();
+      // Until it has a width, the grid cannot tell which columns are in sight, and draws them all.
+      await this.$nextTick();
+      if (this.isGone) return;
       this.api = createGrid(this.$refs.table, {
         theme: THEME,
         rowHeight: ROW,
@@ -183,12 +187,13 @@ export default {
         blockLoadDebounceMillis: page.unfiltered > 10 * this.block ? 40 : undefined,
         // Leave room for the scroll bar even where it floats, or it would cover the last digit of a number.
         scrollbarWidth: SCROLLBAR,
+        rowBuffer: 4,
         animateRows: false,
         enableCellTextSelection: true,
         enableBrowserTooltips: true,
         ensureDomOrder: true,
         suppressDragLeaveHidesColumns: true,
-        suppressColumnVirtualisation: page.columns.length <= 30,
+        suppressColumnVirtualisation: page.columns.length <= 16,
         columnDefs: this.columnDefinitions(page),
         defaultColDef: this.columnDefaults(),
         initialState: {
