@@ -1,10 +1,13 @@
 """The data grid and the address, in a real browser."""
 
+import signal
+
+import psutil
 import pytest
 from playwright.sync_api import expect
 from web.grids import cells, filter_on, header, total
 
-from benchmarks.browser import visit
+from benchmarks.browser import visit, workbench
 from suture.api.running import run_pipeline
 
 WIDE = ", ".join(f"range + {n} AS extra_{n}" for n in range(40))
@@ -77,3 +80,27 @@ def test_a_grid_says_when_the_connection_is_cut_and_goes_on_afterwards(page, num
     page.get_by_role("button", name="Try again").click()
     expect(total(page)).to_contain_text("5 of 25,000 rows")
     expect(cells(page, 4).first).to_have_text("4")
+
+
+def test_closing_the_terminal_leaves_no_copy_of_the_rows(context, tmp_path, monkeypatch):
+    (ward := tmp_path / "ward").mkdir()
+    (scratch := tmp_path / "scratch").mkdir()
+    files = {
+        "pipeline.yaml": "format: 1\nname: ward\n",
+        "suture.local.yaml": "source: beds.csv\n",
+        "beds.csv": "bed\n1\n",
+    }
+    for name, text in files.items():
+        (ward / name).write_text(text)
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    others = set(psutil.Process().children())
+    with workbench(ward) as address, context.new_page() as page:
+        (server,) = set(psutil.Process().children()) - others
+        visit(page, address)
+        with page.expect_response("**/grid/**") as answer:
+            visit(page, address.partition("/?")[0] + "/schemas")
+        # Reading a page keeps its engine open for some seconds.
+        assert context.request.get(answer.value.url).json()["total"] == 1
+        server.send_signal(signal.SIGHUP)
+        server.wait(60)
+    assert list(scratch.glob("suture-*")) == []

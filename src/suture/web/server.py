@@ -2,11 +2,13 @@
 
 import os
 import secrets
+import signal
 import socket
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
+from threading import current_thread, main_thread
 
 import pyarrow as pa
 import uvicorn
@@ -23,6 +25,7 @@ from suture.web.address import Address
 from suture.web.editor import file_routes
 from suture.web.guard import RequestGuard
 from suture.web.parts import Panel, box, empty, text
+from suture.web.rows.query import close_all
 
 Page = Callable[[Path, Mapping[str, str]], object]
 PAGES: dict[str, tuple[str, Page]] = {
@@ -79,12 +82,20 @@ def _application(folder: Path) -> FastAPI:
         field.default_props("outlined dense")
     for title, (_, page) in PAGES.items():
         _add_page(folder, title, page)
+    app.on_shutdown(close_all)
     outer = FastAPI(openapi_url=None)
     outer.include_router(file_routes(folder))
     # Keep a page's state for a while after its browser disconnects, so that a short break does not reload it.
     ui.run_with(outer, favicon=_ICON, language="en-US", tailwind=False, show_welcome_message=False,
                 reconnect_timeout=30, gzip_middleware_factory=None)  # fmt: skip
     return outer
+
+
+def _stop_cleanly_on_hang_up() -> None:
+    """Makes a closed terminal shut the server down, which deletes its scratch files, where it would just kill it."""
+    hang_up = getattr(signal, "SIGHUP", None)
+    if hang_up and current_thread() is main_thread() and signal.getsignal(hang_up) == signal.SIG_DFL:
+        signal.signal(hang_up, lambda *_: signal.raise_signal(signal.SIGTERM))
 
 
 def serve_workbench(
@@ -122,5 +133,6 @@ def serve_workbench(
         )
         # Arrow imports pandas, if it is installed, when it first makes an array. No page should wait for that.
         pa.array([])
+        _stop_cleanly_on_hang_up()
         announce(f"http://127.0.0.1:{port}/?token={token}")
         uvicorn.Server(config).run([listener])

@@ -6,6 +6,7 @@ from decimal import Decimal
 from threading import Lock, Timer
 from time import monotonic
 from typing import NamedTuple
+from weakref import WeakSet
 
 import pyarrow as pa
 
@@ -18,6 +19,7 @@ from suture.web.rows.filters import Condition, conditions
 
 # An open engine may keep a file from other programs, so it is kept for long only if it was slow to open.
 _LEAST_IDLE_SECONDS, _MOST_IDLE_SECONDS, _IDLE_PER_OPENING = 3, 900, 30
+_in_use: WeakSet["QueryRows"] = WeakSet()
 
 
 class Query(NamedTuple):
@@ -56,6 +58,7 @@ class QueryRows:
             try:
                 if self._pager is None:
                     started = monotonic()
+                    _in_use.add(self)
                     self._pager = _Pager(self._open.enter_context(self._opening()))
                     self._idle_seconds = _LEAST_IDLE_SECONDS + _IDLE_PER_OPENING * (monotonic() - started)
                 return self._pager.page(view, start, size)
@@ -69,12 +72,22 @@ class QueryRows:
         with self._opening() as query:
             yield from _Pager(query).batches(view)
 
-    def close(self) -> None:
-        with self._lock:
-            if self._closing:
-                self._closing.cancel()
-            self._pager = None
-            self._open.close()
+    def close(self, patience: float = -1) -> None:
+        """Waits for a page that is being read, for at most `patience` seconds if that is given."""
+        if self._lock.acquire(timeout=patience):
+            try:
+                if self._closing:
+                    self._closing.cancel()
+                self._pager = None
+                self._open.close()
+            finally:
+                self._lock.release()
+
+
+def close_all() -> None:
+    """Closes every engine that is open. Their scratch folders have copies of patient data, which must not stay."""
+    for rows in list(_in_use):
+        rows.close(patience=2)
 
 
 class _Pager:
