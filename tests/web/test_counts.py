@@ -11,6 +11,7 @@ from benchmarks.browser import visit
 from suture.api.running import run_pipeline
 from suture.web.actions import tables
 from suture.web.actions.counted_rows import names_in_condition
+from suture.web.actions.ledgers import published_flow
 from suture.web.actions.site import Site
 
 PERSONS = """INSERT INTO target.person
@@ -126,6 +127,14 @@ def test_each_count_of_the_ledger_opens_onto_that_many_rows(page, ward):
     page.wait_for_url("**/quality")
 
 
+def test_the_flow_counts_once_the_rows_that_a_script_wrote_twice(ward, write):
+    write({"notes.sql": WARD["notes.sql"] + "; CREATE OR REPLACE TABLE target.heavy AS SELECT * FROM target.heavy"})
+    run_pipeline(ward)
+    flow = published_flow(Site(ward))
+    assert flow.rows["target", "heavy"] == flow.links[("step", "notes"), ("target", "heavy")] == 2
+    assert flow.rows["target", "measurement"] == 19
+
+
 def test_findings_name_the_rows_that_a_filter_left_out(page, ward):
     visit(page, "/quality?tab=Findings")
     press(page, "Compare source and target")
@@ -151,7 +160,7 @@ def test_a_passed_check_reads_as_passed_and_a_failed_one_leads_to_the_source_lin
     press(page, "Run the checks")
     filter_on(page, "check").fill("The table person ")
     expect(total(page)).to_contain_text("1 of")
-    expect(cells(page)).to_have_text(["passed", "", "person", "The table person is present", "0", "1"])
+    expect(cells(page)).to_have_text(["passed", "", "The table person is present", "0", "1"])
     filter_on(page, "check").fill("year_of_birth beyond")
     rows(page, "year_of_birth beyond").click()
     expect(marked(window(page))).to_have_text(["2999"])

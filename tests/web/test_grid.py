@@ -51,7 +51,7 @@ def test_all_rows_are_sorted_filtered_and_downloaded_and_the_address_keeps_the_v
     expect(total(page)).to_have_text("25,000 rows · 42 columns")
     expect(page.get_by_role("alert")).to_have_count(0)
 
-    cells(page).first.click()
+    cells(page).first.focus()
     page.keyboard.press("End")
     expect(cells(page, 24999).last).to_have_text("39")
     page.get_by_label("Find a column").fill("A_37")

@@ -14,7 +14,7 @@ from suture.web.parts import Choices, Panel, dialog, message, text, tone
 from suture.web.rows.memory import MemoryRows
 from suture.web.traces import open_trace
 
-_HEADER = ("result", "severity", "table", "check", "found", "of", "id")
+_HEADER = ("result", "severity", "check", "found", "of", "id")
 _SEVERITY_TONES = {"fatal": "bad", "convention": "warn"}
 
 
@@ -51,7 +51,9 @@ def _row(check: CheckResult) -> tuple[object, ...]:
     result = "accepted" if check.is_accepted else _status(check)
     severity = check.severity if check.status in ("failed", "error") else None
     words = check.description + f": {check.reason}" * bool(check.reason)
-    return result, severity, check.table, words, check.violated, check.denominator, check.id
+    if check.table and check.table not in words:
+        words += f" ({check.table})"
+    return result, severity, words, check.violated, check.denominator, check.id
 
 
 def _colours(row: Cells) -> dict[str, str]:

@@ -3,7 +3,7 @@ import { AllCommunityModule, ModuleRegistry, createGrid, themeQuartz } from "nic
 
 ModuleRegistry.registerModules([AllCommunityModule]);
 
-const ROW = 28, HEADER = 32, SCROLLBAR = 16, FEW = 10, CHARACTER = 7.4, LONG = 200, WIDEST = 480, LEAST_ROWS = 6;
+const ROW = 28, HEADER = 32, SCROLLBAR = 16, FEW = 10, CHARACTER = 7.4, LONG = 190, SHRUNK = 150, WIDEST = 480, LEAST_ROWS = 6;
 const THEME = themeQuartz.withParams({
   accentColor: "var(--source)",
   foregroundColor: "var(--ink)",
@@ -188,6 +188,7 @@ export default {
         // Leave room for the scroll bar even where it floats, or it would cover the last digit of a number.
         scrollbarWidth: SCROLLBAR,
         rowBuffer: 4,
+        localeText: { noRowsToShow: "No rows", noMatchingRows: "No row passes the filters" },
         animateRows: false,
         enableCellTextSelection: true,
         enableBrowserTooltips: true,
@@ -230,17 +231,20 @@ export default {
       };
     },
     columnDefinitions({ columns, rows }) {
-      const widths = columns.map(({ name }, position) => {
-        if (Object.hasOwn(this.widths, name)) return this.widths[name];
-        const cells = rows.map((row) => (row.cells[position]?.length ?? 0) + (row.classes?.[name] ? 2.5 : 0.5));
-        return Math.min(WIDEST, Math.max(72, Math.ceil(Math.max(name.length + 3, ...cells) * CHARACTER) + 22));
+      const pixels = (characters) => Math.min(WIDEST, Math.max(72, Math.ceil(characters * CHARACTER) + 22));
+      const sizes = columns.map(({ name }, position) => {
+        const lengths = rows.map((row) => (row.cells[position]?.length ?? 0) + (row.classes?.[name] ? 2.5 : 1));
+        const given = Object.hasOwn(this.widths, name) && this.widths[name];
+        const [header, cells] = given ? [0, given] : [pixels(name.length + 3), pixels(Math.max(0, ...lengths))];
+        const width = Math.max(header, cells), isLong = cells > LONG;
+        return { width, isLong, minWidth: isLong ? Math.max(header, SHRUNK) : width };
       });
       // Long text takes the spare width, if there is any, and shrinks if that saves scrolling sideways.
-      const canFit = widths.reduce((sum, width) => sum + Math.min(width, LONG), SCROLLBAR) <= this.$el.clientWidth;
-      const hasLong = widths.some((width) => width > LONG);
-      return widths.map((width, position) => ({
+      const canFit = sizes.reduce((sum, size) => sum + size.minWidth, SCROLLBAR) <= this.$el.clientWidth;
+      const hasLong = sizes.some((size) => size.isLong);
+      return sizes.map(({ width, isLong, minWidth }, position) => ({
         ...this.columnDefinition(columns[position], position),
-        ...(canFit && (width > LONG || !hasLong) ? { flex: width, minWidth: Math.min(width, LONG) } : { flex: null, width }),
+        ...(canFit && (isLong || !hasLong) ? { flex: width, minWidth } : { flex: null, width }),
       }));
     },
     columnDefinition(column, position) {

@@ -24,6 +24,7 @@ from suture.web.parts import COLOURS, box, dialog, empty, text
 from suture.web.rows.memory import MemoryRows
 
 _UNMAPPED = "without a standard concept"
+_FATE_WORDS = {"lookup": "only looked up", "unknown": "not followed"}
 _TONES = {"source": "source", "step": "quiet", "target": "target"}
 _SANKEY = {"type": "sankey", "left": 4, "right": 200, "top": 8, "bottom": 12, "nodeGap": 16, "nodeWidth": 10,
            "silent": True, "lineStyle": {"color": "gradient", "opacity": 0.2}}  # fmt: skip
@@ -54,7 +55,11 @@ class _Ledger:
             for fate, total in self._totals.items():
                 with ui.element("button").classes("card count").on("click", partial(self._open_fate, fate)):
                     text(f"{total:,}", "figure")
-                    text(f"rows {fate}", f"tag {FATE_TONES.get(fate, 'fine' * (fate == 'loaded'))}", "span")
+                    text(
+                        f"rows {_FATE_WORDS.get(fate, fate)}",
+                        f"tag {FATE_TONES.get(fate, 'fine' * (fate == 'loaded'))}",
+                        "span",
+                    )
         if self._flow.links:
             _chart(self._flow)
         self._by_table()
@@ -146,7 +151,8 @@ class _Ledger:
         """With no fate, opens the rows that stopped at the step, whatever their fate."""
         tables = [name for name in self._tables if source in (None, name)]
         rows = "rows" + f" of source.{source}" * bool(source)
-        title = f"{rows} {fate}" if fate == _UNMAPPED else f"{rows} that were {fate or 'left out'}"
+        words = _FATE_WORDS.get(fate, fate) if fate else "left out"
+        title = f"{rows} {fate}" if fate == _UNMAPPED else f"{rows} that were {words}"
         counted: Counted = {name: each for table in tables for name, each in self._with_fate(table, fate, step).items()}
         open_counted_rows(title + f" at step {step}" * bool(step), counted, fate=fate, source=source, step=step)
 

@@ -135,8 +135,13 @@ def _add_links(flow: RowFlow, ledger: PipelineLedger, steps: list[PlannedStep], 
             feeding.update({node: flow.rows[node] for node in staged})
         for node, rows in feeding.items():
             flow.add_link(node, step, rows)
-        for name, rows in (records[planned.name].changes or {}).get("written", {}).items() if +feeding else ():
-            flow.add_link(step, Node("target", name), rows)
+        record = records[planned.name]
+        for name, written in (record.changes or {}).get("written", {}).items() if +feeding else ():
+            # A script may write the same rows twice, as when it replaces a table with a changed copy.
+            flow.add_link(step, Node("target", name), min(written, record.tables.get(name) or written))
+        for name, rows in record.tables.items():
+            if rows and Node("target", name) in flow.rows:
+                flow.rows[Node("target", name)] = rows
 
 
 def _read(footprint: Footprint, role: str) -> list[str]:

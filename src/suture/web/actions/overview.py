@@ -93,8 +93,9 @@ def _scope(pipeline: PipelineDefinition, run: RunRecord, published: Publication 
     if target and not (published and (run.id == published.run or target == published.target)):
         return f"Into {target}."
     ran = {step_name(step.name) for step in run.steps if step.status == "done"}
-    if run.status == "done" and len(ran) < len(run.steps):
-        return f"It ran {len(ran)} of {counted(len(run.steps), 'step')}."
+    enabled = {planned.name for planned in pipeline.examine()[0]} & {step_name(step.name) for step in run.steps}
+    if run.status == "done" and len(ran) < len(enabled):
+        return f"It ran {len(ran)} of {counted(len(enabled), 'step')}."
     return None
 
 
