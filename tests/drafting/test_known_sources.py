@@ -44,6 +44,7 @@ def test_the_mimic_demo_as_it_is_shipped(drafted, corpus):
     codes = {code.code: code for code in site.pipeline.mappings().codes(limit=None).codes}
     assert {row["itemid"] for row in labs} <= codes.keys()
     assert codes["50912"].label == "Creatinine"
+    assert (codes["50912"].profile.patients, codes["50912"].profile.unit) == (100, "mg/dL")
     assert "Creatinine" in codes["50912"].suggestions[0].concept.concept_name
 
 

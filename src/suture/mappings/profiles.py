@@ -69,9 +69,12 @@ def _queried_tables(planned: PlannedStep, project: Project) -> set[TableName]:
 
 
 def _places(code: SiteCode, columns: Mapping[str, CodedRows]) -> list[str]:
-    """Returns the columns that the code was counted in or, if it came from a list, those of its vocabulary."""
-    if counted := [origin for origin in code.counts if origin]:
-        return counted
+    """Returns the columns that the code was counted in, or else those of its vocabulary.
+
+    A code from a list was counted in none, and a step's query may read its column under another name.
+    """
+    if columns.keys() & code.counts.keys():
+        return [origin for origin in code.counts if origin]
     return [origin for origin, each in columns.items() if (each.vocabulary or "").lower() == code.vocabulary.lower()]
 
 

@@ -56,6 +56,8 @@ class Jobs:
         def draw(added: Added) -> None:
             advice = " Press Suggest to find their concepts." * bool(added.new)
             note(self._messages, f"Found {counted(added.codes, 'code')}, {added.new:,} of them new.{advice}")
+            for words in added.notes:
+                note(self._messages, words, "warn")
 
         await self._messages.fill(work, draw, doing)
         await self._changed()
