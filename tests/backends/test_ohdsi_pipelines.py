@@ -81,6 +81,52 @@ def test_a_temp_table_that_no_script_makes_is_an_error(site):
     assert (problem.file, problem.line) == ("reads.sql", 2) and "#ids" in problem.what
 
 
+def test_a_stored_sum_that_a_later_script_divides_never_keeps_a_fraction(site, request):
+    scripts = {
+        "sums": "SELECT SUM(n) AS total INTO #sums FROM (SELECT CAST(7 AS BIGINT) AS n) q;",
+        "unrelated": "SELECT total / 2 AS id INTO other FROM (SELECT 9 AS total) q;",
+        "copies": "SELECT total AS id INTO copied FROM #sums;",
+        "divides": "SELECT\nid / 2 AS id INTO result FROM @cdm.copied;",
+    }
+    if request.node.callspec.params["site"] == "postgres":
+        with pytest.raises(suture.SutureError, match=r"divides\.sql, line 2: .*CAST\(id AS BIGINT\)"):
+            write(site, scripts).run()
+        scripts["divides"] = scripts["divides"].replace("id / 2", "CAST(id AS BIGINT) / 2")
+    write(site, scripts).run()
+    assert ids(site) == {"other": [4], "copied": [7], "result": [3]}
+
+
+def test_top_takes_the_lowest_of_the_rows_that_tie_and_the_ledger_follows_them(site):
+    queries = {
+        "SELECT TOP 2 id FROM source.visits ORDER BY ward DESC": ["2", "4"],
+        "SELECT TOP 2 NEWID() AS token, id FROM source.visits": ["1", "2"],
+        "SELECT TOP 2 * FROM source.visits ORDER BY ward": ["1", "3"],
+        "SELECT TOP 1 w.*, id = v.id FROM source.visits v JOIN (SELECT 'B' AS ward) w ON w.ward = v.ward": ["2"],
+        "SELECT DISTINCT TOP 1 ward, id FROM source.visits ORDER BY ward": ["1"],
+        "SELECT TOP 1 ward AS id, COUNT(*) AS n FROM source.visits GROUP BY ward ORDER BY n": ["A"],
+        "SELECT TOP 1 id FROM source.visits UNION ALL SELECT TOP 1 ward FROM source.visits": ["1", "A"],
+        "SELECT (SELECT TOP 1 id FROM source.visits v WHERE v.ward = w.ward) id FROM (SELECT 'B' ward) w": ["2"],
+    }
+    script = "".join(f"CREATE TABLE q{n} AS {query};\n" for n, query in enumerate(queries))
+    (write(site, {"top": script}).folder / "source/visits.csv").write_text("ward,id\nB,6\nA,5\nB,4\nA,3\nB,2\nA,1\n")
+    site.run()
+    found = ids(site)
+    assert {query: sorted(found[f"q{n}"]) for n, query in enumerate(queries)} == queries
+    assert itemgetter("loaded", "filtered", "unknown")(ledger(site)["visits"]) == (5, 1, 0)
+
+
+def test_top_sorts_by_all_that_a_star_gives_even_if_a_column_has_its_tables_name(site):
+    script = """
+        SELECT TOP 2 * INTO #first FROM source.ward;
+        SELECT TOP 1 w.* INTO result FROM #first w ORDER BY ward;
+        SELECT TOP 1 * INTO unfollowed
+        FROM (SELECT 1 AS q, CAST(NULL AS INT) AS id UNION ALL SELECT 1, 3 UNION ALL SELECT 1, 2) q;"""
+    (write(site, {"top": script}).folder / "source/ward.csv").write_text("ward,id\nA,\nA,3\nB,1\nA,2\n")
+    site.run()
+    assert ids(site) == {"result": ["2"], "unfollowed": [2]}
+    assert itemgetter("loaded", "filtered", "unknown")(ledger(site)["ward"]) == (1, 3, 0)
+
+
 def test_a_changed_value_makes_a_resumed_run_redo_the_steps_that_use_it(site):
     scripts = {"first": "SELECT 1 AS id INTO a", "second": "SELECT @n AS id INTO b", "third": "SELECT id / @n AS id "}
     scripts["third"] += "INTO c FROM a"

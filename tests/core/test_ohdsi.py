@@ -162,6 +162,10 @@ def test_everything_stays_on_its_line(dialect):
         "SELECT CONVERT(VARCHAR, d, 101)": "this style",
         "SELECT HASHBYTES('SHA1', x)": "only with 'MD5'",
         "SELECT b / 2 FROM (SELECT a AS b FROM (SELECT FLOOR(x) AS a FROM t) q) q": "write 1.0 * b",
+        "WITH q (a, b) AS (SELECT 1, FLOOR(x) FROM t) SELECT a / 2, b / 2 FROM q": "write 1.0 * b",
+        "SELECT b / 2 FROM (SELECT FLOOR(x) FROM t) AS q (b)": "write 1.0 * b",
+        "SELECT b / 2 FROM (SELECT 1 AS b UNION ALL SELECT TOP 1 FLOOR(x) FROM t) q": "write 1.0 * b",
+        "SELECT DISTINCT TOP 5 * FROM a": "List the columns",
     }.items(),
     ids=lambda value: value[:30],
 )

@@ -67,7 +67,7 @@ def _spelt_out(text: StatementText, select: Select, closed: Callable[[str], str]
 
 
 def _spell_out_sort_keys(text: StatementText, select: Select, hidden: Hidden, closed: Callable[[str], str]) -> set[int]:
-    """Lists a table's columns where a window settles ties by its whole row. Returns where each such key starts."""
+    """Lists a table's columns where a window or ORDER BY sorts by its whole row. Returns where each such key starts."""
     tables, starts = {node.name: table for table in hidden for node in name_of(table)}, set[int]()
     levels = (level for item in select.items for level in levels_of(item, subqueries=False))
     for window in (node.inner for level in levels for word, node in pairwise(level) if word.word == "OVER"):
@@ -78,6 +78,11 @@ def _spell_out_sort_keys(text: StatementText, select: Select, hidden: Hidden, cl
                 star = f"{qualifier(text, tables[key[0].name])}.*"
                 text.replace(key, ", ".join(_spelt_out(text, select, closed, star)))
                 starts.add(key[0].start)
+    for key in listed(select.clauses.get("ORDER BY", [])[1:]):
+        if _star_length(key) == 3 and key[0].name in tables:
+            columns = _spelt_out(text, select, closed, f"{qualifier(text, tables[key[0].name])}.*")
+            text.replace(key, ", ".join(f"{column} {text.of(key[3:])}" for column in columns))
+            starts.add(key[0].start)
     return starts
 
 
@@ -98,6 +103,7 @@ def _refuse_other_uses(
             before, after = word_at(level, n - 1), word_at(level, n + 1)
             is_star = node.name in names and after == "." and word_at(level, n + 2) == "*"
             is_call_on_all = node.word not in ("COUNT", "IN") and after == "(" and word_at(level[n + 1].inner, 0) == "*"
+            is_star &= node.start not in sort_keys
             if is_star or is_call_on_all or node.word == "#" or (node.word == "COLUMNS" and after == "("):
                 raise CannotFollowError("it uses all of a table's columns at once, as COLUMNS(...) does")
             is_alias = before in (".", "AS", "FROM", "JOIN", "(") or word_at(level, n - 4) in ("FROM", "JOIN")

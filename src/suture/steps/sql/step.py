@@ -23,7 +23,7 @@ from suture.steps.sql import ohdsi_hints
 if TYPE_CHECKING:
     from suture.core.column_graph.scripts import StepTracer
     from suture.core.separation.tables import Separation
-    from suture.core.sql.ohdsi import OhdsiScript
+    from suture.core.sql.ohdsi import OhdsiScript, Translation
     from suture.core.sql.script import Script
 
 # If a script has several effects on one table, the one that is later in this list is recorded.
@@ -59,7 +59,7 @@ class SqlStep(Step):
         return self.sql
 
     def sql_script(self, project: Project) -> Script:
-        text = self._translation(project) if self.dialect else project.text(self.sql)
+        text = self._translation(project).text if self.dialect else project.text(self.sql)
         # Cells of text are read with their accents composed, so a literal must be too if it is to match them.
         return _parsed(normalize("NFC", text), self.sql, project.sql)
 
@@ -71,10 +71,19 @@ class SqlStep(Step):
             project.memo[key] = OhdsiScript(text, project.ohdsi, project.sql, self.sql)
         return cast(OhdsiScript, project.memo[key])
 
-    def _translation(self, project: Project) -> str:
+    def _translation(self, project: Project) -> Translation:
         if (key := ("OHDSI translation", self.name, self.sql)) not in project.memo:
-            project.memo[key] = self._ohdsi_script(project).translated(self._temp_tables_needed_later(project))
-        return str(project.memo[key])
+            needed_later, earlier = self._temp_tables_needed_later(project), self._earlier_translation(project)
+            project.memo[key] = self._ohdsi_script(project).translated(needed_later, earlier)
+        return cast("Translation", project.memo[key])
+
+    def _earlier_translation(self, project: Project) -> Translation | None:
+        before = takewhile(lambda step: step.name != self.name, project.steps)
+        scripts = [step for step in before if isinstance(step, SqlStep) and step.dialect and step.enabled]
+        # An earlier script's problems are reported with its own step.
+        with suppress(SutureError):
+            return scripts[-1]._translation(project) if scripts else None
+        return None
 
     def _temp_tables_needed_later(self, project: Project) -> set[str]:
         """Returns the `#temp` tables that a later script uses before any script makes them again."""
@@ -108,7 +117,7 @@ class SqlStep(Step):
         script, footprint = self.sql_script(project), Footprint(files=[self.sql])
         problems, footprint.unless_defined = list(script.problems), dict(script.unknown_calls)
         if self.dialect:
-            footprint.translation = self._translation(project)
+            footprint.translation = self._translation(project).text
             problems = list(map(ohdsi_hints.with_advice_on_schemas, problems))
         footprint.spellings = script.spellings
         for statement in script.statements:

@@ -12,6 +12,6 @@ script, which is checked like any other. The modules, in the order in which they
 """
 
 from suture.core.sql.ohdsi.markup import defaults_in
-from suture.core.sql.ohdsi.script import OhdsiScript, translate
+from suture.core.sql.ohdsi.script import OhdsiScript, Translation, translate
 
-__all__ = ["OhdsiScript", "defaults_in", "translate"]
+__all__ = ["OhdsiScript", "Translation", "defaults_in", "translate"]

@@ -1,9 +1,9 @@
 """Finds the expressions among a statement's tokens, and gives their operators SQL Server's meaning."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from suture.core.errors import Problem, listed
-from suture.core.sql.ohdsi import casts, functions
+from suture.core.sql.ohdsi import casts, functions, queries
 from suture.core.sql.ohdsi.markup import refusal
 from suture.core.sql.ohdsi.tokens import (
     Group,
@@ -35,8 +35,9 @@ Read = tuple[Value, int]
 class Expressions:
     """Translates the expressions of one script."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, target: Target, unclear_columns: Collection[str] = ()) -> None:
+        """`unclear_columns` are those that earlier scripts stored in the tables that this one names."""
+        self._target, self._inherited = target, unclear_columns
         self._named: list[tuple[str, Value]] = []
         """Each column that the script names with an alias, and that may be an integer."""
         self._divisions: list[tuple[int, set[str]]] = []
@@ -45,6 +46,7 @@ class Expressions:
     def translated(self, nodes: Sequence[Node]) -> Value:
         """Translates any run of nodes. The type is known only if they are one expression."""
         tokens, types, position = list[Token](), list[ValueType](), 0
+        self._note_names_by_position(nodes)
         while position < len(nodes):
             if read := self._sum(nodes, position):
                 value, position = read
@@ -60,11 +62,15 @@ class Expressions:
             position += 1
         return Value(tokens, types[0] if len(types) == 1 else None)
 
-    def unclear_divisions(self) -> Iterator[Problem]:
-        """Reports each division of a column that was made by SUM or FLOOR, whose type the engine has forgotten."""
-        widened = {name for name, value in self._named if value.is_widened}
+    def unclear_columns(self) -> set[str]:
+        """Returns the names of the columns that were made by SUM or FLOOR, whose type the engine has forgotten."""
+        widened = {name for name, value in self._named if value.is_widened}.union(self._inherited)
         while more := {name for name, value in self._named if _column_names(value) & widened} - widened:
             widened |= more
+        return widened
+
+    def unclear_divisions(self) -> Iterator[Problem]:
+        widened = self.unclear_columns()
         for line, columns in self._divisions:
             if names := sorted(columns & widened):
                 what = f"it is unclear whether this division keeps its fraction, because of the type of {names[0]}"
@@ -76,6 +82,16 @@ class Expressions:
         is_last = position < len(nodes) and key_at(nodes, position + 1) in (",", "FROM", "")
         if is_last and is_name(nodes[position]) and value.type is None and key_at(nodes, position) not in _KEYWORDS:
             self._named.append((token_at(nodes, position).name, value))
+
+    def _note_names_by_position(self, nodes: Sequence[Node]) -> None:
+        """Notes the columns that are named by a list in brackets, or by the first branch of a UNION."""
+        for names, query in _named_by_position(nodes):
+            for columns in queries.columns_of_branches(query):
+                for name, column in zip(names, columns, strict=False):
+                    # The column is translated in its own place too, so its divisions must not be noted here.
+                    read = Expressions(self._target)._sum(column, 0)
+                    if name and read and read[0].type is None:
+                        self._named.append((name, read[0]))
 
     def _sum(self, nodes: Sequence[Node], position: int) -> Read | None:
         if not (read := self._product(nodes, position)):
@@ -204,6 +220,26 @@ class Expressions:
             if to.holds == "text":
                 value = filled(styles[int(style)], casts.as_datetime(value, self._target), gives="text")
         return _CASTS[name.key](value, to, self._target)
+
+
+def _named_by_position(nodes: Sequence[Node]) -> Iterator[tuple[list[str], list[Node]]]:
+    """Yields each query whose columns get their names from elsewhere, after those names."""
+
+    def names(columns: Sequence[Sequence[Node]]) -> list[str]:
+        return [token_at(column, -1).name if column and is_name(column[-1]) else "" for column in columns]
+
+    if any(node.key == "UNION" for node in nodes):
+        for first in queries.columns_of_branches(list(nodes))[:1]:
+            yield names(first), list(nodes)
+    for position, listed_names in enumerate(nodes):
+        if not isinstance(listed_names, Group) or not all(is_name(n) or n.key == "," for n in listed_names.nodes):
+            continue
+        before = position - 2 - (key_at(nodes, position - 2) == "AS")
+        if key_at(nodes, position + 1) == "AS" and key_at(nodes, position + 2) in ("(", "SELECT", "WITH"):
+            end = position + 3 if _is_cte(nodes, position) else len(nodes)
+            yield names(split(listed_names.nodes)), list(nodes[position + 2 : end])
+        elif before >= 0 and key_at(nodes, before) == "(" and is_name(nodes[position - 1]):
+            yield names(split(listed_names.nodes)), [nodes[before]]
 
 
 def _is_cte(nodes: Sequence[Node], position: int) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from suture.core.sql.ohdsi.markup import refusal
-from suture.core.sql.ohdsi.ties import with_ties_settled
+from suture.core.sql.ohdsi.ties import is_star, keys_for_top, with_ties_settled
 from suture.core.sql.ohdsi.tokens import Group, Node, Token, comma_separated, flat, is_name, key_at, position_of, split
 from suture.core.sql.ohdsi.values import Target
 
@@ -81,12 +81,50 @@ def _with_limits(nodes: list[Node]) -> list[Node]:
         is_branch = position_of(nodes, _SET_OPERATORS) < len(nodes)
         # An ORDER BY after the last branch sorts the rows of all the branches.
         end = position_of(nodes, ("ORDER", *_SET_OPERATORS), top) if is_branch else len(nodes)
-        select = [*nodes[start:top], *nodes[top + 2 : end], *limit]
+        select = [*_fully_ordered([*nodes[start:top], *nodes[top + 2 : end]]), *limit]
         if is_branch:
             opening = Token("symbol", "(", nodes[start].line)
-            select = [Group(opening, _with_columns_rewritten(select), Token("symbol", ")", space=""))]
+            select = [
+                Group(opening, _with_nulls_lowest(_with_columns_rewritten(select)), Token("symbol", ")", space=""))
+            ]
         nodes = [*nodes[:start], *select, *nodes[end:]]
     return nodes
+
+
+def _fully_ordered(select: list[Node]) -> list[Node]:
+    """Adds to a SELECT's ORDER BY, or gives it one, so that the engine does not choose among tied rows."""
+    columns, tables, _ = _columns_and_tables(select, 1 + (key_at(select, 1) in ("DISTINCT", "ALL")))
+    if key_at(select, 1) == "DISTINCT" and any(map(is_star, columns)):
+        what = "the rows that tie under DISTINCT TOP cannot be put in order, because * does not name their columns"
+        raise refusal(what, select[0].line, "List the columns, or put the SELECT DISTINCT in a subquery.")
+    if not (keys := comma_separated(keys_for_top(columns, tables))):
+        return select
+    if position_of(select, ["ORDER"]) < len(select):
+        return [*select, Token("symbol", ",", space=""), *keys]
+    return [*select, Token("word", "ORDER"), Token("word", "BY"), *keys]
+
+
+def _columns_and_tables(nodes: list[Node], start: int) -> tuple[list[list[Node]], list[Node], int]:
+    """Returns the columns that start at this position, what follows their FROM, and where the columns end."""
+    end = position_of(nodes, ("FROM", *_AFTER_THE_TABLES), start)
+    while key_at(nodes, end - 1) in ("WITHIN", "DISTINCT") and start < end < len(nodes):
+        end = position_of(nodes, ("FROM", *_AFTER_THE_TABLES), end + 1)
+    columns = list(map(_with_alias_last, split(nodes[start:end])))
+    return columns, nodes[end + 1 : position_of(nodes, _AFTER_THE_TABLES, end)], end
+
+
+def columns_of_branches(query: list[Node]) -> list[list[list[Node]]]:
+    """Returns the columns of each SELECT that gives rows to a query that has been rewritten."""
+    branches = []
+    for position, node in enumerate(query):
+        if node.key == "SELECT":
+            start = position + 1 + (key_at(query, position + 1) in ("DISTINCT", "ALL"))
+            branches.append(_columns_and_tables(query, start)[0])
+        elif isinstance(node, Group):
+            is_first = not branches and key_at(query, position + 1) in ("", *_SET_OPERATORS)
+            if is_first or key_at(query, position - 1) in ("ALL", *_SET_OPERATORS):
+                branches += columns_of_branches(node.nodes)
+    return branches
 
 
 def _with_columns_rewritten(nodes: list[Node]) -> list[Node]:
@@ -94,11 +132,7 @@ def _with_columns_rewritten(nodes: list[Node]) -> list[Node]:
     while (start := position_of(nodes, ["SELECT"], position) + 1) < len(nodes):
         start += key_at(nodes, start) in ("DISTINCT", "ALL")
         result += nodes[position:start]
-        position = position_of(nodes, ("FROM", *_AFTER_THE_TABLES), start)
-        while key_at(nodes, position - 1) in ("WITHIN", "DISTINCT") and start < position < len(nodes):
-            position = position_of(nodes, ("FROM", *_AFTER_THE_TABLES), position + 1)
-        columns = list(map(_with_alias_last, split(nodes[start:position])))
-        tables = nodes[position + 1 : position_of(nodes, _AFTER_THE_TABLES, position)]
+        columns, tables, position = _columns_and_tables(nodes, start)
         result += comma_separated(with_ties_settled(columns, tables))
     return [*result, *nodes[position:]]
 

@@ -3,13 +3,14 @@
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import groupby
+from typing import NamedTuple
 
 from suture.core.errors import Problem, ScriptError
 from suture.core.sql import Dialect
 from suture.core.sql.ohdsi import queries, statements
 from suture.core.sql.ohdsi.expressions import Expressions
 from suture.core.sql.ohdsi.markup import Parameters, chosen_pieces
-from suture.core.sql.ohdsi.tokens import Token, comments_by_line, grouped, tokens_in, written
+from suture.core.sql.ohdsi.tokens import Token, comments_by_line, flat, grouped, tokens_in, written
 from suture.core.sql.ohdsi.values import Target
 
 _SEMICOLON = Token("symbol", ";", space="")
@@ -20,7 +21,13 @@ def translate(text: str, values: Mapping[str, object], dialect: Dialect, file: s
 
     Raises a ScriptError, which names `file` and the line, for whatever cannot be translated faithfully.
     """
-    return OhdsiScript(text, values, dialect, file).translated()
+    return OhdsiScript(text, values, dialect, file).translated().text
+
+
+class Translation(NamedTuple):
+    text: str
+    unclear_columns: Mapping[str, Collection[str]]
+    """For the tables that this script and earlier ones made, the columns that may be integers only on SQL Server."""
 
 
 class OhdsiScript:
@@ -59,14 +66,20 @@ class OhdsiScript:
         except RecursionError:
             self._problems.append(Problem("this is nested too deeply to translate", line=line, advice="Split it up."))
 
-    def translated(self, needed_later: Collection[str] | None = None) -> str:
+    def translated(
+        self, needed_later: Collection[str] | None = None, earlier: Translation | None = None
+    ) -> Translation:
         """Returns the script in the engine's dialect. In a pipeline, give the `#temp` tables that later scripts need.
 
         A temporary table ends with its step, and would not outlast a pause. So one that passes from script to script
-        is a table in staging, which the last script that needs it drops.
+        is a table in staging, which the last script that needs it drops. `earlier` is the translation of the script
+        before this one.
         """
         shared = set() if needed_later is None else self.temp_tables_needed.union(needed_later)
-        existing, expressions, tokens = set(self.temp_tables_needed), Expressions(self._target), list[Token]()
+        unclear = dict(earlier.unclear_columns) if earlier else {}
+        named = {token.name for statement in self._statements for token in flat(statement.nodes)} if unclear else set()
+        expressions = Expressions(self._target, set[str]().union(*(unclear[name] for name in named & unclear.keys())))
+        existing, tokens = set(self.temp_tables_needed), list[Token]()
         for statement in self._statements:
             table = statement.temp_table
             if table and statement.action == "drop" and table not in existing and statement.is_conditional:
@@ -81,7 +94,10 @@ class OhdsiScript:
             raise ScriptError(*(p._replace(file=self._file) for p in sorted(problems, key=lambda p: p.line or 0)))
         for table in sorted((existing & shared).difference(needed_later or ())):
             tokens += [Token("sql", f"DROP TABLE IF EXISTS {self._target.sql.quote(table)}"), _SEMICOLON]
-        return written(tokens, self._comments, self._line_count)
+        if columns := expressions.unclear_columns():
+            made = filter(None, (statement.table_with_inferred_types for statement in self._statements))
+            unclear |= dict.fromkeys(made, columns)
+        return Translation(written(tokens, self._comments, self._line_count), unclear)
 
 
 def _without_dbo(tokens: list[Token]) -> list[Token]:

@@ -44,6 +44,16 @@ class Statement(NamedTuple):
         starts_afresh = self.action == ("drop" if self.is_conditional else "create")
         return named - {self.temp_table} if starts_afresh else named
 
+    @property
+    def table_with_inferred_types(self) -> str | None:
+        """The table or view that it makes from a query, or the new name that it gives to a table."""
+        nodes = self.nodes
+        if key_at(nodes, 0) == "ALTER" and key_at(nodes, len(nodes) - 3) == "RENAME":
+            return token_at(nodes, -1).name
+        if key_at(nodes, 0) == "CREATE" and (end := position_of(nodes, ["AS"])) < len(nodes):
+            return token_at(nodes, position_of(nodes[:end], ["("]) - 1).name
+        return None
+
     def in_script(self, shared: Collection[str]) -> list[Node]:
         """Returns its nodes. A `#temp` table is made as a temporary table, unless it is `shared` between scripts."""
         if self.action == "create" and self.temp_table and self.temp_table not in shared:

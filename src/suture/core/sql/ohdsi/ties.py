@@ -1,4 +1,4 @@
-"""Settles the order of rows that tie in a window, so that a script gives the same rows on every run and engine.
+"""Settles the order of rows that tie in a window or under TOP, so that every run and engine gives the same rows.
 
 OHDSI scripts number rows with `ROW_NUMBER() OVER (ORDER BY person_id)`, and choose rows with `WHERE rn = 1`. SQL lets
 the engine put tied rows in any order. Here they are sorted by the values that the SELECT gives.
@@ -11,7 +11,8 @@ from suture.core.sql.ohdsi.tokens import Group, Node, Token, flat, is_name, key_
 
 # Other functions give tied rows the same value, unless their frame is in ROWS.
 _SEE_EACH_ROW = {"ROW_NUMBER", "NTILE", "LAG", "LEAD", "FIRST_VALUE"}
-_NOT_FOR_SORTING = {"OVER", "SELECT", "NEWID", "RAND"}
+_RANDOM = {"NEWID", "RAND"}
+_NOT_FOR_SORTING = {"OVER", "SELECT", *_RANDOM}
 _JOIN_WORDS = {"INNER", "LEFT", "RIGHT", "FULL", "OUTER", "CROSS", "NATURAL"}
 
 
@@ -26,6 +27,35 @@ def with_ties_settled(columns: list[list[Node]], tables: Sequence[Node]) -> list
             keys.setdefault(" ".join(token.text.lower() for token in flat(key)), key)
     added = [node for key in keys.values() for node in (Token("symbol", ",", space=""), *key)]
     return [_with_keys(column, added) for column in columns]
+
+
+def keys_for_top(columns: list[list[Node]], tables: Sequence[Node]) -> Iterator[list[Node]]:
+    """Yields what to sort a SELECT's rows by, after its own ORDER BY, so that only equal rows tie."""
+    is_after_star = False
+    for number, column in enumerate(columns, 1):
+        value = _without_alias(column)
+        is_after_star |= is_star(value)
+        if not _has_a_column(value) and not is_star(value):
+            continue
+        if any(token.key in _RANDOM for token in flat(value)):
+            continue
+        if is_star(value):
+            # PostgreSQL puts a null inside a row last. A table's bare name could also be that of a column.
+            nulls: list[Node] = [Token("word", "NULLS"), Token("word", "LAST")]
+            yield from ([Token("sql", f"{name.text}.*"), *nulls] for name in _starred_tables(value, tables))
+        elif not is_after_star:
+            # A position is allowed with DISTINCT and GROUP BY, and stands for a window or a subquery too.
+            yield [Token("number", str(number))]
+        else:
+            yield from _sort_keys(value, tables) if value == column else [_on_any_line(column[-1:])]
+
+
+def is_star(value: Sequence[Node]) -> bool:
+    return key_at(value, len(value) - 1) == "*"
+
+
+def _has_a_column(value: Sequence[Node]) -> bool:
+    return any(is_name(token) and token.key != "NULL" for token in flat(value))
 
 
 def _is_subquery(group: Group) -> bool:
@@ -52,20 +82,20 @@ def _without_alias(column: list[Node]) -> list[Node]:
 
 
 def _sort_keys(value: list[Node], tables: Sequence[Node]) -> Iterator[list[Node]]:
-    if key_at(value, len(value) - 1) == "*":
-        names = [token_at(value, -3)] if len(value) > 2 else _table_names(tables)
+    if is_star(value):
         # A table's name stands for its whole row.
-        for name in names:
+        for name in _starred_tables(value, tables):
             yield [Token("sql", name.text)]
         return
-    tokens = list(flat(value))
-    has_a_column = any(is_name(token) and token.key != "NULL" for token in tokens)
-    if has_a_column and not any(token.key in _NOT_FOR_SORTING for token in tokens):
+    if _has_a_column(value) and not any(token.key in _NOT_FOR_SORTING for token in flat(value)):
         yield _on_any_line(value)
 
 
-def _table_names(tables: Sequence[Node]) -> Iterator[Token]:
-    """Yields the name by which a query knows each of its tables."""
+def _starred_tables(star: Sequence[Node], tables: Sequence[Node]) -> Iterator[Token]:
+    """Yields the name by which a query knows each table that `*` or `table.*` takes columns from."""
+    if len(star) > 2:
+        yield token_at(star, -3)
+        return
     for table in (table for listed in split(tables) for table in split(listed, "JOIN")):
         names = [node for node in table[: position_of(table, ("ON", "USING", *_JOIN_WORDS))] if is_name(node)]
         yield from flat(names[-1:])
