@@ -8,6 +8,7 @@ from backends.sites import Site
 from ids.opting_out import GONE, OPT_OUTS, SECRET
 from ids.test_excluded_persons import LIST, column, refusal
 
+from suture import SutureError
 from suture.api.running import run_job
 from suture.sharing.deploying import deploy_pipeline, roll_back_job
 
@@ -67,5 +68,8 @@ def test_a_job_reads_each_nights_list_and_keeps_nothing_of_them_from_any_release
     assert files_with_them(tmp_path) == []
     last = json.loads(max((job / "logs").iterdir()).read_text().splitlines()[-1])
     assert any(note.startswith("Checked that nothing of the 1 person") for note in last["notes"])
-    roll_back_job(job)
+    with pytest.raises(SutureError, match=r"release 1 has no `exclude_persons`.*deploy that"):
+        roll_back_job(job)
+    assert run_job(job).status == "done" and column(site, "people", "mrn") == ["H2"]
+    deploy_pipeline(job, site.write({"steps": steps}).folder, site.options())
     assert "so those persons come back" in Path(run_job(job).log).read_text()

@@ -27,6 +27,7 @@ from suture.core.urls import is_url, places_in
 from suture.mappings.generating import refresh_script
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.definition import PipelineDefinition
+from suture.pipeline.folder import PIPELINE_FILE
 from suture.pipeline.options import RunOptions
 from suture.pipeline.validation import validate_steps
 from suture.sharing import contents
@@ -117,8 +118,20 @@ def roll_back_job(job: str | PathLike[str], to: int | None = None) -> Deployment
     if number is None or number not in numbers:
         what = "there is no earlier release" if to is None else f"there is no release {to}"
         raise PipelineError(Problem(what, str(job_folder.path), advice=f"It has {listed([*map(str, numbers)])}."))
+    if _excludes_persons(job_folder, current) and not _excludes_persons(job_folder, number):
+        what = f"release {number} has no `exclude_persons`, so the persons who are excluded now would come back"
+        advice = f"Copy {job_folder.files_of(number)}, add `exclude_persons` to its pipeline.yaml, and deploy that."
+        raise PipelineError(Problem(what, str(job_folder.path), advice=advice))
     with job_folder.lock("deploying", _BUSY):
         return _activate(job_folder, number)
+
+
+def _excludes_persons(job_folder: JobFolder, number: int) -> bool:
+    """Reads the file as text, because a damaged release is a reason to go back."""
+    with suppress(OSError):
+        text = (job_folder.files_of(number) / PIPELINE_FILE).read_text("utf-8-sig", errors="replace")
+        return bool(re.search(r"""(?m)^[^#\n]*\bexclude_persons["']? *:""", text))
+    return False
 
 
 def _usable_folder(job: str | PathLike[str]) -> JobFolder:
