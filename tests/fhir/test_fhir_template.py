@@ -217,10 +217,15 @@ def test_an_export_of_few_types_and_elements_and_then_a_later_one_with_the_same_
     assert ids() == {"cough": (1, 1), "ache": (2, 1)}
 
 
-def test_deleted_resources_are_left_out_and_merged_patients_are_one_person(tmp_path):
-    def replaced_by(name):
-        return {"link": [{"type": "replaced-by", "other": export.to(f"Patient/{name}")}]}
+def replaced_by(name):
+    return {"link": [{"type": "replaced-by", "other": export.to(f"Patient/{name}")}]}
 
+
+def with_opt_outs(text):
+    return re.sub("(?m)^# (exclude_persons|  )", r"\1", text)
+
+
+def test_deleted_resources_are_left_out_and_merged_patients_are_one_person(tmp_path):
     def deletion(name, **response):
         return {"request": {"method": "DELETE", "url": f"Condition/{name}"}, "response": response}
 
@@ -243,11 +248,44 @@ def test_deleted_resources_are_left_out_and_merged_patients_are_one_person(tmp_p
 
 def test_the_resources_of_a_patient_who_opted_out_are_excluded(tmp_path):
     files = export.as_bulk_export(export.RESOURCES) | {"opt_outs.csv": "id\nbob\ncy\n"}
-    pipeline = convert(tmp_path, files, lambda text: re.sub("(?m)^# (exclude_persons|  )", r"\1", text))
+    pipeline = convert(tmp_path, files, with_opt_outs)
     excluded = {name: each["excluded"] for name, each in fates(pipeline).items() if "excluded" in each}
     assert excluded == {"patient": 2, "condition": 6, "procedure": 1, "allergyintolerance": 4}
     assert list(found(pipeline, "person", "person_source_value", "1")) == ["ann"]
     assert not re.search(r"\b(bob|cy)\b", str(contents(pipeline.folder / "omop.duckdb")))
+
+
+def test_a_merged_patient_is_one_person_to_an_opt_out_and_to_reconcile(tmp_path):
+    links = [("ann", {}), ("anne", replaced_by("ann") | {"gender": "male"}), ("bob", {}), ("bert", replaced_by("bob"))]
+    about = [(f"of-{name}", {"subject": export.to(f"Patient/{name}")}) for name, _ in links]
+    resources = [
+        *export.resources("Patient", {"birthDate": "1980", "gender": "female"}, None, links),
+        *export.resources("Encounter", {"status": "finished", "period": {"start": "2020"}}, None, about),
+    ]
+    pipeline = convert(tmp_path, export.as_bulk_export(resources) | {"opt_outs.csv": "id\nbert\n"}, with_opt_outs)
+    assert list(found(pipeline, "person", "person_source_value", "1")) == ["ann"]
+    assert fates(pipeline)["encounter"] == {"loaded": 2, "excluded": 2}
+    assert not re.search(r"\b(bob|bert)\b", str(contents(pipeline.folder / "omop.duckdb")))
+    result = pipeline.reconcile()
+    figures = map(result.statistics.figure, ("patients", "female", "visits", "visit_patients"))
+    assert [(figure.source, figure.target) for figure in figures] == [(1, 1), (1, 1), (2, 2), (1, 1)]
+    assert not result.faults
+
+
+def test_a_later_merge_into_an_excluded_record_removes_the_published_person(tmp_path):
+    def patients(**bob):
+        usual = {"birthDate": "1980", "address": [{"city": "Larkfield"}]}
+        return export.as_bulk_export(
+            list(export.resources("Patient", usual, None, [("ann", {}), ("bob", bob), ("cy", {})]))
+        )
+
+    pipeline = convert(tmp_path, patients() | {"opt_outs.csv": "id\ncy\n"}, with_opt_outs)
+    pipeline.run(sample=2)
+    write_files(tmp_path / "export", patients(link=[{"type": "replaces", "other": export.to("Patient/cy")}]))
+    pipeline.run()
+    assert list(found(pipeline, "person", "person_source_value", "1")) == ["ann"]
+    assert not re.search(r"\b(bob|cy)\b", str(contents(pipeline.folder / "omop.duckdb")))
+    assert not (pipeline.folder / ".suture/sample.duckdb").exists()
 
 
 def resources_in(folder):

@@ -192,7 +192,7 @@ class BoundPipeline:
         except BaseException:
             record.notes.append(LISTS_BEHIND)
             raise
-        if self._staged.has_new_exclusions and not self._bindings.is_trial:
+        if self._exclusion and self._exclusion.has_new_persons and not self._bindings.is_trial:
             discard_trial_lists(self._pipeline.folder)
             discard_sample(self._pipeline.folder)
         record.notes += [self._exclusion.note] if self._exclusion and not self._bindings.sample_size else []
@@ -355,7 +355,7 @@ class BoundPipeline:
         self._compare(record)
         # Once publishing has begun, it is quicker and safer to finish.
         self._control.interrupt = lambda: None
-        erases = bool(self._exclusion and (self._staged.has_new_exclusions or self._exclusion.may_have_removed_rows))
+        erases = bool(self._exclusion and (self._exclusion.has_new_persons or self._exclusion.may_have_removed_rows))
         publication = self._staged.publication()._replace(with_bad_keys=with_bad_keys, erases=erases)
         self._prepare_lists(record)
         return publication

@@ -16,7 +16,7 @@ from suture.core.plan import LEDGER, Decide, Names, Note, Operation, Plan, Resul
 from suture.core.schema import Column, ReadOptions, Role, Source, TableName, fold
 from suture.core.sql import Dialect
 from suture.pipeline.bindings import Bindings
-from suture.pipeline.source_keys import SourceKeys
+from suture.pipeline.source_keys import SourceKeys, require_key_for_deletions
 from suture.pipeline.tracking import Delivery
 from suture.readers.cells import Cells
 from suture.readers.declared_types import (
@@ -209,6 +209,8 @@ class RoleTables:
         if self._pipeline:
             refuse_reserved_columns(source.columns, source.origin)
         self.opened[name], key = delivered_types(source), self._settings(name).key
+        if self._pipeline:
+            require_key_for_deletions(name, source, key)
         source = self.in_sample(name, source)
         if excluded := self._excluded_ids(name, source):
             source = WithoutIds(source, excluded)

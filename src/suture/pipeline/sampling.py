@@ -14,6 +14,7 @@ from suture.pipeline.exclusion.sources import ExcludedPersons
 from suture.pipeline.folder import PIPELINE_FILE
 from suture.readers.formats import table_name
 from suture.readers.row_filters import Ids, distinct_cells
+from suture.readers.table import linked_records_in
 
 if TYPE_CHECKING:
     from suture.pipeline.roles import RoleTables
@@ -52,7 +53,9 @@ class Sample(ExcludedPersons):
 
     @cached_property
     def ids(self) -> Ids:
-        return Ids(self.written, self._lookalikes(Ids(self.written), *self.require_list()))
+        source, position = self.require_list()
+        records = linked_records_in(source).of_same_persons(self.written)
+        return self._with_identifiers(Ids(records, self._lookalikes(Ids(records), source, position)))
 
     @cached_property
     def listed(self) -> Ids:

@@ -6,11 +6,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from suture.backends.engine import Engine
+from suture.core.errors import PipelineError, Problem
 from suture.core.origins import ORIGIN, origin_in
 from suture.core.plan import Names, Scan
 from suture.core.reasons import Reason
-from suture.core.schema import Column, Source, source_schema
+from suture.core.schema import Column, Source, bare, source_schema
 from suture.core.sql import union_all
+from suture.pipeline.folder import PIPELINE_FILE
 from suture.readers.declared_types import Declared, place_columns
 from suture.readers.table import KeyedTable, innermost
 
@@ -61,6 +63,14 @@ class SourceKeys:
         while self._keys:
             self._engine.drop(self._keys.popitem()[1])
         return digests
+
+
+def require_key_for_deletions(name: str, source: Source, key: Sequence[str]) -> None:
+    """Deleted rows are left out together with older versions, which needs `id` as the key."""
+    table = innermost(source)
+    if isinstance(table, KeyedTable) and table.has_deletions and [bare(column) for column in key] != ["id"]:
+        what = f"a Bundle deletes resources of source.{name}, and they would be loaded, because `id` is not its key"
+        raise PipelineError(Problem(what, PIPELINE_FILE, advice=f"Under `sources`, give {name} `key: [id]`."))
 
 
 def _keeping_newest(faults: pa.Table, source: Source, key: Sequence[int]) -> pa.Table:

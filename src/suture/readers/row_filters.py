@@ -93,6 +93,24 @@ class MarkedIds(WithoutIds):
         return batch.set_column(1, "fault", faults)
 
 
+class WithSuccessors(SourceWrapper):
+    """A source in whose person column each id, or FHIR's reference to it, is the id that stands for the person now."""
+
+    def __init__(self, source: Source, position: int, successors: Mapping[str, str]) -> None:
+        super().__init__(source)
+        self._column, self._replaced = f"c{position}", texts(successors)
+        self._successors = pa.array([successors[name] for name in sorted(successors)], pa.string())
+
+    def read(self, columns: Sequence[int], threads: int | None = None) -> Iterator[pa.RecordBatch]:
+        for batch in self.whole.read(columns, threads):
+            if (place := batch.schema.get_field_index(self._column)) < 0:
+                yield batch
+                continue
+            ids = _without_reference(batch[self._column])
+            current = pc.coalesce(self._successors.take(pc.index_in(ids, self._replaced)), ids)
+            yield batch.set_column(place, self._column, current)
+
+
 class WithFaults(SourceWrapper):
     """Wraps a source so that some of its rows have a `fault` and no cells, as a ragged row does."""
 

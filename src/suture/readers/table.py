@@ -83,6 +83,24 @@ class FilePart(NamedTuple):
         return line - self.lines_before + self.skipped
 
 
+class LinkedRecords(NamedTuple):
+    """What a table of persons says of its own records, by their ids."""
+
+    same_person: Mapping[str, Collection[str]] = {}
+    """The records that each is linked with, in either direction. The table may not have them all."""
+    successors: Mapping[str, str] = {}
+    """For each record that was merged into another, the record that stands for the person now."""
+
+    def of_same_persons(self, ids: Collection[str]) -> set[str]:
+        """Returns these ids, and all that a chain of links leads to."""
+        found, waiting = set(ids), list(ids)
+        while waiting:
+            more = set(self.same_person.get(waiting.pop(), ())) - found
+            found |= more
+            waiting += more
+        return found
+
+
 class KeyedTable(TextTable):
     """A table whose rows name their own cells, as JSON objects do. It has no header, and may be in many files."""
 
@@ -107,6 +125,9 @@ class KeyedTable(TextTable):
         """Returns the lines that a newer row with the same `id` replaces, or None if its rows have no versions."""
         return None
 
+    def linked_records(self) -> LinkedRecords:
+        return LinkedRecords()
+
 
 class SourceWrapper:
     """The base of a `Source` that changes the rows of another, which it keeps in `whole`. A subclass adds `read`."""
@@ -124,6 +145,12 @@ class SourceWrapper:
 def innermost(source: Source) -> Source:
     """Returns the table inside any wrappers. A wrapper keeps the source that it wraps in `whole`."""
     return innermost(source.whole) if hasattr(source, "whole") else source
+
+
+def linked_records_in(source: Source) -> LinkedRecords:
+    """Returns the links among all of a table's records, including those that a wrapper hides."""
+    table = innermost(source)
+    return table.linked_records() if isinstance(table, KeyedTable) else LinkedRecords()
 
 
 def bytes_of(cells: pa.Array) -> pa.Array:

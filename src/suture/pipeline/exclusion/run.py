@@ -65,6 +65,11 @@ class Exclusion:
         self.may_have_removed_rows = bool(self._state.done_in_run)
         """Whether rows were deleted from staging. An earlier attempt at this run may have done so."""
 
+    @property
+    def has_new_persons(self) -> bool:
+        """Whether somebody may be excluded for the first time. The source can link a person to an unchanged list."""
+        return self._staged.has_new_exclusions or bool(self._published_ids)
+
     def before_steps(self) -> None:
         """Removes the excluded persons from the kept tables, so that no step finds them there."""
         if not self._persons.written:
@@ -134,7 +139,7 @@ class Exclusion:
         # These entries do not show whose they were, so all that are no longer in use must go.
         untraceable = [
             name
-            for name, table in (self._cdm.tables.items() if self._cdm and self._staged.has_new_exclusions else ())
+            for name, table in (self._cdm.tables.items() if self._cdm and self.has_new_persons else ())
             if not is_about_no_persons(name, self._cdm) and not (has_listed_ids and "person_id" in table.columns)
         ]
         self._ids.forget_persons(self._digests(), untraceable, self._staged.outcomes().unchanged)
@@ -282,7 +287,7 @@ class Exclusion:
 
     def _require_none_in_skipped_tables(self) -> None:
         """The table of persons can come to link someone to the list, whom a partial run would remove only in part."""
-        if not isinstance(self._persons.ids, LinkedIds):
+        if not (isinstance(self._persons.ids, LinkedIds) or self._persons.linked_ids):
             return
         with self._published(self._staged.outcomes().unchanged & self._staged.outcomes().written) as tables:
             if any(self._rows.found_in(name, tables, self._published_ids) for name in tables):

@@ -27,6 +27,7 @@ from suture.readers.row_filters import (
     plain_spelling,
     texts,
 )
+from suture.readers.table import KeyedTable, innermost, linked_records_in
 
 if TYPE_CHECKING:
     from suture.pipeline.roles import RoleTables
@@ -134,14 +135,47 @@ class ExcludedPersons:
     @cached_property
     def listed(self) -> Ids:
         """The list's ids. If a table of persons has both 007 and 7, and only one is listed, the other is another's."""
-        any_spelling, others = Ids(self.written), set[str]()
+        ids = self._as_persons_have(self.written | self.linked_ids) if self.linked_ids else self._only_listed
+        return self._with_identifiers(ids)
+
+    def _with_identifiers(self, ids: Ids) -> Ids:
+        """In FHIR, a resource may refer to its patient by an identifier in place of the id."""
+        patients = self._tables_of_persons.get("patient")
+        if not (
+            patients and isinstance(innermost(patients), KeyedTable) and {"id", "identifier"} <= {*patients.columns}
+        ):
+            return ids
+        from suture.readers.formats.json.patient_links import PatientIds
+
+        theirs = OnlyIds(patients, {patients.columns.index("id"): ids})
+        return PatientIds(ids, self._ask(distinct_cells, theirs, patients.columns.index("identifier")))
+
+    @cached_property
+    def _only_listed(self) -> Ids:
+        return self._as_persons_have(self.written)
+
+    @cached_property
+    def linked_ids(self) -> set[str]:
+        """The ids of all the records of listed persons who have several, as after two records were merged."""
+        return set() if self._translation else self._linked_with(self._only_listed)
+
+    def _linked_with(self, ids: Ids) -> set[str]:
+        found = set[str]()
+        for links in map(linked_records_in, self._tables_of_persons.values()):
+            linked = texts(links.same_person)
+            found |= links.of_same_persons(linked.filter(ids.matches(linked)).to_pylist())
+        return found
+
+    def _as_persons_have(self, written: set[str]) -> Ids:
+        """Returns ids that match in any spelling, except one that is another person's."""
+        any_spelling, others = Ids(written), set[str]()
         for name, source in self._tables_of_persons.items():
             is_translated = self._translation and self._translation[0] == name
             names = {bare(self.settings.column)} if is_translated else self._person_names(TableName("source", name))
             numbers = {bare(d.column.name) for d in self._roles.declared("source", name) if d.column.type != "text"}
             for position in _positions(source.columns, names - numbers):
                 others |= self._lookalikes(any_spelling, source, position)
-        return Ids(self.written, others)
+        return Ids(written, others)
 
     def _lookalikes(self, ids: Ids, source: Source, position: int) -> set[str]:
         """Returns a column's other spellings of those ids that it also has exactly as they are written."""
@@ -158,6 +192,7 @@ class ExcludedPersons:
         name, listed, known = self._translation
         source = self._tables_of_persons[name]
         theirs = self._ask(distinct_cells, OnlyIds(source, {listed: self.listed}), known)
+        theirs |= self._linked_with(Ids(theirs, self._lookalikes(Ids(theirs), source, known)))
         return LinkedIds(theirs, self._lookalikes(Ids(theirs), source, known), [(name, known)])
 
     # Columns
@@ -290,7 +325,8 @@ class ExcludedPersons:
     @cached_property
     def spellings(self) -> set[str]:
         """The listed ids that the source has, as it spells them."""
-        return self._cells((OnlyIds(source, {n: self.listed}), n) for source, n in self._with_listed_ids())
+        found = self._cells((OnlyIds(source, {n: self.listed}), n) for source, n in self._with_listed_ids())
+        return found | self.linked_ids
 
     def refuse_damaged_ids(self, unmatched: Collection[str], in_target: Collection[str]) -> None:
         """Fails if an id that matched nobody may be a damaged form of somebody's, in the source or in the target."""

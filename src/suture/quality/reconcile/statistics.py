@@ -14,7 +14,9 @@ from suture.pipeline.viewing import ReadBindings
 from suture.quality.reconcile.results import Figure, Statistics
 from suture.readers.cells import Cells
 from suture.readers.formats import table_name
+from suture.readers.row_filters import Ids, WithoutIds, WithSuccessors, distinct_cells
 from suture.readers.staging import stage_sources
+from suture.readers.table import linked_records_in
 
 _FIGURES = {
     "patients": ("Patients", None),
@@ -111,6 +113,7 @@ class _Side:
         self.tables: dict[str, str] = {}
         self.absent: list[str] = []
         self.notes: list[str] = []
+        self._successors: Mapping[str, str] = {}
 
     def band(self, key: str, position: int) -> int | None:
         return self.bands[key][position] if key in self.bands else None
@@ -190,7 +193,7 @@ class _Side:
         blanks = [f"{self._sql.null('date' if alias in days else 'text')} AS {alias}" for alias in unmapped]
         if self.role == "source":
             source = self._view.roles.source("source", name, wanted.values())
-            rows = source and self._from_source(name, source, wanted, set(days))
+            rows = source and self._from_source(name, self._merged(key, name, source, wanted), wanted, set(days))
         else:
             rows = self._from_target(name, wanted, set(days))
         if not rows:
@@ -201,6 +204,19 @@ class _Side:
             return None
         self.tables[key] = name
         return f"(SELECT {', '.join(['q.*', *blanks])} FROM ({rows}) q) t"
+
+    def _merged(self, key: str, name: str, source: Source, wanted: Mapping[str, str]) -> Source:
+        """Makes one patient of the records that the source has merged. The table of patients must be read first."""
+        position = self._position(name, source.columns, wanted["patient"])
+        if key == "patients":
+            self._successors = linked_records_in(source).successors
+        if not self._successors:
+            return source
+        if key != "patients":
+            return WithSuccessors(source, position, self._successors)
+        self.notes.append(f"A record of source.{name} that was merged into another does not count as a patient.")
+        current = distinct_cells(source, position) - self._successors.keys()
+        return WithoutIds(source, {position: Ids(self._successors, current)})
 
     def _from_source(self, name: str, source: Source, wanted: Mapping[str, str], days: set[str]) -> str:
         """Reads every row of a source table, including those that a run rejects. Dates are parsed as in a run."""

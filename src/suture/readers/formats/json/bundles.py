@@ -33,6 +33,8 @@ _WITHOUT_A_RESOURCE = "BundleEntry"
 """The table for entries that hold no resource, such as requests to delete one."""
 _URN_REFERENCE = re.compile(rb'"reference":"(urn:[^"]*)"')
 _ONE_RESOURCE = re.compile(r"(?:[^?]*/)?([A-Z][A-Za-z]+)/([^/?]+)(?:/_history/.*)?")
+_TYPE_IN_URL = re.compile(r"(?:[^?]*/)?([A-Z][A-Za-z]+)(?:/[^/?]*)?(?:\?.*)?")
+ANY_TYPE = ""
 _VERSION = re.compile(rb'"(versionId|lastUpdated)":')
 REUSED_ID_ADVICE = (
     "Give each resource its own id. If they are versions of one, give them meta.lastUpdated or versionId."
@@ -51,7 +53,7 @@ class _Entry(msgspec.Struct, rename="camel", gc=False):
 
 class _Deletion(msgspec.Struct):
     request: dict[str, object]
-    response: dict[str, object] = {}
+    response: dict[str, object] | None = None
 
 
 class _Bundle(msgspec.Struct, gc=False):
@@ -76,6 +78,8 @@ class SortedResources:
         """Why some files could not be read. They may have held resources of any type."""
         self.deleted: dict[str, dict[str, list[str]]] = defaultdict(dict)
         """By type and id, the time of each deletion of a resource. It is empty if the entry does not give it."""
+        self.unclear_deletions: dict[str, str] = {}
+        """By type, or under ANY_TYPE, the place of the first deletion that does not name one resource by its id."""
         self._file, self._lock = TemporaryFile(), Lock()  # noqa: SIM115
         finalize(self, self._file.close)
         self._blocks: dict[str, list[_Block]] = defaultdict(list)
@@ -127,21 +131,24 @@ class SortedResources:
             for entry, (_, each) in zip(entries, found, strict=True)
             if entry.full_url and each
         }
-        part = FilePart(name, 0, "entry")
+        part, may_delete = FilePart(name, 0, "entry"), b'"DELETE"' in text
         for number, (entry, (content, resource)) in enumerate(zip(entries, found, strict=True), 1):
-            if entry.resource == NULL:
-                self._note_deletion(texts[number - 1])
+            if may_delete or entry.resource == NULL:
+                self._note_deletion(texts[number - 1], f"{name}, entry {number}")
             if resource and (entry.full_url or "").startswith("urn:"):
                 self._refuse_reused_id(resource, str(entry.full_url), content, f"{name}, entry {number}")
             self._add(_URN_REFERENCE.sub(lambda urn: references.get(urn[1], urn[0]), content), resource, part, number)
 
-    def _note_deletion(self, text: Raw) -> None:
+    def _note_deletion(self, text: Raw, place: str) -> None:
         with suppress(*UNREADABLE):
             entry = msgspec.json.decode(text, type=_Deletion)
-            if entry.request.get("method") == "DELETE" and (
-                url := _ONE_RESOURCE.fullmatch(str(entry.request.get("url")))
-            ):
-                self.deleted[url[1]].setdefault(url[2], []).append(str(entry.response.get("lastModified", "")))
+            if str(entry.request.get("method")).upper() != "DELETE":
+                return
+            url, time = str(entry.request.get("url", "")), str((entry.response or {}).get("lastModified", ""))
+            if one := _ONE_RESOURCE.fullmatch(url):
+                self.deleted[one[1]].setdefault(one[2], []).append(time)
+            else:
+                self.unclear_deletions.setdefault(kind[1] if (kind := _TYPE_IN_URL.fullmatch(url)) else ANY_TYPE, place)
 
     def _refuse_reused_id(self, resource: _Resource, urn: str, content: bytes, place: str) -> None:
         """Some programs number the resources of each Bundle from 1. They would pass for versions of one resource."""

@@ -17,10 +17,11 @@ import pyarrow.compute as pc
 from suture.core.errors import InputError, Problem
 from suture.core.reasons import Reason
 from suture.core.schema import ReadOptions
-from suture.readers.formats.json.bundles import REUSED_ID_ADVICE, SortedResources, sorted_resources
+from suture.readers.formats.json.bundles import ANY_TYPE, REUSED_ID_ADVICE, SortedResources, sorted_resources
 from suture.readers.formats.json.files import layout_of
+from suture.readers.formats.json.patient_links import PatientRecord, linked_records
 from suture.readers.formats.json.tables import JsonTable, Records
-from suture.readers.table import FilePart, with_faults
+from suture.readers.table import FilePart, LinkedRecords, with_faults
 
 
 class ResourceTable(JsonTable):
@@ -65,10 +66,21 @@ class ResourceTable(JsonTable):
 
     @property
     def has_deletions(self) -> bool:
-        return self.resource_type in self._sorted().deleted
+        return self.resource_type in self._sorted().deleted or bool(self._unclear_deletion())
+
+    def _unclear_deletion(self) -> str | None:
+        places = self._sorted().unclear_deletions
+        return places.get(self.resource_type) or places.get(ANY_TYPE)
 
     def older_versions(self) -> pa.Array:
         """Returns the lines of the resources that were deleted, or have a newer version or an equal one further on."""
+        if place := self._unclear_deletion():
+            what = "this DELETE is conditional or names no id, so only the server knows which resources it deleted"
+            advice = (
+                f"Write its url as {self.resource_type}/ID, or remove the entry if none of them is in the source. "
+                "Or export the resources from the server again."
+            )
+            raise InputError(Problem(what, place, advice=advice))
         deleted = self._sorted().deleted.get(self.resource_type, {})
         rows = pa.Table.from_batches(
             self._with_keys(range(6), ["id", "meta", "subject", "patient", "name", "birthDate"])
@@ -89,6 +101,26 @@ class ResourceTable(JsonTable):
             is_deleted = not all(map(newest.is_later_than, deleted.get(name, ())))
             lines += [version.line for version in (each if is_deleted else older)]
         return pa.array(lines, pa.int64())
+
+    def linked_records(self) -> LinkedRecords:
+        if self.resource_type != "Patient":
+            return LinkedRecords()
+        if all(batch["c0"].null_count == len(batch) for batch in self._with_keys([0], ["link"])):
+            return LinkedRecords()
+        versions: dict[str, list[_Version]] = defaultdict(list)
+        elements: dict[int, tuple[str | None, str | None]] = {}
+        for batch in self._with_keys(range(4), ["id", "meta", "link", "identifier"]):
+            for line, _, name, meta, links, identifiers in zip(*(c.to_pylist() for c in batch.columns), strict=True):
+                if name:
+                    versions[name].append(_Version.of(meta, line, None, None, None, None))
+                    elements[line] = links, identifiers
+        deleted, patients = self._sorted().deleted.get("Patient", {}), {}
+        for name, each in versions.items():
+            # Only the newest version counts, since a merge can be undone.
+            newest = _oldest_first(each)[-1]
+            is_deleted = not all(map(newest.is_later_than, deleted.get(name, ())))
+            patients[name] = PatientRecord(*elements[newest.line], is_deleted)
+        return linked_records(patients)
 
 
 _REFERRED_ID = re.compile(r'"reference":\s*"[^"]*?([^"/:]+)(/_history/[^"]*)?"')
