@@ -323,6 +323,26 @@ def test_mappings_are_exported_and_imported(page, project):
     assert approved(project.code(("Theirs", "GLU"))) == [GLUCOSE]
 
 
+def test_any_table_is_imported_once_its_columns_are_named(page, project):
+    open_as(page, "ann")
+    from_menu(page, "More", "Import")
+    sheet = {"name": "sheet.csv", "mimeType": "text/csv", "buffer": f"Test;OMOP\nNA;{SODIUM}\n".encode()}
+    page.locator("input[type=file]").set_input_files(sheet)
+    expect(page.get_by_text("File: sheet.csv")).to_be_visible()
+    page.get_by_label("Source vocabulary, if").fill("Lab")
+    page.get_by_text("Name the columns").click()
+    for field, name in ("Source code (needed)", "Test"), ("Concept id (needed)", "OMOP"):
+        page.get_by_label(field).click()
+        page.get_by_role("option", name=name).click()
+        expect(page.get_by_role("option")).to_have_count(0)
+    press(page, "Import")
+    expect(page.locator(".review.ready .notice")).to_contain_text("1 given mappings")
+    assert stored(project) == {"NA": ("approved", [SODIUM])}
+    press(page, "Undo")
+    expect(page.locator(".notice")).to_contain_text("Undone: you had imported NA")
+    assert stored(project) == {}
+
+
 def test_two_reviewers_work_at_once_and_lose_nothing(page, context, project, write, folder):
     write({"many.csv": "code,label,count\n" + "".join(f"c{n},Test {n},{99 - n}\n" for n in range(13))})
     suture.add_codes(project, folder / "many.csv", vocabulary="Lab")

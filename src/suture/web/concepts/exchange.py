@@ -1,7 +1,8 @@
 """The dialogs that read codes and mappings from a file, and that download the mappings."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,8 +15,10 @@ from suture.core.display import counted
 from suture.core.errors import Problem, SutureError, listed
 from suture.mappings.adding_codes import add_codes
 from suture.mappings.exchange import Exported, Format, ImportedMappings, export_mappings, import_mappings
+from suture.mappings.formats.table import ROLES
 from suture.mappings.model import Status
 from suture.mappings.project import MappingProject
+from suture.vocabulary.codes import CodeRows
 from suture.web.concepts.collecting import Jobs, note
 from suture.web.parts import Panel, box, dialog, text
 
@@ -26,6 +29,12 @@ _FORMATS: dict[Format, tuple[str, str]] = {
     "sssom": ("SSSOM", "mappings.sssom.tsv"),
     "source-to-concept-map": ("source_to_concept_map", "source_to_concept_map.csv"),
 }
+_ROLE_NAMES = {
+    "code": "Source code (needed)",
+    "target": "Concept id (needed)",
+    "local_id": "Local concept id",
+    "invalid_reason": "Invalid reason",
+}
 _EVERY = "All"
 
 
@@ -35,6 +44,7 @@ class _FileDialog:
     def __init__(self, title: str, about: str) -> None:
         self.window, self.card = dialog(title)
         self._name, self._content = "", b""
+        self._column_fields: list[ui.select] = []
         with self.card:
             text(about, "quiet small")
             upload = ui.upload(label="Drop the file here, or press +", auto_upload=True, on_upload=self._keep)
@@ -46,6 +56,21 @@ class _FileDialog:
         self._name, self._content = event.file.name, await event.file.read()
         self._chosen.text = f"File: {self._name}"
         event.sender.run_method("reset")
+        if self._column_fields:
+            names = await asyncio.to_thread(self._header)
+            for field in self._column_fields:
+                field.set_options(names)
+
+    def _header(self) -> list[str]:
+        # If the header is not plain to see, the names can still be typed.
+        with suppress(SutureError), self.saved() as file:
+            return CodeRows(file, None, ()).columns
+        return []
+
+    def column(self, label: str) -> ui.select:
+        """Draws a field that chooses one of the file's columns."""
+        self._column_fields.append(ui.select([], label=label, new_value_mode="add-unique", clearable=True))
+        return self._column_fields[-1]
 
     @contextmanager
     def saved(self) -> Iterator[Path]:
@@ -95,8 +120,15 @@ class Exchange:
 
     def import_file(self) -> None:
         def read(file: Path) -> ImportedMappings:
-            vocabulary, by = form.vocabulary.value or None, self._reviewer()
-            return import_mappings(self._project, file, vocabulary=vocabulary, overwrite=bool(overwrite.value), by=by)
+            return import_mappings(
+                self._project,
+                file,
+                vocabulary=form.vocabulary.value or None,
+                columns={role: field.value for role, field in columns.items() if field.value},
+                overwrite=bool(overwrite.value),
+                renumber=bool(renumber.value),
+                by=self._reviewer(),
+            )
 
         async def done(result: ImportedMappings) -> None:
             words = f"Read {counted(result.codes, 'code')} as {result.format}: "
@@ -109,10 +141,13 @@ class Exchange:
                 note(self._messages, " ".join([words, *notes]), "warn" if notes else "fine")
             await self._done(words)
 
-        about = "A Usagi file, an SSSOM file or a source_to_concept_map. Its header shows which."
+        about = "Usagi, SSSOM, source_to_concept_map and OHDSI's custom mappings are recognised by their headers."
         form = _FileDialog("Import mappings", about)
         with form.card:
-            overwrite = ui.checkbox("Let the file replace decisions that were made here, unless they are locked")
+            with ui.expansion("Name the columns of any other table").props("dense"), box("columns"):
+                columns = {role: form.column(_ROLE_NAMES.get(role, role.capitalize())) for role in ROLES}
+            overwrite = ui.checkbox("Replace decisions that were made here, unless they are locked").props("dense")
+            renumber = ui.checkbox("Renumber local concept ids that cannot be kept").props("dense")
         form.add_button("Import", read, done)
 
     def export_file(self) -> None:
