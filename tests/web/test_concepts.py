@@ -331,7 +331,7 @@ def test_any_table_is_imported_once_its_columns_are_named(page, project):
     expect(page.get_by_text("File: sheet.csv")).to_be_visible()
     page.get_by_label("Source vocabulary, if").fill("Lab")
     page.get_by_text("Name the columns").click()
-    for field, name in ("Source code (needed)", "Test"), ("Concept id (needed)", "OMOP"):
+    for field, name in ("Source code *", "Test"), ("Concept id *", "OMOP"):
         page.get_by_label(field).click()
         page.get_by_role("option", name=name).click()
         expect(page.get_by_role("option")).to_have_count(0)

@@ -59,21 +59,23 @@ class ReviewCard(ui.element, component="card.js"):
         await self._answer(partial(self._show, key, notice=notice))
 
     async def fill_in(self) -> None:
-        """Shows a first code or a code's first suggestions. Candidates that the reviewer may be choosing from stay."""
+        """Shows a first code, or what has been found for the code on screen. Candidates that it already has stay."""
 
         async def fill() -> None:
             if not (shown := self.code):
                 await self._show(None)
-            elif not shown.suggestions:
-                card = await asyncio.to_thread(self._read_with_suggestions, shown)
+            else:
+                card = await asyncio.to_thread(self._read_again, shown)
                 self.code = card.code
                 self._offer(card.offered)
-                self._send(shown=card.shown, proposed=[choice_json(mapping) for mapping in card.chosen])
+                proposed = [] if shown.suggestions else [choice_json(mapping) for mapping in card.chosen]
+                self._send(shown=card.shown, proposed=proposed)
 
         await self._answer(fill)
 
-    def _read_with_suggestions(self, shown: Code) -> Card:
+    def _read_again(self, shown: Code) -> Card:
         now = self._project.code(shown.key)
+        now = now._replace(suggestions=shown.suggestions or now.suggestions)
         return read_card(self._project, now if now.version == shown.version else shown)
 
     def _send(self, **message: object) -> None:

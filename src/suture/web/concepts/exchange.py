@@ -30,8 +30,8 @@ _FORMATS: dict[Format, tuple[str, str]] = {
     "source-to-concept-map": ("source_to_concept_map", "source_to_concept_map.csv"),
 }
 _ROLE_NAMES = {
-    "code": "Source code (needed)",
-    "target": "Concept id (needed)",
+    "code": "Source code *",
+    "target": "Concept id *",
     "local_id": "Local concept id",
     "invalid_reason": "Invalid reason",
 }
@@ -48,7 +48,7 @@ class _FileDialog:
         with self.card:
             text(about, "quiet small")
             upload = ui.upload(label="Drop the file here, or press +", auto_upload=True, on_upload=self._keep)
-            upload.props("flat bordered no-thumbnails").style("width: 100%")
+            upload.props("flat bordered no-thumbnails").classes("mapping-file").style("width: 100%")
             self._chosen = text("", "small strong")
             self.vocabulary = ui.input("Source vocabulary, if the file names none")
 
