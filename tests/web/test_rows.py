@@ -27,24 +27,32 @@ def test_pages_from_an_engine_are_those_from_memory(tmp_path, is_numbered):
     ("column", "typed", "found"),
     [
         ("n", "1,200", [1200]),
-        ("n", "2..1200", [2, 1200]),
-        ("n", "!2", [1200, None]),
+        ("n", "2..1200", [2, 1200, 3]),
+        ("n", "!2", [1200, None, 3]),
         ("n", "=", [None]),
         ("word", "SPI", [2]),
-        ("word", "!=", [2, 1200]),
+        ("word", "!=", [2, 1200, 3]),
         ("day", "<=2020", [2]),
-        ("word", ">9", [1200]),
+        ("word", ">9", [1200, 3]),
+        ("word", "2020..2020", [3]),
+        ("word", "2020-06..2020-06", [3]),
     ],
 )
 def test_what_a_filter_finds(column, typed, found):
-    rows = [(2, "Aspirin", date(2020, 12, 31)), (1200, "10", date(2021, 1, 1)), (None, "", None)]
+    rows = [
+        (2, "Aspirin", date(2020, 12, 31)),
+        (1200, "10", date(2021, 1, 1)),
+        (None, "", None),
+        (3, "2020-06-15", None),
+    ]
     page = MemoryRows.of(["n", "word", "day"], rows).page(View(filters={column: typed}), 0, 10)
     assert [row[0] for row in page.rows] == found
 
 
-def test_a_filter_on_numbers_needs_a_number():
-    with pytest.raises(SutureError, match="the filter on n needs a number"):
-        MemoryRows.of(["n"], [[1]]).page(View(filters={"n": "1,5"}), 0, 10)
+@pytest.mark.parametrize(("cell", "typed"), [(1, "1,5"), (date(2020, 1, 1), ">01/02/2020"), (date.max, "<2021-02-30")])
+def test_a_filter_that_does_not_fit_its_column_is_refused(cell, typed):
+    with pytest.raises(SutureError, match=r"the filter on n needs a (number|date)"):
+        MemoryRows.of(["n"], [[cell]]).page(View(filters={"n": typed}), 0, 10)
 
 
 def test_repeated_names_and_types_without_an_order_are_shown():

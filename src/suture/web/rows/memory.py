@@ -1,6 +1,7 @@
 """Rows that are held in memory, as an Arrow table."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from decimal import Decimal
 from functools import reduce
 
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 from suture.core.schema import Column
 from suture.core.sql.numbers import PLAIN
 from suture.web.rows import Page, View, columns_of, is_number, with_distinct_names
-from suture.web.rows.filters import Condition, conditions
+from suture.web.rows.filters import ISO_DATE, Condition, conditions
 
 _COMPARISONS = {"=": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 
@@ -46,10 +47,7 @@ class MemoryRows:
         table = self._table
         keys = [(name, f"{way}ending") for name, way in view.sort.items() if name in table.column_names]
         order = pc.sort_indices(table, keys) if keys else pa.arange(0, len(table))
-        tests = [
-            _passes(each, _comparable(self._columns[each.position], table[each.position]))
-            for each in conditions(view, self._columns)
-        ]
+        tests = [_passes(c, self._columns[c.position], table[c.position]) for c in conditions(view, self._columns)]
         return order.filter(reduce(pc.and_, tests).take(order).combine_chunks()) if tests else order
 
 
@@ -68,20 +66,24 @@ def _comparable(column: Column, cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return cells if is_number(column) else cells.cast(pa.string())
 
 
-def _passes(condition: Condition, cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    _, operator, value, prefix = condition
+def _passes(condition: Condition, column: Column, stored: pa.ChunkedArray) -> pa.ChunkedArray:
+    (_, operator, value), cells = condition, _comparable(column, stored)
     if operator in ("empty", "filled"):
         filled = pc.not_equal(cells.cast(pa.string()), "")
         result = filled if operator == "filled" else pc.invert(filled)
     elif operator in ("contains", "lacks"):
         found = pc.match_substring(cells, value, ignore_case=True)
         result = found if operator == "contains" else pc.invert(found)
-    elif not isinstance(value, Decimal):
-        compared = pc.utf8_slice_codeunits(cells, 0, prefix) if prefix else cells
-        result = pc.call_function(_COMPARISONS[operator], [compared, pa.scalar(value)])
     else:
-        if pa.types.is_string(cells.type):
-            cells = pc.if_else(pc.match_substring_regex(cells, f"^{PLAIN}$"), cells, None).cast(pa.float64())
-        number = pa.scalar(float(value) if pa.types.is_floating(cells.type) else value)
-        result = pc.call_function(_COMPARISONS[operator], [cells, number])
+        if isinstance(value, datetime):
+            cells = stored.cast(pa.timestamp("us"), safe=False)
+        elif isinstance(value, Decimal) and not is_number(column):
+            cells = _numbers_in(cells)
+        wanted = pa.scalar(float(value) if isinstance(value, Decimal) and pa.types.is_floating(cells.type) else value)
+        result = pc.call_function(_COMPARISONS[operator], [cells, wanted])
     return result.fill_null(condition.keeps_empty)
+
+
+def _numbers_in(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    years = pc.if_else(pc.match_substring_regex(cells, f"^{ISO_DATE}$"), pc.utf8_slice_codeunits(cells, 0, 4), None)
+    return pc.if_else(pc.match_substring_regex(cells, f"^{PLAIN}$"), cells, years).cast(pa.float64())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from datetime import datetime
 from decimal import Decimal
 from threading import Lock, Timer
 from time import monotonic
@@ -15,7 +16,7 @@ from suture.core.plan import Row
 from suture.core.schema import Column, arrow_type
 from suture.core.sql import case, numbers
 from suture.web.rows import Page, View, columns_of, is_number, with_distinct_names
-from suture.web.rows.filters import Condition, conditions
+from suture.web.rows.filters import ISO_DATE, Condition, conditions
 
 # An open engine may keep a file from other programs, so it is kept for long only if it was slow to open.
 _LEAST_IDLE_SECONDS, _MOST_IDLE_SECONDS, _IDLE_PER_OPENING = 3, 900, 30
@@ -147,11 +148,12 @@ class _Pager:
         return self._sql.bytewise(text)
 
     def _number(self, position: int) -> str:
-        """Gives a cell of text as a number, or null if it is not one. Other columns stay as they are."""
+        """Gives text as a number, an ISO date as its year, and other text as null. Other types stay as they are."""
         if self._columns[position].type != "text":
             return f"c{position}"
         text = self._sql.cast(f"c{position}", "text")
-        return case((numbers.is_plain(self._sql, text), self._sql.cast(text, "float")))
+        year = self._sql.matches(text, ISO_DATE), f"left({text}, 4)"
+        return self._sql.cast(case((numbers.is_plain(self._sql, text), text), year), "float")
 
     def _order(self, view: View) -> str:
         positions = {column.name: n for n, column in enumerate(self._columns)}
@@ -168,9 +170,13 @@ class _Pager:
         return " AND ".join(map(self._condition, conditions(view, self._columns))) or "TRUE"
 
     def _condition(self, condition: Condition) -> str:
-        position, operator, value, prefix = condition
-        cell = self._number(position) if isinstance(value, Decimal) else self._comparable(position)
-        literal = f"{value:f}" if isinstance(value, Decimal) else self._sql.literal(value)
+        position, operator, value = condition
+        if isinstance(value, Decimal):
+            cell, literal = self._number(position), f"{value:f}"
+        elif isinstance(value, datetime):
+            cell, literal = f"c{position}", self._sql.cast(self._sql.literal(str(value)), "datetime")
+        else:
+            cell, literal = self._comparable(position), self._sql.literal(value)
         if operator in ("empty", "filled"):
             filled = f"{cell} <> ''" if self._columns[position].type == "text" else f"c{position} IS NOT NULL"
             test = filled if operator == "filled" else f"NOT ({filled})"
@@ -178,5 +184,5 @@ class _Pager:
             found = self._sql.contains_in_any_case(cell, literal)
             test = found if operator == "contains" else f"NOT ({found})"
         else:
-            test = f"{f'left({cell}, {prefix})' if prefix else cell} {operator} {literal}"
+            test = f"{cell} {operator} {literal}"
         return f"({test} OR c{position} IS NULL)" if condition.keeps_empty else test
