@@ -132,7 +132,8 @@ def test_a_code_is_mapped_through_to_an_ok_verdict_then_traced_and_checked(page,
     press(page, "Run the checks")
     grids.rows(page, "measurement_source_concept_id").first.click()
     expect(page.get_by_role("dialog")).to_contain_text("source.labs.test")
-    expect(grids.total(page.get_by_role("dialog"))).to_contain_text("3,532 rows")
+    expect(page.get_by_role("dialog").get_by_role("heading")).to_contain_text(": 2,355 of")
+    expect(grids.total(page.get_by_role("dialog"))).to_contain_text("2,355 rows")
 
 
 def test_a_message_that_names_an_option_says_what_to_do_here(page, write):
