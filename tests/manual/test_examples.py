@@ -475,6 +475,7 @@ def test_commands(page):
     write(dict.fromkeys(("codes.csv", "approved.csv", "labs.csv"), CODES))
     page.follow(until="concepts import")
     shutil.copy("lab.csv", "usagi.csv")
+    write({"ours.csv": "Test,Concept\nGLU,3004501\n"})
     page.keys = "q\n"
     page.follow(until="concepts undo")
     page.run("suture concepts review GLU --comment Mistaken")

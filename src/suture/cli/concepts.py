@@ -301,7 +301,7 @@ def import_(*, project: MappingProject, file: Path, as_json: bool, **options: An
 
     \b
     suture concepts import usagi.csv --source-vocabulary Lab
-    suture concepts import ours.xlsx --source-vocabulary Lab --column code=Test --column target=Concept
+    suture concepts import ours.csv --source-vocabulary Lab --column code=Test --column target=Concept
     """
     done = suture.import_mappings(project, file, **options)
     if as_json:

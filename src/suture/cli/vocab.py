@@ -88,7 +88,7 @@ def show(*, concept_id: int, vocab: Path | None, top: int, as_json: bool) -> Non
     """Show a concept with its parents, children and synonyms.
 
     \b
-    suture vocab show 313217 --vocab vocab.duckdb
+    suture vocab show 201826 --vocab vocab.duckdb
     """
     from suture.mappings.suggesting import bound_vocabulary
 
