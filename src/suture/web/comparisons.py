@@ -20,7 +20,7 @@ def draw_statistics(result: Reconciliation) -> None:
     for note in (*result.notes, *statistics.notes):
         message(note, "quiet small")
     if statistics.figures:
-        with box("split"):
+        with box("split comparison"):
             _figures("figure", statistics.figures)
             with box("stack"):
                 for name, bands in statistics.bands.items():

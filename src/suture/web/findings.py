@@ -41,7 +41,9 @@ def draw_findings(site: Site, result: Reconciliation) -> None:
             else:
                 ui.link(*_link(finding))
     if not findings:
-        empty("No row was lost or left out, and nothing else stands out." if result.ledger else "Nothing stands out.")
+        empty(
+            "No step lost or left out a row, and nothing else stands out." if result.ledger else "Nothing stands out."
+        )
     if (chosen := address().position("finding", findings)) is not None:
         _open(site, findings[chosen], chosen)
 

@@ -3,7 +3,7 @@ import { AllCommunityModule, ModuleRegistry, createGrid, themeQuartz } from "nic
 
 ModuleRegistry.registerModules([AllCommunityModule]);
 
-const ROW = 28, HEADER = 32, SCROLLBAR = 16, FEW = 10, CHARACTER = 7.4, LONG = 190, SHRUNK = 150, WIDEST = 480, LEAST_ROWS = 6;
+const ROW = 28, HEADER = 32, SCROLLBAR = 16, FEW = 10, CHARACTER = 7.7, LONG = 190, SHRUNK = 150, WIDEST = 480, LEAST_ROWS = 6;
 const THEME = themeQuartz.withParams({
   accentColor: "var(--source)",
   foregroundColor: "var(--ink)",
@@ -28,7 +28,7 @@ export default {
         <span class="grid-total" aria-live="polite">{{ summary }}</span>
         <q-spinner v-if="pending" />
         <button v-if="isFiltered" class="grid-clear" @click="clearFilters">Clear filters</button>
-        <span class="grow"></span>
+        <span class="grid-gap"></span>
         <input v-if="columns?.length > ${FEW}" v-model="sought" type="search" class="grid-search"
                placeholder="Find a column" aria-label="Find a column">
         <q-btn v-if="unfiltered" flat round dense size="sm" icon="filter_list" aria-label="Filters" :title="help"
@@ -273,7 +273,7 @@ export default {
     showMarked(page) {
       const isMarked = ({ name }) => this.marked.includes(name.toLowerCase()) || page.rows[0]?.classes?.[name] === "marked";
       const position = page.columns.findIndex(isMarked);
-      if (position >= 0) requestAnimationFrame(() => this.isGone || this.api.ensureColumnVisible(`${position}`));
+      if (position >= 0) requestAnimationFrame(() => this.isGone || this.api.ensureColumnVisible(`${position}`, "middle"));
     },
     firstCell() {
       return { headerRowIndex: -1, column: this.api.getAllDisplayedVirtualColumns()[0] };

@@ -14,6 +14,8 @@ from suture.web.rows.memory import MemoryRows
 from suture.web.traces import open_trace
 
 _HEADER = ("when", "table", "what", "value", "source line", "source cells", "until", "concept", "id")
+# Long names and values must not push the source out of sight.
+_WIDTHS = {"what": 220, "value": 110}
 
 
 def draw_persons(site: Site) -> None:
@@ -59,7 +61,7 @@ def _timeline(site: Site, person: str, progress: Panel, records: list[Record]) -
         open_trace(site, row["table"], {id_column(row["table"]) or "": row["id"]})
 
     rows = _rows(records, {}, SourceCells({}, []))
-    grid = Grid(rows, name="records", title=f"person_{person}", height=None, on_open=trace)
+    grid = Grid(rows, name="records", title=f"person_{person}", height=None, widths=_WIDTHS, on_open=trace)
     progress.show(details, add_details, "Reading the source")
 
 
