@@ -242,7 +242,7 @@ RESOURCES = [
 
 def as_bulk_export(listed):
     """Each type is in two numbered parts, of which the second is gzipped."""
-    files = {}
+    files = {"log.ndjson": b'{"eventDetail": {"exportUrl": "https://example.org/fhir/Group/all/$export"}}\n'}
     for kind in {resource["resourceType"] for resource in listed}:
         first, *rest = (f"{json.dumps(resource)}\n" for resource in listed if resource["resourceType"] == kind)
         files[f"{kind}.000.ndjson"] = first.encode()
@@ -253,5 +253,6 @@ def as_bulk_export(listed):
 def as_bundles(listed):
     """The Bundles are named after a patient, and each has 40 entries."""
     entries = [{"fullUrl": f"urn:uuid:{n}", "resource": resource} for n, resource in enumerate(listed)]
+    entries[0]["fullUrl"] = f"https://example.org/fhir/{listed[0]['resourceType']}/{listed[0]['id']}"
     bundles = [{"resourceType": "Bundle", "entry": entries[n : n + 40]} for n in range(0, len(entries), 40)]
     return {f"Ann_Secret_{number}.json": bundle for number, bundle in enumerate(bundles)}

@@ -47,6 +47,7 @@ def test_every_resource_has_its_fate(bulk):
     assert fates(bulk) == {
         "allergyintolerance": {"loaded": 2, "filtered": 1, "lost": 1},
         "claim": {"unused": 1},
+        "log": {"unused": 1},
         "condition": {"loaded": 14, "filtered": 6, "rejected": 2},
         "device": {"loaded": 2, "filtered": 3},
         "deviceusestatement": {"lookup": 1},
@@ -189,7 +190,7 @@ def test_a_row_is_shown_with_its_own_file_and_line(bulk):
 def test_bundles_give_the_same_cdm_and_their_names_stay_in_the_source(bulk, tmp_path):
     pipeline = convert(tmp_path, export.as_bundles(export.RESOURCES))
     assert contents(pipeline.folder / "omop.duckdb") == contents(bulk.folder / "omop.duckdb")
-    assert fates(pipeline) == fates(bulk)
+    assert fates(pipeline) | {"log": {"unused": 1}} == fates(bulk)
     entry = [resource["id"] for resource in export.RESOURCES].index("pill")
     (row, _) = pipeline.ledger_rows("medication").rows
     assert (row.cells["source_file"], row.source_line) == (f"Ann_Secret_{entry // 40}.json", entry % 40 + 1)
@@ -329,3 +330,24 @@ def test_the_benchmark_runs_and_both_sides_have_every_resource(tmp_path):
     result = CliRunner().invoke(benchmark, ["fhir", "--quick", "--folder", str(tmp_path)])
     assert result.exit_code == 0, result.output
     assert "5 patients" in result.stdout
+
+
+def test_another_servers_patient_is_not_the_local_one_with_that_id(tmp_path):
+    own, other = "https://Example.org:443/fhir/Patient/", "https://example.org/other/Patient/"
+    resources = [
+        {"resourceType": "Patient", "id": name, "gender": "male", "birthDate": "1970", "link": links}
+        for name, links in {"7": [], "8": [], "9": [{"type": "seealso", "other": export.to(f"{other}8")}]}.items()
+    ]
+    resources += [
+        {"resourceType": "Procedure", "id": code, "status": "completed", "performedDateTime": "2020"}
+        | {"code": {"text": code}, "subject": export.to(subject)}
+        for code, subject in {"own": f"{own}7", "other": f"{other}7", "opted out": f"{own}8"}.items()
+    ]
+    with pytest.raises(suture.SutureError, match=r"(?s)not known to be the export's own.*`servers: "):
+        convert(tmp_path, export.as_bulk_export(resources) | {"opt_outs.csv": "id\n8\n"}, with_opt_outs)
+    file = tmp_path / "p/pipeline.yaml"
+    file.write_text(file.read_text().replace("&servers []", "&servers [https://example.org/fhir/]"))
+    (pipeline := suture.Pipeline(file.parent)).run()
+    assert set(found(pipeline, "person", "person_source_value", "1")) == {"7", "9"}
+    assert fates(pipeline)["procedure"] == {"loaded": 1, "rejected": 1, "excluded": 1}
+    assert set(found(pipeline, "procedure_occurrence", "procedure_source_value", "1")) == {"own"}

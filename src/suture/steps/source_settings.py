@@ -131,6 +131,8 @@ class SourceSettings(Settings):
     """The columns that identify a row from one delivery to the next. A blank or repeated key rejects its row."""
     elements: tuple[str, ...] = Field(default=(), exclude_if=lambda elements: not elements)
     """For FHIR resources: the elements to read beside `id`. One that no resource has is an empty column."""
+    servers: tuple[str, ...] = Field(default=(), exclude_if=lambda servers: not servers)
+    """For FHIR resources: the base URLs of their own server. An absolute reference to any other matches nothing."""
     optional: bool = Field(default=False, exclude_if=lambda optional: not optional)
     """With `elements`: the table is empty if the source has no resource of its type."""
     columns: Mapping[str, ColumnEntry] = {}

@@ -26,7 +26,7 @@ Cells = dict[str, str | None]
 
 _DAY, _BIRTHDAY, _TEXT = date(2020, 1, 1), date(1970, 1, 1), "any"
 _FILLINGS: dict[CellKind, str | None] = {"date": str(_DAY), "birth date": str(_BIRTHDAY), "code": _TEXT, "any": None}
-_ABOUT_FILES = ("encoding", "delimiter", "header_line", "sheet", "elements", "optional")
+_ABOUT_FILES = ("encoding", "delimiter", "header_line", "sheet", "elements", "servers", "optional")
 
 
 def file_name(table: str) -> str:

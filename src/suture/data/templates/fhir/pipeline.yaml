@@ -8,6 +8,7 @@ cdm: "5.4"
 sources:
   patient:
     key: [id]
+    servers: &servers []  # the base URLs of the export's own server, if it has absolute references
     elements: [identifier, gender, birthDate, deceasedDateTime, address, extension, generalPractitioner,
                managingOrganization, link]
     columns:
@@ -15,6 +16,7 @@ sources:
   organization:
     <<: &resource  # what all the other types share
       key: [id]
+      servers: *servers
       optional: true
     elements: [identifier, name, address]
   practitioner:

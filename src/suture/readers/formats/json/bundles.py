@@ -26,6 +26,7 @@ from suture.core.errors import InputError, Problem
 from suture.core.schema import ReadOptions
 from suture.readers.formats.json.cells import NULL, UNREADABLE
 from suture.readers.formats.json.files import RESOURCE_TYPE, FileState, layout_of
+from suture.readers.formats.json.servers import server_of
 from suture.readers.formats.json.tables import BLOCK_BYTES, Records, file_part, file_records
 from suture.readers.table import FilePart
 
@@ -80,6 +81,8 @@ class SortedResources:
         """By type and id, the time of each deletion of a resource. It is empty if the entry does not give it."""
         self.unclear_deletions: dict[str, str] = {}
         """By type, or under ANY_TYPE, the place of the first deletion that does not name one resource by its id."""
+        self.servers: set[str] = set()
+        """The servers that the entries' `fullUrl`s name."""
         self._file, self._lock = TemporaryFile(), Lock()  # noqa: SIM115
         finalize(self, self._file.close)
         self._blocks: dict[str, list[_Block]] = defaultdict(list)
@@ -131,6 +134,7 @@ class SortedResources:
             for entry, (_, each) in zip(entries, found, strict=True)
             if entry.full_url and each
         }
+        self.servers.update(filter(None, (server_of(entry.full_url or "") for entry in entries)))
         part, may_delete = FilePart(name, 0, "entry"), b'"DELETE"' in text
         for number, (entry, (content, resource)) in enumerate(zip(entries, found, strict=True), 1):
             if may_delete or entry.resource == NULL:

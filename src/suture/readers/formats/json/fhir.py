@@ -20,6 +20,7 @@ from suture.core.schema import ReadOptions
 from suture.readers.formats.json.bundles import ANY_TYPE, REUSED_ID_ADVICE, SortedResources, sorted_resources
 from suture.readers.formats.json.files import layout_of
 from suture.readers.formats.json.patient_links import PatientRecord, linked_records
+from suture.readers.formats.json.servers import ABSOLUTE_REFERENCE, plain_base, servers_in_logs, without_other_servers
 from suture.readers.formats.json.tables import JsonTable, Records
 from suture.readers.table import FilePart, LinkedRecords, with_faults
 
@@ -59,6 +60,39 @@ class ResourceTable(JsonTable):
         line = sum(lines for _, lines in found)
         mixed = (part._replace(lines_before=part.lines_before + line) for part in self._sorted().parts)
         return [*dict(found), *mixed]
+
+    def _with_keys(
+        self, columns: Sequence[int], keys: Sequence[str], most: int | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        for batch in super()._with_keys(columns, keys, most):
+            if self.options.elements or self.options.servers:
+                cells = [self._with_local_references(column, batch["line"]) for column in batch.columns[2:]]
+                yield pa.record_batch([*batch.columns[:2], *cells], schema=batch.schema)
+            else:
+                yield batch
+
+    @cached_property
+    def _own_servers(self) -> set[str]:
+        if self.options.servers:
+            return set(map(plain_base, self.options.servers))
+        named = {*self._sorted().servers, *servers_in_logs({path.parent for path in self._exported})}
+        return named if len(named) == 1 else set()
+
+    def _with_local_references(self, cells: pa.Array, lines: pa.Array) -> pa.Array:
+        """An unknown server may be the export's own under another name, so only the user can say that it is not."""
+        is_absolute = pc.fill_null(pc.match_substring_regex(cells, ABSOLUTE_REFERENCE.pattern), False)
+        if not (written := cells.filter(is_absolute).to_pylist()):
+            return cells
+        local = [without_other_servers(cell, self._own_servers) for cell in written]
+        if local != written and not self.options.servers:
+            first = next(n for n, cell in enumerate(written) if cell != local[n])
+            what = "this resource has an absolute reference to a server that is not known to be the export's own"
+            advice = (
+                "List the base URLs of the export's own server under `sources`, as in "
+                "`servers: [https://example.org/fhir]`. A reference to any other server then matches nothing."
+            )
+            raise InputError(Problem(what, self.origin, lines.filter(is_absolute)[first].as_py(), advice=advice))
+        return pc.replace_with_mask(cells, is_absolute, pa.array(local, cells.type))
 
     def _checked(self, batch: pa.RecordBatch, cells: dict[str, pa.Array]) -> pa.RecordBatch:
         is_other = pc.fill_null(pc.not_equal(cells["resourceType"], self.resource_type), True)
