@@ -127,6 +127,17 @@ def test_top_sorts_by_all_that_a_star_gives_even_if_a_column_has_its_tables_name
     assert itemgetter("loaded", "filtered", "unknown")(ledger(site)["ward"]) == (1, 3, 0)
 
 
+def test_a_window_sorts_by_all_that_a_star_gives_and_the_ledger_follows_its_rows(site):
+    script = """
+        SELECT * INTO #first FROM (SELECT *, ROW_NUMBER() OVER (ORDER BY ward) AS n FROM source.ward) q WHERE n < 3;
+        SELECT id INTO result
+        FROM (SELECT *, ROW_NUMBER() OVER () AS place FROM (SELECT 0 AS z) z CROSS JOIN #first n) q WHERE place = 1;"""
+    (write(site, {"first": script}).folder / "source/ward.csv").write_text("ward,id\nA,4\nA,3\nB,1\nA,2\n")
+    site.run()
+    assert ids(site) == {"result": ["2"]}
+    assert itemgetter("loaded", "filtered", "unknown")(ledger(site)["ward"]) == (1, 3, 0)
+
+
 def test_a_changed_value_makes_a_resumed_run_redo_the_steps_that_use_it(site):
     scripts = {"first": "SELECT 1 AS id INTO a", "second": "SELECT @n AS id INTO b", "third": "SELECT id / @n AS id "}
     scripts["third"] += "INTO c FROM a"

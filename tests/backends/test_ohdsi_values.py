@@ -299,3 +299,34 @@ def test_rows_that_tie_in_a_window_are_put_in_the_order_of_their_values(site):
         for place, n in enumerate(in_order)
     ]
     assert [row["place"] for row in tables["grouped"]] == list(range(1, 101))
+
+
+def test_ties_are_settled_in_every_kind_of_window(site):
+    rows = ", ".join(f"({n % 2}, {n})" for n in random.Random(1).sample(range(20), 20))
+    rest = "RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING"
+    windows = {
+        "LAST_VALUE(n) OVER (ORDER BY side DESC)": lambda n: 18 + n % 2,
+        "LAST_VALUE(n) OVER (PARTITION BY n / 10 ORDER BY side RANGE UNBOUNDED PRECEDING)": (
+            lambda n: n // 10 * 10 + 8 + n % 2
+        ),
+        f"LAST_VALUE(n) OVER (ORDER BY side DESC {rest})": lambda n: 18,
+        f"FIRST_VALUE(n) OVER (ORDER BY side {rest})": lambda n: n % 2,
+        "FIRST_VALUE(n) OVER (ORDER BY side DESC RANGE UNBOUNDED PRECEDING)": lambda n: 1,
+        f"COUNT(*) OVER (ORDER BY side {rest})": lambda n: 20 - n % 2 * 10,
+        "LAST_VALUE(n) OVER ()": lambda n: 19,
+        "ROW_NUMBER() OVER (PARTITION BY side)": lambda n: n // 2 + 1,
+        "COUNT(*) OVER (ROWS UNBOUNDED PRECEDING)": lambda n: n + 1,
+    }
+    script = f"""
+        CREATE TABLE #t (side INT, n INT);
+        INSERT INTO #t VALUES {rows};
+        SELECT n, {", ".join(f"{window} AS c{n}" for n, window in enumerate(windows))} INTO result FROM #t;
+        SELECT *, ROW_NUMBER() OVER (ORDER BY side) AS place INTO starred FROM #t side;
+        SELECT z.*, side.*, ROW_NUMBER() OVER (ORDER BY side) AS place INTO joined
+        FROM (SELECT 0 AS z) z CROSS JOIN #t side;"""
+    tables = run(site, script)
+    assert [list(row.values()) for row in tables["result"]] == [
+        [n, *(value(n) for value in windows.values())] for n in range(20)
+    ]
+    for table in ("starred", "joined"):
+        assert [row["place"] for row in tables[table]] == list(range(1, 21))

@@ -108,6 +108,10 @@ class Expressions:
                 return merged(self._uses(node.this, scope), *(self.use(e, scope, "order") for e in node.expressions))
             case exp.Star() if not isinstance(node.parent, exp.Count):
                 raise UnclearError("it has a * within an expression")
+            case exp.Columns(this=exp.Column() as star) if node.args.get("unpack") and star.is_star:
+                return self._column(star, scope)
+            case exp.Columns(this=exp.Star()) if node.args.get("unpack"):
+                return merged(*(relation.values for _, relation in scope.tables))
             case exp.Columns() | exp.PositionalColumn():
                 raise UnclearError("it chooses columns by a pattern or a position")
             case exp.Anonymous() if node.name.lower() in ("nextval", "currval") and node.expressions:

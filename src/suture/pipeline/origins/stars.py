@@ -67,16 +67,21 @@ def _spelt_out(text: StatementText, select: Select, closed: Callable[[str], str]
 
 
 def _spell_out_sort_keys(text: StatementText, select: Select, hidden: Hidden, closed: Callable[[str], str]) -> set[int]:
-    """Lists a table's columns where a window or ORDER BY sorts by its whole row. Returns where each such key starts."""
+    """Lists a table's columns where a window or ORDER BY sorts by its whole row. Returns where their nodes start."""
     tables, starts = {node.name: table for table in hidden for node in name_of(table)}, set[int]()
     levels = (level for item in select.items for level in levels_of(item, subqueries=False))
     for window in (node.inner for level in levels for word, node in pairwise(level) if word.word == "OVER"):
-        keys = window[position_of(window, "ORDER BY") : position_of(window, "ROWS")]
-        for key in (key for key in listed(keys)[1:] if len(key) == 1 and key[0].name in tables):
+        keys = listed(window[position_of(window, "ORDER BY") + 1 : position_of(window, "ROWS", "RANGE")])
+        for key in keys:
+            if star := _sorted_star(key):
+                each = [text.of(star)] if star[1:] else [f"{qualifier(text, table)}.*" for table in select.tables]
+                text.replace(key, ", ".join(name for one in each for name in _spelt_out(text, select, closed, one)))
+                starts.update(node.start for level in levels_of(key, subqueries=False) for node in level)
+        for key in (key for key in keys if len(key) == 1 and key[0].name in tables):
             # A column of the same name is what the key would mean.
             if text.sql.quote(key[0].name) not in map(str.lower, _spelt_out(text, select, closed, "*")):
-                star = f"{qualifier(text, tables[key[0].name])}.*"
-                text.replace(key, ", ".join(_spelt_out(text, select, closed, star)))
+                whole = f"{qualifier(text, tables[key[0].name])}.*"
+                text.replace(key, ", ".join(_spelt_out(text, select, closed, whole)))
                 starts.add(key[0].start)
     for key in listed(select.clauses.get("ORDER BY", [])[1:]):
         if _star_length(key) == 3 and key[0].name in tables:
@@ -84,6 +89,13 @@ def _spell_out_sort_keys(text: StatementText, select: Select, hidden: Hidden, cl
             text.replace(key, ", ".join(f"{column} {text.of(key[3:])}" for column in columns))
             starts.add(key[0].start)
     return starts
+
+
+def _sorted_star(key: Nodes) -> Nodes:
+    """Returns the star of a sort key that is `t.*` or DuckDB's `row(*COLUMNS(t.*))`. Any other key gives nothing."""
+    if len(key) == 2 and key[0].word == "ROW" and [node.word for node in key[1].inner] == ["*", "COLUMNS", "("]:
+        key = key[1].inner[2].inner
+    return key if key and _star_length(key) == len(key) else []
 
 
 def _refuse_other_uses(
@@ -100,14 +112,15 @@ def _refuse_other_uses(
     bare = set[str]()
     for level in (level for part in parts for level in levels_of(part, subqueries=True)):
         for n, node in enumerate(level):
+            if node.start in sort_keys:
+                continue
             before, after = word_at(level, n - 1), word_at(level, n + 1)
             is_star = node.name in names and after == "." and word_at(level, n + 2) == "*"
             is_call_on_all = node.word not in ("COUNT", "IN") and after == "(" and word_at(level[n + 1].inner, 0) == "*"
-            is_star &= node.start not in sort_keys
             if is_star or is_call_on_all or node.word == "#" or (node.word == "COLUMNS" and after == "("):
                 raise CannotFollowError("it uses all of a table's columns at once, as COLUMNS(...) does")
             is_alias = before in (".", "AS", "FROM", "JOIN", "(") or word_at(level, n - 4) in ("FROM", "JOIN")
-            if node.name in names and after not in (".", "(") and not is_alias and node.start not in sort_keys:
+            if node.name in names and after not in (".", "(") and not is_alias:
                 bare.add(node.name)
     all_columns = f"SELECT * {text.of(select.clauses['FROM'])}"
     if bare and bare.difference(map(str.lower, text.columns(closed(all_columns)) or ())):

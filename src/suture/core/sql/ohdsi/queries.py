@@ -34,7 +34,7 @@ def rewritten(nodes: Sequence[Node], target: Target) -> list[Node]:
     if "LIKE" in keys:
         result = list(_with_plain_patterns(result, target))
     if keys & {"SELECT", "TOP"}:
-        result = _with_columns_rewritten(_with_limits(result))
+        result = _with_columns_rewritten(_with_limits(result, target), target)
     return _with_nulls_lowest(result) if "ORDER" in keys else result
 
 
@@ -71,7 +71,7 @@ def _with_plain_patterns(nodes: list[Node], target: Target) -> Iterator[Node]:
         yield node
 
 
-def _with_limits(nodes: list[Node]) -> list[Node]:
+def _with_limits(nodes: list[Node], target: Target) -> list[Node]:
     """Turns each TOP into a LIMIT at the end of its SELECT."""
     while (top := position_of(nodes, ["TOP"])) < len(nodes):
         line, start = nodes[top].line, top - 1 - (key_at(nodes, top - 1) in ("DISTINCT", "ALL"))
@@ -85,7 +85,9 @@ def _with_limits(nodes: list[Node]) -> list[Node]:
         if is_branch:
             opening = Token("symbol", "(", nodes[start].line)
             select = [
-                Group(opening, _with_nulls_lowest(_with_columns_rewritten(select)), Token("symbol", ")", space=""))
+                Group(
+                    opening, _with_nulls_lowest(_with_columns_rewritten(select, target)), Token("symbol", ")", space="")
+                )
             ]
         nodes = [*nodes[:start], *select, *nodes[end:]]
     return nodes
@@ -127,13 +129,13 @@ def columns_of_branches(query: list[Node]) -> list[list[list[Node]]]:
     return branches
 
 
-def _with_columns_rewritten(nodes: list[Node]) -> list[Node]:
+def _with_columns_rewritten(nodes: list[Node], target: Target) -> list[Node]:
     result, position = list[Node](), 0
     while (start := position_of(nodes, ["SELECT"], position) + 1) < len(nodes):
         start += key_at(nodes, start) in ("DISTINCT", "ALL")
         result += nodes[position:start]
         columns, tables, position = _columns_and_tables(nodes, start)
-        result += comma_separated(with_ties_settled(columns, tables))
+        result += comma_separated(with_ties_settled(columns, tables, target))
     return [*result, *nodes[position:]]
 
 

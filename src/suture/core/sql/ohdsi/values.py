@@ -1,7 +1,7 @@
 """A translated expression with what is known of its type, and the SQL in which the engines differ."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from suture.core.sql import Dialect
@@ -100,6 +100,8 @@ class Target(NamedTuple):
     """Whether the sum of 64-bit integers is a decimal."""
     like_has_escape: bool
     """Whether a backslash in LIKE's pattern is an escape."""
+    whole_rows: Callable[[Sequence[str]], str]
+    """Gives a window's sort keys for every column of one table, or of all the tables of a FROM."""
 
     @classmethod
     def of(cls, sql: Dialect) -> "Target | None":
@@ -121,6 +123,8 @@ def _duckdb(sql: Dialect) -> Target:
         date_as_text={style: f"strftime({{0}}, '{layout}')" for style, layout in layouts.items()},
         widens_sums=False,
         like_has_escape=False,
+        # One window can have only one COLUMNS.
+        whole_rows=lambda tables: f"row(*COLUMNS({'*' if tables[1:] else f'{tables[0]}.*'}))",
     )
 
 
@@ -137,4 +141,5 @@ def _postgres(sql: Dialect) -> Target:
         date_as_text={style: f"to_char({{0}}, '{layout}')" for style, layout in layouts.items()},
         widens_sums=True,
         like_has_escape=True,
+        whole_rows=lambda tables: ", ".join(f"{table}.*" for table in tables),
     )
