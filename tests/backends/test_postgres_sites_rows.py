@@ -206,7 +206,10 @@ def test_kept_rows_of_a_rounding_type_come_back_unchanged(site, database):
         INSERT INTO cdm.log SELECT -i, CASE i WHEN 1 THEN 3.4028235e38 WHEN 2 THEN 1e-45 ELSE 1.1 ^ (i - 250) END,
             TIMESTAMP '2020-01-01' + i * INTERVAL '1.7 s' FROM generate_series(1, 500) i""")
     before = database.run(earlier := "SELECT id, float4send(n), seen FROM cdm.log WHERE id < 0 ORDER BY id")
-    appending(site, "id,n,seen\n1,0.123456789012,2020-01-01 10:00:00.6\n").run()
+    refused = refusal(appending(site, "id,n,seen\n1,0.123456789012,2020-01-01 10:00:00.6\n2,16777217,\n3,0,\n4,0.1,\n"))
+    assert "2 rows have a number that real would round" in refused
+    assert "1 row has a finer fraction of a second than timestamp(0)" in refused
+    appending(site, "id,n,seen\n1,0.12345679,2020-01-01 10:00:01.000\n").run()
     assert database.run(earlier) == before
     added = database.run("SELECT n::text, seen::text FROM cdm.log WHERE id = 1")
     assert added == [("0.12345679", "2020-01-01 10:00:01")]

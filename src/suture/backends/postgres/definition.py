@@ -1,5 +1,6 @@
 """Plans the columns that a published table will have, and checks that the staging rows fit them."""
 
+import re
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -209,6 +210,21 @@ class FitCheck:
                 yield self._problem(", ".join(key), repeated, "the same key as another", advice)
 
 
+def _changes_as_real(sql: Dialect, number: str) -> str:
+    """A number fits a REAL if it keeps every digit that it has. So 0.1 fits, although no REAL is exactly 0.1."""
+    size, real = f"abs({number})", sql.cast(f"CAST({number} AS REAL)", "float")
+    fits = [f"{number} = {real}"]
+    for digits in range(6, 10):
+        unit = f"power(10, floor(log10({size})) - {digits - 1})"
+        has_no_more = f"abs({number} / {unit} - round({number} / {unit})) < 1e-5"
+        fits.append(f"{has_no_more} AND abs({number} - {real}) / {unit} < 0.50001")
+    return case(
+        (f"{size} < 1.2e-38", f"{size} > 0 AND {size} < 1e-45"),
+        (f"{size} <= 3.4028235e38", f"NOT ({' OR '.join(fits)})"),
+        (f"{size} <= {sys.float_info.max}", "TRUE"),
+    )
+
+
 def _tests(sql: Dialect, column: Column, stored: ServerColumn) -> Iterator[_Test]:
     name, value, published = column.name, sql.quote(column.name), stored.column
     text = sql.cast(value, "text")
@@ -219,6 +235,13 @@ def _tests(sql: Dialect, column: Column, stored: ServerColumn) -> Iterator[_Test
         yield _Test(name, f"length({text}) > {published.length}", f"text too long for {stored.declared}", advice)
     if (column.type, published.type) == ("datetime", "date"):
         yield _Test(name, f"{value} <> {sql.cast(value, 'date')}", "a time of day, which a date would lose")
+    if column.type == "datetime" and (places := re.match(r"timestamp\((\d)\)", stored.declared)):
+        # No engine writes zeros at the end of a fraction.
+        is_finer = f"{text} LIKE '%.{'_' * (int(places[1]) + 1)}%'"
+        yield _Test(name, is_finer, f"a finer fraction of a second than {stored.declared} keeps")
+    if column.type in _NUMBERS and stored.base == "float4":
+        advice = "Make the column DOUBLE PRECISION, or round the values in a script."
+        yield _Test(name, _changes_as_real(sql, sql.cast(value, "float")), "a number that real would round", advice)
     if column.type in _NUMBERS:
         limit = 2 ** _BITS[stored.base] if stored.base in _BITS else None
         if published.type == "decimal" and published.length:
