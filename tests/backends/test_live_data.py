@@ -100,9 +100,15 @@ def test_postgres_keeps_others_rows_and_indexes(tmp_path, database, name):
 def test_postgres_tells_a_change_of_rows_from_upkeep(tmp_path, database, name):
     (site := Site(tmp_path, name, database.url("cdm")).script("CREATE TABLE target.t AS SELECT 1 AS x")).run()
     copy = "CREATE TABLE cdm.u AS TABLE cdm.t; DROP TABLE cdm.t; ALTER TABLE cdm.u RENAME TO t"
-    for upkeep in ("VACUUM FULL FREEZE cdm.t", "ALTER TABLE cdm.t ALTER x TYPE NUMERIC(20)", copy):
+    for upkeep in ("VACUUM FULL FREEZE cdm.t", "ALTER TABLE cdm.t RENAME TO u; ALTER TABLE cdm.u RENAME TO t"):
         database.run(upkeep)
         site.run()
+    for rewrite in ("ALTER TABLE cdm.t ALTER x TYPE NUMERIC(20)", copy):
+        database.run(f"UPDATE cdm.t SET x = 2; {rewrite}")
+        with pytest.raises(SutureError, match=r"was restored or altered.*--take-over t"):
+            site.run()
+        assert database.run("TABLE cdm.t") == [(2,)]
+        site.run(take_over=["t"])
     for change in ("UPDATE cdm.t SET x = 2", "TRUNCATE cdm.t; INSERT INTO cdm.t VALUES (2)"):
         database.run(change)
         with pytest.raises(SutureError, match="was changed after the last run"):
@@ -117,6 +123,20 @@ def test_a_bucket_keeps_a_table_that_others_changed(tmp_path, bucket):  # noqa: 
     for _ in range(2):
         site.run()
     parquet.write_table(pa.table({"x": [2]}), f"{bucket.name}/out/t.parquet", filesystem=bucket.client)
+    with pytest.raises(SutureError, match="was changed after the last run"):
+        site.run()
+
+
+@pytest.mark.xdist_group("s3")
+def test_a_bucket_notices_one_changed_byte_early_in_a_large_object(tmp_path, bucket):  # noqa: F811
+    script = "CREATE TABLE target.t AS SELECT hash(range) AS x FROM range(700000)"
+    (site := Site(tmp_path, "duckdb", bucket.s3("out")).script(script)).run()
+    with bucket.client.open_input_file(path := f"{bucket.name}/out/t.parquet") as file:
+        content = bytearray(file.read())
+    assert len(content) > 5 * 2**20
+    content[1000] ^= 1
+    with bucket.client.open_output_stream(path) as file:
+        file.write(content)
     with pytest.raises(SutureError, match="was changed after the last run"):
         site.run()
 

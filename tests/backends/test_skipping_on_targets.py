@@ -35,10 +35,12 @@ def test_in_sqlite_unless_a_column_was_added(tmp_path):
 
 
 @pytest.mark.parametrize("engine", ["duckdb", "postgres"])
-def test_in_postgres_even_if_a_table_was_restored(tmp_path, database, engine):
+def test_in_postgres_unless_a_table_was_restored(tmp_path, database, engine):
     check_skipping(site := Site(tmp_path, engine, database.url("cdm")))
     database.run("ALTER TABLE cdm.b ALTER id TYPE VARCHAR(9)")
-    assert site.run(full=False).step("b").status == "done"
+    with pytest.raises(SutureError, match="was restored or altered"):
+        site.run(full=False)
+    assert site.run(full=False, take_over=["b"]).step("b").status == "done"
     database.run("UPDATE cdm.b SET id = '9'")
     with pytest.raises(SutureError, match="was changed after the last run"):
         site.run(full=False)

@@ -72,6 +72,7 @@ def test_rows_added_to_a_rebuilt_table_are_deleted_only_on_request(tmp_path, nam
     ("change", "left"),
     [
         ("UPDATE t SET x = 3 - x", [(1, "b"), (2, "a")]),
+        ("DELETE FROM t WHERE x = 1", [(2, "b")]),
         ("DROP TABLE t; CREATE TABLE t AS SELECT 7 AS x, 'c' AS y", [(7, "c")]),
         ("DELETE FROM t; INSERT INTO t VALUES (7, 'c')", [(7, "c")]),
     ],

@@ -257,11 +257,11 @@ class Files(LocalStore):
         self._publisher.publish({STATE_FILE, *map(file_name, (*publication.tables, *publication.dropped))})
 
 
-def checksums_in(folder: Path, tables: Collection[str], most: int | None = None) -> dict[str, str]:
+def checksums_in(folder: Path, tables: Collection[str]) -> dict[str, str]:
     found = {}
     for name in tables:
         with suppress(FileNotFoundError), (path := folder / file_name(name)).open("rb") as file:
-            found[name] = file_checksum(file, path.stat().st_size, most)
+            found[name] = file_checksum(file, path.stat().st_size)
     return found
 
 

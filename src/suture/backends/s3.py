@@ -45,8 +45,6 @@ _STAGED, _CLAIMS, _JOURNAL = ".suture/pipeline", ".suture/claims", "journal.json
 _UNFINISHED = Document("the journal of an unfinished publication", error=OutputError, if_damaged="Restore the target.")
 LARGEST_COPY = 5 * 10**9
 """S3 cannot copy a larger object on the server."""
-_CHECKED_BYTES = 2**22
-"""Only the end of an object is downloaded for its checksum. In Parquet, that has the size and range of every part."""
 
 
 class Bucket(TargetStore):
@@ -285,7 +283,7 @@ class Bucket(TargetStore):
         present, found = self.objects(), {}
         for name in (name for name in tables if file_name(name) in present):
             with self._translating(), self._files.open_input_file(present[file_name(name)].path) as stream:
-                found[name] = file_checksum(stream, stream.size(), _CHECKED_BYTES)
+                found[name] = file_checksum(stream, stream.size())
         return found
 
     def _rows_in_footer(self, table: str) -> int | None:
@@ -333,7 +331,7 @@ class Bucket(TargetStore):
         for name in publication.tables:
             for file in exported(engine, work, [name]):
                 if name in publication.rebuilt:
-                    job = partial(checksums_in, file.parent, [name], _CHECKED_BYTES)
+                    job = partial(checksums_in, file.parent, [name])
                     checksums |= engine.workers.call(job, file.stat().st_size)
                 self.stage(file, file.name, engine.workers)
                 file.unlink()

@@ -232,9 +232,9 @@ class SQLiteFile(LocalStore, DatabaseTarget):
 
 @contextmanager
 def _watching_afterwards(connection: sqlite3.Connection, table: str, *, is_wanted: bool) -> Iterator[None]:
-    """Removes a table's triggers while it is filled. The new ones record that someone inserted or updated a row."""
+    """Removes a table's triggers while it is filled. The new ones record that someone else changed its rows."""
     triggers, name = (
-        {event: _quote(f"suture_{event}_{table}") for event in ("insert", "update")},
+        {event: _quote(f"suture_{event}_{table}") for event in ("insert", "update", "delete")},
         Dialect().literal(table),
     )
     for trigger in triggers.values():

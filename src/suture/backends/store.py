@@ -392,13 +392,11 @@ def file_fingerprint(*paths: Path) -> str:
     return " ".join(f"{fact.st_size}:{fact.st_mtime_ns}:{fact.st_ctime_ns}" for fact in facts)
 
 
-def file_checksum(file: BinaryIO, size: int, most: int | None = None) -> str:
-    """Returns the checksum of an open file, or of its size and its last `most` bytes."""
-    file.seek(max(size - (most or size), 0))
+def file_checksum(file: BinaryIO, size: int) -> str:
     checksum = 0
     while block := file.read(2**20):
         checksum = zlib.crc32(block, checksum)
-    return f"last {most or 'all'} bytes|{size} {checksum}"
+    return f"crc32|{size} {checksum}"
 
 
 HasChanged: TypeAlias = Callable[[], bool]

@@ -137,8 +137,12 @@ class TargetState:
         others = {name for name in self.checksums if counts.get(name)} - changes.keys()
         for name, now in target.ask(workers, target.checksums, others).items():
             method, _, value = self.checksums[name].rpartition("|")
-            if now.startswith(method) and now.rpartition("|")[2] != value:
-                changes[name] = "was changed after the last run, and rebuilding it would undo the changes"
+            if now.rpartition("|")[2] != value:
+                changes[name] = (
+                    "was changed after the last run, and rebuilding it would undo the changes"
+                    if now.startswith(method)
+                    else "was restored or altered after the last run, which hides whether its rows were edited"
+                )
         return changes
 
     def refuse_others_changes(
