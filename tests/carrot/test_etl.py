@@ -138,7 +138,23 @@ def test_only_late_files_and_new_rules_are_added():
     changed["cdm"]["condition_occurrence"]["a"] = condition({"asthma": 8})
     write_files(".", {"rules.json": changed})
     outcome = run_etl("etl.yml")[0]
-    assert outcome.status == "already loaded" and "before a changed" in outcome.notes[0]
+    assert outcome.status == "failed" and "rows that a made before being edited" in outcome.notes[0]
+    os.rename("in", "archive")
+    write_files(".", {"in/b11/diagnoses.csv": BATCHES["in/b1/diagnoses.csv"].replace("2021", "2023")})
+    assert statuses() == ["failed"]
+    os.rename("archive/b1", "in/b1")
+    configure(edited_rules="new_batches")
+    old, new = run_etl("etl.yml")
+    assert (old.status, new.status) == ("already loaded", "loaded") and "before a changed" in old.notes[0]
+
+
+def test_an_edited_rule_is_applied_to_an_output_that_is_replaced():
+    job = {"input": "in/b1", "rules": "rules.json", "output": "out", "write_mode": "w"}
+    write_files(".", {"etl.yml": {"transform": {"data": [job]}}})
+    for concept in (7, 8):
+        write_files(".", {"rules.json": rules(condition_occurrence=[condition({"asthma": concept})])})
+        assert statuses() == ["loaded"]
+        assert [row["condition_concept_id"] for row in table("out", "condition_occurrence")] == [str(concept)]
 
 
 def test_a_failed_batch_holds_back_the_rest_and_fails_the_command():

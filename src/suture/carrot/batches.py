@@ -181,6 +181,10 @@ class History:
         sets = {load["rules"] for load in self._loads if (load["table"], load["rows"]) == (table, content.rows)}
         return {RuleKey(*key) for name in sets for key in self._rule_sets[name]}
 
+    def all_rules_run(self, table: str) -> set[RuleKey]:
+        sets = {load["rules"] for load in self._loads if load["table"] == table}
+        return {RuleKey(*key) for name in sets for key in self._rule_sets[name]}
+
     def has(self, batch: str, table: str | None = None) -> bool:
         return any(load["batch"] == batch and table in (None, load["table"]) for load in self._loads)
 
@@ -244,6 +248,8 @@ class BatchLoader:
             # This check is made only while the output has no record of batches, so it must cover every job now.
             for other, found in peers():
                 BatchLoader(other)._record_already_loaded(history, earlier, found)
+        if self._options.append and job.edited_rules == "refuse":
+            self._refuse_edited_rules(history)
         raw = digest_of(*delivery.tables) if job.input and job.input.bash else None
         rules = digest(sorted(self._keys.values()))
         if raw in history.raw:
@@ -270,6 +276,20 @@ class BatchLoader:
             forget_earlier_lists(job.folder)
         status: BatchStatus = "checked" if job.dry_run else "loaded"
         return replace(outcome, status=status, notes=[*notes, *result.notes], result=result)
+
+    def _refuse_edited_rules(self, history: History) -> None:
+        """Looks at every batch that the output has had, since the earlier ones may have left the input."""
+        for table, rules in self._rules.items():
+            keys = {rule.place: self._keys[rule.place] for rule in rules}
+            meanings = {key.meaning for key in keys.values()}
+            outdated = {key.name for key in history.all_rules_run(table) if key.meaning not in meanings}
+            if edited := [str(place[-1]) for place, key in keys.items() if key.name in outdated]:
+                what = f"the output has rows that {listed(edited)} made before being edited"
+                advice = (
+                    "With every batch in the input, load them all again with `clean: true`. "
+                    "Or keep those rows as they are, with `edited_rules: new_batches` in the job."
+                )
+                raise RulesError(Problem(what, self._job.rules, advice=advice))
 
     def _name(self, delivery: Delivery) -> str:
         return str(delivery.path or without_secrets(str(self._job.db)))
@@ -312,7 +332,9 @@ class BatchLoader:
             keys = {rule.place: self._keys[rule.place] for rule in rules}
             new = {place: key for place, key in keys.items() if key.name not in names and key.meaning not in meanings}
             edited = [str(p[-1]) for p, key in keys.items() if key.name in names and key.meaning not in meanings]
-            if edited:
+            if edited and not self._options.append:
+                is_new = True
+            elif edited:
                 notes.append(f"The rows of {source.origin} stay as they were loaded, before {listed(edited)} changed.")
             done, is_new = done | (keys.keys() - new.keys()), is_new or bool(new)
             history.add(batch, table, content, new.values() if run else keys.values())

@@ -68,6 +68,7 @@ class Job(Settings):
     rules: str
     output: str = _aliased("output", "output_folder", default=...)
     already_loaded: Names | None = None
+    edited_rules: Literal["refuse", "new_batches"] = "refuse"
 
     db: str | None = Field(None, repr=False)
     database: str | None = _aliased("database", "output_database", default=None)
