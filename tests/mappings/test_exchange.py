@@ -63,9 +63,13 @@ def test_usagis_saved_file_comes_back_cell_for_cell(tmp_path, seed):
         )
         about = f"{chance.random():.2f}", status, pick(["EQUAL", "WIDER", "UNMATCHED", "UNREVIEWED"]), pick(["", "ann"])
         about, comment, reviewer = (*about, moment()), pick(["", *TEXTS]), pick(["", "cy"])
+        # A code's unit must be a unit, and its only one.
+        kinds = ["MAPS_TO", "MAPS_TO_VALUE", "MAPS_TO_NUMBER", "MAPS_TO_UNIT"]
         for concept in chance.sample(range(1, 99), pick([0, 1, 1, 3])) or [0]:
-            target = (concept, pick(TEXTS), "Drug") if concept else (0, "Unmapped", "")
-            kind = pick(["MAPS_TO", "MAPS_TO_VALUE", "MAPS_TO_UNIT", "MAPS_TO_NUMBER"])
+            if (kind := pick(kinds)) == "MAPS_TO_UNIT":
+                kinds.remove(kind)
+            domain = "Unit" if kind == "MAPS_TO_UNIT" else "Drug"
+            target = (concept, pick(TEXTS), domain) if concept else (0, "Unmapped", "")
             cells = (*about, *target, kind, comment, pick(["<auto>", "", "ann", "bo"]), moment(), reviewer)
             rows.append(source | dict(zip(usagi.SAVED, cells, strict=True)))
     assert through(tmp_path / "usagis", as_usagi_saves(rows), "usagi", "Lab") == as_usagi_saves(rows)

@@ -308,3 +308,14 @@ def test_a_dated_mapping_stops_only_the_rows_of_its_period(ward, upgrade):
     assert "1 code cannot be applied to 2 rows" in refusal(ward)
     run(write_files(ward, {"source/labs.csv": HEADER + "p,2021-01-01,GLU,Glucose,90,\n" * 7}))
     assert concepts(ward) == {"GLU": IN_URINE}
+
+
+def test_a_successor_that_cannot_go_in_the_column_is_not_accepted(project, upgrade):
+    project.decide("GLU", "approved", [to(GLUCOSE), to(MG_DL, "Maps to unit")])
+    upgrade(GLUCOSE, MG_DL, links=[(GLUCOSE, MMOL_L, REPLACED_BY)])
+    before, done = project.code("GLU"), suture.accept_successors(project, {MG_DL: [HEART]})
+    assert [each.reason.partition(", ")[2] for each in done.undecided] == [
+        "so it cannot be what a clinical row records",
+        "but a code's unit takes only Unit",
+    ]
+    assert (done.replaced, project.code("GLU")) == ([], before)

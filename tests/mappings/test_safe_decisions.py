@@ -14,6 +14,7 @@ from mappings.ward import (
     IN_URINE,
     MG_DL,
     MMOL_L,
+    PIPELINE,
     POSITIVE,
     SODIUM,
     approved,
@@ -109,6 +110,32 @@ def test_a_concept_that_cannot_go_in_the_column_is_refused(project, ward, code, 
     suture.add_codes(project, ward / "units.csv", vocabulary="UCUM")
     assert message in " ".join(cli(ward, "review", code, "--approve", *options, status=1).split())
     assert project.code(code).mappings == ()
+
+
+def test_an_imported_misfit_is_flagged_and_replaces_no_decision(project, ward):
+    project.decide("NA", "approved", [to(SODIUM)])
+    lines = [f"UCUM,mg/dl,{HEART}", f"Lab,GLU,{GLUCOSE}", f"Lab,GLU,{MG_DL}", f"Lab,NA,{MMOL_L}", f"Lab,FH,{HISTORY}"]
+    (ward / "theirs.csv").write_text("\n".join(["source_vocabulary_id,source_code,target_concept_id", *lines]))
+    said = " ".join(cli(ward, "import", ward / "theirs.csv", "--overwrite").split())
+    assert "cannot go in the code's column: 3" in said and "unit_concept_id takes only Unit" in said
+    codes = project.codes().codes
+    assert {code.code: (code.status, approved(code)) for code in codes} == {
+        "mg/dl": ("flagged", []),
+        "GLU": ("flagged", []),
+        "NA": ("approved", [SODIUM]),
+        "FH": ("approved", [HISTORY]),
+    }
+    assert "cannot be what a clinical row records" in project.code("GLU").comments[0].text
+    cli(ward, "import", ward / "theirs.csv", "--overwrite")
+    assert project.codes().codes == codes
+
+
+def test_many_codes_must_still_fit_when_they_are_saved(project, ward):
+    suggest(project, GLU=[(GLUCOSE, 0.95)])
+    plan = plan_bulk(project, "approved", project.codes().codes)
+    as_units = PIPELINE.replace("[LOINC, Lab]", "LOINC").replace("unit: unit", "unit: {column: unit, vocabulary: Lab}")
+    write_files(ward, {"pipeline.yaml": as_units})
+    assert (len(plan.codes), apply_bulk(project, plan), project.code("GLU").mappings) == (1, 0, ())
 
 
 def test_a_flagged_misfit_cannot_be_approved_by_a_review(project):

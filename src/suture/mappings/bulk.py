@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from suture.core.display import counted
-from suture.core.errors import SutureError
 from suture.mappings.decisions import UserAction, mapping_to, mass_or_moles, user_name
 from suture.mappings.effects import outcome
-from suture.mappings.fitting import refuse_misfits
+from suture.mappings.fitting import misfit
 from suture.mappings.model import PENDING, Code, ConceptMapping
 from suture.mappings.project import MappingProject
+from suture.mappings.usage import CodeUsage
 
 BulkStatus = Literal["approved", "ignored"]
 MIN_SCORE = 0.9
@@ -74,12 +74,15 @@ def plan_bulk(
 
 def apply_bulk(project: MappingProject, plan: BulkPlan, *, by: str | None = None, comment: str = "") -> int:
     """Saves a plan as one change, and returns how many codes it decided. One that has changed since is left alone."""
-    act, decided = UserAction(user_name(by), comment.strip()), []
+    act, usage, decided = UserAction(user_name(by), comment.strip()), project.usage(), []
     with project.writing():
         now = project.find([each.code.key for each in plan.codes], suggestions=False)
         for seen, targets in plan.codes:
-            if (code := now.get(seen.key)) and code.mappings == seen.mappings:
-                decided.append(act.decide(code, plan.status, targets if plan.status == "approved" else ()))
+            approved = targets if plan.status == "approved" else ()
+            code = now.get(seen.key)
+            # The pipeline may have changed since the plan was made, and with it the code's column.
+            if code and code.mappings == seen.mappings and (not approved or _fits(usage, code, approved)):
+                decided.append(act.decide(code, plan.status, approved))
         project.store(decided, act.by, plan.status)
     return len(decided)
 
@@ -100,9 +103,9 @@ def _obstacle(project: MappingProject, planned: PlannedCode, min_score: float) -
     is_suggestion = targets[0] not in code.mappings
     if sum(m.relationship == "Maps to" for m in targets) > 1 or (is_suggestion and mass_or_moles(*code.suggestions)):
         return "two concepts fit them almost equally well"
-    try:
-        after = UserAction("anyone").decide(code, "approved", targets)
-        refuse_misfits(after, project.usage().column(code), [target.target for target in targets])
-    except SutureError:
-        return "their suggestion cannot go in their column"
-    return None
+    return None if _fits(project.usage(), code, targets) else "their suggestion cannot go in their column"
+
+
+def _fits(usage: CodeUsage, code: Code, targets: Sequence[ConceptMapping]) -> bool:
+    after = UserAction("anyone").decide(code, "approved", targets)
+    return not misfit(after, usage.column(code), [target.target for target in targets])

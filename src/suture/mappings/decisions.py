@@ -142,6 +142,16 @@ class UserAction:
             mappings[new.target] = act._with_status(mappings.get(new.target, new), "approved", None)
         return code._replace(mappings=tuple(mappings.values()))
 
+    def flag_approved(self, code: Code) -> Code:
+        """Takes back every approval of the code's mappings, and flags them. Their reviews become comments."""
+        act = replace(self, unlock=True)
+
+        def flagged(mapping: ConceptMapping) -> ConceptMapping:
+            return replace(act._unlocked(mapping), status="flagged", imported={})
+
+        mappings = tuple(flagged(mapping) if mapping.is_approved() else mapping for mapping in code.mappings)
+        return code._replace(mappings=mappings, comments=(*code.comments, Comment(self.comment, self.by, self.at)))
+
     def _is_mine(self, mapping: ConceptMapping) -> bool:
         return mapping.author == self.by or not (mapping.author or mapping.is_locked)
 

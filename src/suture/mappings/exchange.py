@@ -15,7 +15,8 @@ from suture.core.errors import InputError, OutputError, Problem, listed
 from suture.core.schema import ReadOptions
 from suture.core.stored import json_keys
 from suture.mappings.adding_codes import save_codes, spelling_of, unnamed_vocabulary
-from suture.mappings.decisions import user_name
+from suture.mappings.decisions import UserAction, user_name
+from suture.mappings.fitting import misfit
 from suture.mappings.formats import source_to_concept_map, sssom, table, usagi
 from suture.mappings.formats.shared import Notes, export_status, joined_comments
 from suture.mappings.local_ids import keep_imported_ids
@@ -23,6 +24,7 @@ from suture.mappings.lookup import concept_lookup, is_bound
 from suture.mappings.model import PENDING, Code, ConceptMapping, Key, Rule, SiteCode, Status
 from suture.mappings.project import MappingProject
 from suture.mappings.storage import write_whole
+from suture.mappings.usage import CodeUsage
 from suture.pipeline.definition import PipelineDefinition
 from suture.readers.formats import DELIMITED, format_named
 from suture.readers.text import opened, unpacked_chunks, utf8_chunks, whole_lines
@@ -30,7 +32,7 @@ from suture.vocabulary.codes import CodeRows, Row
 
 Format = Literal["usagi", "usagi-review", "sssom", "source-to-concept-map"]
 ImportFormat = Literal[Format, "ohdsi-custom-mapping", "table"]
-_Outcome = Literal["taken", "unchanged", "kept"]
+_Outcome = Literal["taken", "unchanged", "kept", "misfit"]
 _HEADERS = (
     *usagi.SOURCE,
     *usagi.SAVED,
@@ -74,10 +76,12 @@ def import_mappings(
 
     For any other table, `columns` names the column of each of `formats.table.ROLES`, as in {"code": "Test"}. The
     file's local concept ids are kept. One that clashes is refused, unless `renumber` lets its code have another.
+    If a concept cannot go in its code's column, the code's mappings are flagged instead of approved.
     """
     skipped = Notes()
     form, codes, metadata = _read(Path(file), vocabulary, columns or {}, reading or ReadOptions(), skipped)
     codes = _with_concept_names(project, codes) if is_bound(project.folder, project.vocab) else codes
+    usage, by = project.usage(), user_name(by)
     with project.writing():
         spelling = spelling_of(project)
         codes = [c._replace(vocabulary=spelling.setdefault(c.vocabulary.lower(), c.vocabulary)) for c in codes]
@@ -92,13 +96,25 @@ def import_mappings(
         seen = (SiteCode(*c.key, c.label, c.domain, {} if c.rows is None else {"": c.rows}, c.imported) for c in codes)
         added = save_codes(project, seen)
         current = {code.key: code for code in project.codes(limit=None, suggestions=False).codes}
-        merged = [_merged(current[code.key], code, overwrite) for code in codes]
+        misfits = {code.key: why for code in codes if (why := _misfit(current[code.key], code, usage))}
+        merged = [
+            _merged_misfit(current[code.key], code, UserAction(by, f"Not approved on import: {misfits[code.key]}."))
+            if code.key in misfits
+            else _merged(current[code.key], code, overwrite)
+            for code in codes
+        ]
         earlier = project.decided.header.get("sssom", {})
         # The earlier file's prefixes are kept, because its mappings still use them.
         curies = sssom.curies_of(earlier) | sssom.curies_of(metadata)
         header = {"sssom": earlier | metadata | {"curie_map": curies}} if metadata else {}
-        project.store([code for code, _ in merged], user_name(by), "imported", **header)
+        project.store([code for code, _ in merged], by, "imported", **header)
     notes = skipped.sentences() + renumbered
+    if misfits:
+        named, why = listed([key.code for key in misfits]), next(iter(misfits.values()))
+        notes.append(
+            f"Codes whose mappings were not approved, because they cannot go in the code's column: {len(misfits):,} "
+            f"({named}). For the first, {why}. Those that had no decision are now flagged."
+        )
     if form in _WITHOUT_RELATIONSHIPS and (several := sum(len(code.approved()) > 1 for code in codes)):
         notes.append(f"Codes with several targets: {several:,}. This format cannot mark one as a value or a unit.")
     taken, kept = ([code.key for code, outcome in merged if outcome == wanted] for wanted in ("taken", "kept"))
@@ -184,6 +200,18 @@ def _with_concept_names(project: MappingProject, codes: Sequence[Code]) -> list[
         return mapping
 
     return [code._replace(mappings=tuple(map(described, code.mappings))) for code in codes]
+
+
+def _misfit(current: Code, incoming: Code, usage: CodeUsage) -> str | None:
+    after = current._replace(mappings=incoming.mappings)
+    return misfit(after, usage.column(after), [mapping.target for mapping in after.mappings])
+
+
+def _merged_misfit(current: Code, incoming: Code, action: UserAction) -> tuple[Code, _Outcome]:
+    """Flags all of the file's targets, since half of a mapping may mean something else. They replace no decision."""
+    if _is_decided(current):
+        return current, "misfit"
+    return _merged(current, action.flag_approved(incoming), overwrite=False)
 
 
 def _merged(current: Code, incoming: Code, overwrite: bool) -> tuple[Code, _Outcome]:

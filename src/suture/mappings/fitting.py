@@ -40,6 +40,15 @@ def refuse_misfits(code: Code, column: CodedColumn | None, targets: Collection[t
             raise SutureError(Problem(what, advice="Choose the one that fits best."))
 
 
+def misfit(code: Code, column: CodedColumn | None, targets: Collection[tuple[Relationship, int]]) -> str | None:
+    """Returns the reason for which `refuse_misfits` would refuse these mappings, or None if they fit."""
+    try:
+        refuse_misfits(code, column, targets)
+    except SutureError as error:
+        return error.problems[0].what
+    return None
+
+
 def _refuse_domain(code: Code, column: CodedColumn | None, mapping: ConceptMapping) -> None:
     is_main = mapping.relationship == "Maps to"
     needed = allowed_domains(code, column, mapping.relationship)

@@ -9,6 +9,7 @@ from suture.core.errors import Problem, SutureError
 from suture.core.stored import json_keys
 from suture.mappings.counting import RunCounts, SiteMapping
 from suture.mappings.decisions import UserAction, user_name
+from suture.mappings.fitting import misfit
 from suture.mappings.handwritten import MappingScripts, loaded_by_hand
 from suture.mappings.lookup import ConceptLookup, concept_lookup
 from suture.mappings.model import Code, ConceptMapping, Relationship
@@ -139,7 +140,7 @@ def accept_successors(
 
     `choices` gives the new targets for an old concept id, where the vocabulary does not settle them. 0 means none.
     """
-    action = UserAction(user_name(by), comment.strip())
+    action, usage = UserAction(user_name(by), comment.strip()), project.usage()
     found = [each for each in outdated_mappings(project) if each.is_approved]
     chosen = _chosen_concepts(project, choices or {}, found)
     done, scripts = AcceptedSuccessors([], []), MappingScripts(PipelineDefinition(project.folder))
@@ -153,8 +154,13 @@ def accept_successors(
                 done.undecided.append(Undecided(each, reason))
                 continue
             why = _history(each, targets)
+            before = codes[key] if each.is_in_project else each.code._replace(mappings=(old,), columns=each.columns)
+            after = action.replace_target(before, old, targets, why)
+            if reason := misfit(after, usage.column(after), [(old.relationship, c.concept_id) for c in targets]):
+                done.undecided.append(Undecided(each, reason))
+                continue
             if each.is_in_project:
-                changed[key] = codes[key] = action.replace_target(codes[key], old, targets, why)
+                changed[key] = codes[key] = after
             else:
                 history = f"{action.by}, {action.at:%Y-%m-%d}: {why} {action.comment}"
                 scripts.change_target(_site_mapping(each), targets[0].concept_id if targets else 0, history)
