@@ -78,6 +78,7 @@ def test_a_run_gives_the_rows_what_was_said(known):
     before = known.code(("LOINC", "1-1"))
     said = effect(known, before, known.decide(before, "ignored")).words
     assert said.startswith("No row changes.") and said.endswith("That comes from the vocabulary.")
+    suture.add_column(known, "labs.test", vocabulary="Lab")
     assert "finds this code in LOINC first" in outcome(known, known.decide(("Lab", "1-1"), "approved", [SODIUM])).words
     history = known.decide("FH", "approved", [to(HEART), to(MG_DL, "Maps to unit")])
     assert "is not used, because no target has a column for it" in outcome(known, history).words

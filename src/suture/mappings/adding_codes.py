@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from suture.core.errors import InputError, Problem, SutureError, did_you_mean, listed
-from suture.core.schema import Column, ReadOptions, TableName, fold
+from suture.core.schema import ReadOptions, fold
 from suture.core.spreadsheet import original_text
-from suture.mappings.model import Key, SiteCode, origin_of
+from suture.mappings.column_codes import count_column
+from suture.mappings.model import Code, Key, SiteCode, origin_of
 from suture.mappings.profiles import profile_codes
 from suture.mappings.project import MappingProject
 from suture.pipeline.bindings import Binding
 from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.folder import LEDGER_FOLDER
-from suture.pipeline.viewing import ReadBindings, viewing
+from suture.pipeline.viewing import ReadBindings
 from suture.readers.formats import table_name
 from suture.steps.codes import CodedColumn
 from suture.vocabulary.codes import CODE, DOMAIN, LABEL, CodeRows, VocabularyPicker, profile_in
@@ -80,31 +81,38 @@ def add_column(
     domain: str | None = None,
     source: Binding = None,
 ) -> Added:
-    """Adds the distinct values of the source's `table.column`. Each code gets its most frequent label."""
+    """Adds the distinct values of the source's `table.column`. Each code gets its most frequent label.
+
+    Unless `vocabulary` is given, each code goes in the vocabulary in which a step looks it up.
+    """
     table, _, name = column.removeprefix("source.").rpartition(".")
     if not table:
         raise InputError(Problem(f"'{column}' names no table", advice="Write TABLE.COLUMN."))
-    table = table_name(table)
     with ReadBindings.at(project.folder, {"source": source}) as bound:
-        tables = bound.store("source").tables()
-        with viewing(bound, [TableName("source", table)]) as view:
-            sql, columns = view.engine.dialect, view.engine.columns("source", table)
-            if columns is None:
-                advice = did_you_mean(table, tables) or f"It has {listed(tables)}."
-                raise InputError(Problem(f"the source has no table '{table}'", advice=advice))
-            code, text = (
-                f"trim({sql.cast(sql.quote(_spelling(each, columns, table)), 'text')})" if each else sql.null("text")
-                for each in (name, label)
-            )
-            cells = f"SELECT {code} AS code, {text} AS label FROM {view.engine.table('source', table)} t"
-            counts = f"SELECT code, label, count(*) FROM ({cells}) c WHERE code <> '' GROUP BY code, label"
-            rows = sorted(view.engine.fetch(counts), key=lambda row: (-row[2], row[1] or ""))
-    origin = origin_of(table, name)
-    coded = (each for of_step in _coded_columns(project).values() for each in of_step)
-    hint = first_hint((each for each in coded if fold(each.table or "") == f"source.{table}"), table, name)
-    vocabulary, domain = vocabulary or hint.vocabulary or origin, domain or hint.domain
-    seen = [SiteCode(vocabulary, code, text or "", domain, {origin: count}) for code, text, count in rows]
-    return _add(project, seen, recounted=(vocabulary.lower(), origin), source=source)
+        counted = count_column(bound, table_name(table), name, label)
+    seen, recounted = [], set()
+    for coded, origin, codes in counted:
+        codes = [
+            replace(each, vocabulary=vocabulary or each.vocabulary, domain=domain or each.domain) for each in codes
+        ]
+        tried = [vocabulary] if vocabulary else coded.vocabularies if coded else ()
+        seen += _where_first_found(project, codes, tried) if len(tried) > 1 else codes
+        names = {*tried, *(each.vocabulary for each in codes)} | ({origin} if not vocabulary else set())
+        recounted |= {(each.lower(), origin) for each in names}
+    return _add(project, seen, recounted, source)
+
+
+def _where_first_found(project: MappingProject, codes: Sequence[SiteCode], tried: Sequence[str]) -> list[SiteCode]:
+    """Moves each code to the first of the step's vocabularies that has it, or that has an approved mapping of it."""
+    asked = [Code(each.vocabulary, each.code, domain=each.domain, columns=list(each.counts)) for each in codes]
+    known = project.usage().in_vocabulary(asked)
+    present = {(found.vocabulary.lower(), key.code) for key, found in known.items()}
+    with project.reading():
+        present |= {(k.vocabulary.lower(), k.code) for k, each in project.decided.records.items() if each.is_covered}
+    return [
+        replace(each, vocabulary=next((name for name in tried if (name.lower(), each.code) in present), tried[-1]))
+        for each in codes
+    ]
 
 
 def add_unmapped(
@@ -154,14 +162,6 @@ def _unmapped_files(place: Path, steps: Collection[str]) -> list[Path]:
     return [file for file in files if not steps or file.parent.name in steps]
 
 
-def _spelling(name: str, columns: Sequence[Column], table: str) -> str:
-    names = [column.name for column in columns]
-    if same := [each for each in names if fold(each) == fold(name)]:
-        return same[0]
-    advice = did_you_mean(name, names) or f"It has {listed(names)}."
-    raise InputError(Problem(f"source.{table} has no column '{name}'", advice=advice))
-
-
 class Hint(NamedTuple):
     """The vocabulary and domain that a step gives a column's codes."""
 
@@ -186,7 +186,10 @@ def first_hint(columns: Iterable[CodedColumn], table: str, name: str) -> Hint:
 
 
 def _add(
-    project: MappingProject, seen: Iterable[SiteCode], recounted: tuple[str, str] | None = None, source: Binding = None
+    project: MappingProject,
+    seen: Iterable[SiteCode],
+    recounted: Collection[tuple[str, str]] = (),
+    source: Binding = None,
 ) -> Added:
     with project.writing():
         added = save_codes(project, seen, recounted)
@@ -203,10 +206,10 @@ def spelling_of(project: MappingProject) -> dict[str, str]:
     return {name.lower(): name for name in project.vocabularies()}
 
 
-def save_codes(project: MappingProject, seen: Iterable[SiteCode], recounted: tuple[str, str] | None = None) -> Added:
+def save_codes(project: MappingProject, seen: Iterable[SiteCode], recounted: Collection[tuple[str, str]] = ()) -> Added:
     """Merges codes into the project's list. Call it inside `project.writing()`.
 
-    `recounted` is a (vocabulary, column) that was counted in full, so codes that it no longer has get a count of 0.
+    `recounted` has each (vocabulary, column) that was counted in full. Codes that are no longer there count 0.
     """
     spelling, stored = spelling_of(project), project.site_codes.records
     fresh: dict[Key, SiteCode] = {}
@@ -216,13 +219,10 @@ def save_codes(project: MappingProject, seen: Iterable[SiteCode], recounted: tup
         counts = {origin: first.counts.get(origin, 0) + rows for origin, rows in each.counts.items()}
         fresh[key] = _merged(replace(each, vocabulary=name), replace(first, counts={**first.counts, **counts}))
     changed = [_merged(stored[key], each) if key in stored else each for key, each in fresh.items()]
-    if recounted:
-        vocabulary, origin = recounted
-        changed += [
-            replace(each, counts={**each.counts, origin: 0})
-            for key, each in stored.items()
-            if key not in fresh and key.vocabulary.lower() == vocabulary and origin in each.counts
-        ]
+    for key, each in stored.items():
+        gone = {origin: 0 for origin in each.counts if (key.vocabulary.lower(), origin) in recounted}
+        if gone and key not in fresh:
+            changed.append(replace(each, counts={**each.counts, **gone}))
     new = sum(key not in stored and key not in project.decided.records for key in fresh)
     project.site_codes.save(changed)
     return Added(len(fresh), new)

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from suture.core.plan import Fetch, Load, Row, Stage
@@ -34,16 +34,23 @@ def profile_codes(project: MappingProject, source: Binding = None) -> None:
         assert bound.pipeline
         if not (steps := _steps_with(codes, bound.pipeline)):
             return
-        tables = {table for planned in steps for table in _queried_tables(planned, bound.pipeline.project)}
-        engine_name = bound.pipeline.file.engine if tables else bound.engine_for(["source"])
-        with viewing(bound, tables, engine_name=engine_name) as view, ExitStack() as staged:
-            context = Context(replace(bound.pipeline.project, sql=view.engine.dialect), view.roles, view.names)
-            columns = [each for step, _ in steps for each in staged.enter_context(step.coded_rows(context, view))]
+        with reading_coded_rows(bound, steps) as (view, columns):
             # Two steps that read one column have the same rows.
             profiles = _profiles(view, codes, {origin_of(each.table, each.column): each for each in reversed(columns)})
     with project.writing():
         stored = project.site_codes.records
         project.site_codes.save(replace(stored[key], profile=each) for key, each in profiles.items() if key in stored)
+
+
+@contextmanager
+def reading_coded_rows(bound: ReadBindings, steps: Sequence[PlannedStep]) -> Iterator[tuple[Session, list[CodedRows]]]:
+    """Gives the rows that the steps read for each of their columns of codes, and a session in which to query them."""
+    assert bound.pipeline
+    tables = {table for planned in steps for table in _queried_tables(planned, bound.pipeline.project)}
+    engine_name = bound.pipeline.file.engine if tables else bound.engine_for(["source"])
+    with viewing(bound, tables, engine_name=engine_name) as view, ExitStack() as staged:
+        context = Context(replace(bound.pipeline.project, sql=view.engine.dialect), view.roles, view.names)
+        yield view, [each for step, _ in steps for each in staged.enter_context(step.coded_rows(context, view))]
 
 
 def _steps_with(codes: Sequence[SiteCode], pipeline: PipelineDefinition) -> list[PlannedStep]:

@@ -32,6 +32,39 @@ def source_columns_of(tree: exp.Expr, cdm: Cdm | None = None) -> Iterator[tuple[
                 yield from ((table, name) for table in tables or ())
 
 
+def source_columns_behind(query: exp.Expr, name: str) -> set[tuple[str, str]]:
+    """Returns the (table, column) pairs from which the query's column may take its values, with folded names."""
+    with suppress(SqlglotError):
+        return {pair for scope in traverse_scope(query)[-1:] for pair in _behind(scope, fold(name))}
+    return set()
+
+
+def _behind(relation: _Relation, name: str) -> Iterator[tuple[str, str]]:
+    if isinstance(relation, exp.Table) and relation.name and (found := resolve(relation))[0] == "source":
+        yield found[1], name
+    if not isinstance(relation, Scope) or not isinstance(query := relation.expression, exp.Query):
+        return
+    names = [fold(each) for each in relation.outer_columns or (item.alias_or_name for item in query.selects)]
+    yield from _behind_items(relation, name, names.index(name) if name in names else None)
+
+
+def _behind_items(scope: Scope, name: str, position: int | None) -> Iterator[tuple[str, str]]:
+    """Follows the item at this position of each SELECT of a union. With no position, it follows the stars."""
+    for branch in scope.set_operation_scopes:
+        yield from _behind_items(branch, name, position)
+    if not isinstance(query := scope.expression, exp.Select):
+        return
+    if position is None or position >= len(query.selects) or query.selects[position].is_star:
+        read = [(item.text("table"), name) for item in query.selects if item.is_star]
+    else:
+        # A column in a condition chooses among values, but gives none.
+        parts = query.selects[position].walk(prune=lambda part: isinstance(part, exp.Predicate | exp.Subquery))
+        read = [(part.table, part.name) for part in parts if isinstance(part, exp.Column)]
+    for alias, column in read:
+        for relation in _candidates(scope, fold(alias)):
+            yield from _behind(relation, fold(column))
+
+
 def _relations(scope: Scope) -> dict[str, _Relation]:
     return {fold(alias): relation for alias, (_, relation) in scope.selected_sources.items()}
 
