@@ -72,6 +72,16 @@ def test_the_vocabularys_targets_are_shown_and_not_dropped_unseen(known):
     assert approved(known.code("1-1")) == [IN_URINE]
 
 
+def test_python_drops_none_of_the_vocabularys_targets_unasked(known):
+    with pytest.raises(SutureError, match="loses 309 rows"):
+        known.decide("1-1", "approved", [IN_URINE])
+    assert known.code("1-1").mappings == ()
+    assert approved(known.decide("1-1", "approved", [IN_URINE], only=True)) == [IN_URINE]
+    known.undo()
+    cli(known.folder, "review", keys="/\nurine\n1\ny\nq\n")
+    assert approved(known.code("1-1")) == [IN_URINE]
+
+
 @pytest.mark.slow
 def test_a_run_gives_the_rows_what_was_said(known):
     suture.add_column(known, "labs.test")

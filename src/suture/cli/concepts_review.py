@@ -21,7 +21,7 @@ from suture.cli.options import (
 )
 from suture.cli.printing import echo_json, echo_table
 from suture.core.display import counted, printable
-from suture.core.errors import Problem, SutureError
+from suture.core.errors import SutureError
 
 if TYPE_CHECKING:
     from suture import Code, MappingProject
@@ -103,12 +103,8 @@ def review(*, project: MappingProject, code: str | None, as_json: bool, **given:
     if actions == ["cleared"]:
         after = project.clear(found.key, ids, by=by, unlock=given["unlock"])
     elif actions:
-        how = {name: given[name] for name in ("by", "comment", "equivalence", "add", "only", "unlock")}
-        decide = partial(project.decide, found.key, cast("Status", actions[0]), targets, **how)
-        after = decide(dry_run=True)
-        if not given["dry_run"]:
-            _refuse_unseen_loss(project, found, after, is_meant=given["only"])
-            after = decide()
+        how = {name: given[name] for name in ("by", "comment", "equivalence", "add", "only", "unlock", "dry_run")}
+        after = project.decide(found.key, cast("Status", actions[0]), targets, **how)
     else:
         after = project.comment(found.key, comment, ids, by=by) if comment else found
     if as_json:
@@ -121,16 +117,6 @@ def review(*, project: MappingProject, code: str | None, as_json: bool, **given:
         _echo_code(after)
     else:
         _echo_for_review(project, found)
-
-
-def _refuse_unseen_loss(project: MappingProject, before: Code, after: Code, *, is_meant: bool) -> None:
-    """Refuses to drop one of several targets that the user may not know of, because they are not the project's."""
-    from suture.mappings.effects import effect, outcome
-
-    now = outcome(project, before)
-    if not is_meant and now.given_by != "this project" and (loss := effect(project, before, after).loss):
-        what = f"{now.given_by} gives this code {len(now.main)} concepts. {loss.removesuffix('.')}"
-        raise SutureError(Problem(what, advice="Give --add to keep them, or --only to drop them."))
 
 
 def _echo_effect(project: MappingProject, before: Code, after: Code) -> None:
@@ -254,7 +240,7 @@ class _Keyboard:
             click.secho(printable(f"{loss} Press y to go ahead, or any other key to go back."), fg="yellow")
             if _key() != "y":
                 return None
-        after = decide()
+        after = decide(drop_rows=bool(loss))
         names = [m.concept_name for m in after.mappings if m not in code.mappings and m.votes[-1] == status]
         click.secho(printable(f"{status.title()}: {'; '.join(filter(None, names)) or code.code}"), fg="green")
         click.echo(printable(words))

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, cast
 
 from suture.core.cdm import load_cdm
 from suture.core.display import counted
+from suture.core.errors import Problem, SutureError
 from suture.mappings.counting import RunCounts
 from suture.mappings.decisions import mapping_to
 from suture.mappings.handwritten import loaded_by_hand
@@ -82,6 +83,14 @@ def effect(project: MappingProject, before: Code, after: Code) -> Effect:
     dropped = " and ".join(mapping.words for mapping in old.main if mapping.concept_id not in kept)
     rows = counted(fewer * before.rows, "row") if before.rows else "rows"
     return Effect(new.words, f"The converted data loses {rows}, because {dropped} will no longer be recorded.")
+
+
+def refuse_unseen_loss(project: MappingProject, before: Code, after: Code) -> None:
+    """Refuses to drop one of several targets that the user may not know of, because they are not the project's."""
+    now = outcome(project, before)
+    if now.given_by != "this project" and (loss := effect(project, before, after).loss):
+        what = f"{now.given_by} gives this code {len(now.main)} concepts. {loss.removesuffix('.')}"
+        raise SutureError(Problem(what, advice="Give --add to keep them, or --only to drop them."))
 
 
 def _without_a_decision(

@@ -224,6 +224,7 @@ class MappingProject:
         equivalence: Equivalence | None = None,
         add: bool = False,
         only: bool = False,
+        drop_rows: bool = False,
         unlock: bool = False,
         dry_run: bool = False,
     ) -> Code:
@@ -232,6 +233,7 @@ class MappingProject:
         With no targets, it applies to the code's current ones, else to the vocabulary's, else to its best suggestion.
         A weak suggestion is approved only if it is named. On someone else's mapping, the decision counts as a review.
         Approved targets replace those of the same relationship. `add` keeps these, and `only` replaces all others.
+        Dropping one of several targets that the code gets from outside the project needs `only` or `drop_rows`.
         """
         act, seen = (
             UserAction(user_name(by), comment.strip(), unlock),
@@ -253,7 +255,7 @@ class MappingProject:
             # The suggestions may have been made again since the caller saw them.
             return act.decide(now._replace(suggestions=seen.suggestions), status, named, equivalence, others)
 
-        return self._change(code, act.by, status, change, dry_run=dry_run)
+        return self._change(code, act.by, status, change, dry_run=dry_run, may_drop_rows=only or drop_rows)
 
     def _from_vocabulary(self, code: Code) -> Sequence[ConceptMapping]:
         """Returns the vocabulary's own mappings of the code, other than those that someone has rejected."""
@@ -271,7 +273,8 @@ class MappingProject:
     ) -> Code:
         """Votes on other people's mappings, replacing any earlier vote by the same person."""
         act = UserAction(user_name(by), comment.strip())
-        return self._change(code, act.by, status, lambda now: act.review(now, status, concept_ids))
+        # A vote is on targets that their author has chosen.
+        return self._change(code, act.by, status, lambda now: act.review(now, status, concept_ids), may_drop_rows=True)
 
     def comment(self, code: Named, text: str, concept_ids: Collection[int] = (), *, by: str | None = None) -> Code:
         act = UserAction(user_name(by), text.strip())
@@ -285,8 +288,17 @@ class MappingProject:
         return self._change(code, act.by, "cleared", lambda now: act.clear(now, concept_ids))
 
     def _change(
-        self, named: Named, by: str, action: str, change: Callable[[Code], Code], *, dry_run: bool = False
+        self,
+        named: Named,
+        by: str,
+        action: str,
+        change: Callable[[Code], Code],
+        *,
+        dry_run: bool = False,
+        may_drop_rows: bool = False,
     ) -> Code:
+        from suture.mappings.effects import refuse_unseen_loss
+
         usage = self.usage() if action == "approved" else None
         with self.reading() if dry_run else self.writing():
             after = change(before := self._as_seen(named))
@@ -298,6 +310,8 @@ class MappingProject:
             if dry_run:
                 standing = DecidedCode(*after.key, mappings=after.mappings).standing
                 return after._replace(status=standing or before.status)
+            if usage and not may_drop_rows:
+                refuse_unseen_loss(self, before, after)
             self.store([after], by, action)
             return self.code(before.key)
 
