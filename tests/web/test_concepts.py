@@ -292,6 +292,18 @@ def test_suggest_shows_its_progress_and_can_be_stopped(page, project, write, fol
     assert 3 <= project.coverage().codes["suggested"] < 20_000
 
 
+def test_a_small_window_shows_the_statuses_targets_and_scores(page, project):
+    for code, status in {"NA": "approved", "FH": "flagged", "mg/dl": "ignored"}.items():
+        project.decide(code, status)
+    page.set_viewport_size({"width": 1024, "height": 600})
+    open_as(page, "ann")
+    cells = (row(page, "GLU").locator(".ag-cell", has_text=words) for words in ("Glucose in Serum", "0.95"))
+    chips = page.locator(".statuses .chip")
+    expect(chips).to_have_count(7)
+    for each in (*cells, *chips.all(), page.locator(".decisions button").last):
+        expect(each).to_be_in_viewport(ratio=0.99)
+
+
 def test_a_concepts_parents_are_shown_beside_it(page, project):
     open_as(page, "ann")
     page.keyboard.type("sglucose serum\n")

@@ -32,6 +32,7 @@ _PRECEDENCE: tuple[Standing, ...] = ("approved", "ignored", "invalid", "unchecke
 _adapter = cache(TypeAdapter[Any])
 _stored = with_config(ConfigDict(extra="forbid"))
 Name = Annotated[str, Field(min_length=1)]
+_NO_PROFILE = CodeProfile()
 
 
 class Key(NamedTuple):
@@ -116,6 +117,8 @@ class ConceptMapping:
 
     @property
     def standing(self) -> Standing:
+        if not self.reviews:
+            return self.status
         votes = self.votes
         return votes[0] if len(set(votes)) == 1 else "disputed"
 
@@ -168,6 +171,10 @@ class DecidedCode:
         return any(mapping.relationship == "Maps to" and mapping.is_approved() for mapping in self.mappings)
 
 
+def status_of(decided: DecidedCode | None, has_suggestions: bool) -> Standing:
+    return (decided and decided.standing) or ("suggested" if has_suggestions else "unchecked")
+
+
 @_stored
 @dataclass(frozen=True)
 class SiteCode:
@@ -181,12 +188,13 @@ class SiteCode:
     """Row counts by `table.column`. The key "" has an imported list's count, used until a column is counted."""
     imported: Mapping[str, str] = field(default_factory=dict)
     """The other columns of an imported list. They stay at the site, because they may describe its data."""
-    profile: CodeProfile = field(default_factory=CodeProfile)
+    profile: CodeProfile = field(default_factory=lambda: _NO_PROFILE)
 
-    @cached_property
+    @property
     def rows(self) -> int | None:
-        counted = [rows for origin, rows in self.counts.items() if origin]
-        return sum(counted) if counted else self.counts.get("")
+        listed = self.counts.get("")
+        has_columns = len(self.counts) > (listed is not None)
+        return sum(self.counts.values()) - (listed or 0) if has_columns else listed
 
 
 @_stored

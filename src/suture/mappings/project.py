@@ -33,6 +33,7 @@ from suture.mappings.model import (
     Standing,
     Status,
     Target,
+    status_of,
 )
 from suture.mappings.storage import CODES_FILE, MAPPINGS_FILE, LineFile, SuggestionFile, sole_writer
 from suture.pipeline.folder import pipeline_folder
@@ -43,6 +44,8 @@ if TYPE_CHECKING:
 
 Named = Code | tuple[str, str] | str
 """A way to name a code: a `Code`, a (vocabulary, code) pair, or just the code if only one vocabulary has it."""
+
+_UNDECIDED = DecidedCode("", "")
 
 
 class CodePage(NamedTuple):
@@ -108,12 +111,11 @@ class MappingProject:
         return self._order
 
     def _status(self, key: Key) -> Standing:
-        decided = self.decided.records.get(key)
-        return (decided and decided.standing) or ("suggested" if key in self.suggested.keys else "unchecked")
+        return status_of(self.decided.records.get(key), key in self.suggested.keys)
 
     def _code(self, key: Key, suggestions: Iterable[Match] = ()) -> Code:
         site_code = self.site_codes.records.get(key) or SiteCode(*key)
-        decided = self.decided.records.get(key) or DecidedCode(*key)
+        decided = self.decided.records.get(key) or _UNDECIDED
         taken = {mapping.concept_id for mapping in decided.mappings if mapping.relationship == "Maps to"}
         fresh = [match for match in suggestions if match.concept.concept_id not in taken]
         about = decided.label or site_code.label, decided.domain or site_code.domain, site_code.rows, self._status(key)

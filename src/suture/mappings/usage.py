@@ -71,6 +71,11 @@ class CodeUsage:
         """What a run counts as approved."""
         return settings_of(read_script(self.pipeline.folder)).rule
 
+    @property
+    def consults_vocabulary(self) -> bool:
+        """Whether any step may get a code's concepts from the vocabulary."""
+        return bool(self.vocabulary) and any(column.uses_vocabulary for column in self._columns)
+
     def column(self, code: Code) -> CodedColumn | None:
         """Returns the column in which a step looks the code up, or None if no step declares one."""
         if (alike := (code.vocabulary, code.domain, *code.columns)) not in self._chosen:

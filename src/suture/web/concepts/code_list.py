@@ -24,7 +24,8 @@ _ORDER: Sequence[Standing] = (
     *("rejected", "invalid", "suggested", "unchecked"),
 )
 _FILTERS: dict[str, Sequence[Standing]] = {"all": (), "open": OPEN} | {status: (status,) for status in _ORDER}
-_WIDTHS = dict(zip(SHOWN, (88, 72, 116, 60, 73, 145, 54, 100), strict=True))
+# The columns up to the score fit in a window that is 1024 pixels wide.
+_WIDTHS = dict(zip(SHOWN, (82, 62, 100, 118, 52, 60, 70, 88), strict=True))
 
 
 class _Listed(NamedTuple):
@@ -150,10 +151,12 @@ class CodeList:
                 counts = coverage.codes, coverage.rows, coverage.uncounted
                 codes, rows, uncounted = (sum(each[status] for status in statuses) for each in counts)
                 if codes or name in (self._status, "all", "open"):
-                    size = f": {counted(codes, 'code')}" + f", {counted(rows, 'row')}" * (uncounted < codes)
+                    words = name + f": {counted(codes, 'code')}" * bool(statuses)
+                    in_rows = f", {counted(rows, 'row')}" * (uncounted < codes)
                     classes = f"chip status is-{name}" + " here" * (name == self._status)
-                    chip = text(name + size * bool(statuses), classes, "button")
-                    chip.props["aria-pressed"] = name == self._status
+                    with text(words, classes, "button") as chip:
+                        text(in_rows, "in-rows", "span")
+                    chip.props.update({"aria-pressed": name == self._status, "title": words + in_rows})
                     chip.on("click", partial(self._refilter, name))
 
 

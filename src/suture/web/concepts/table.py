@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from suture.mappings.coverage import Coverage
-from suture.mappings.model import STANDINGS, Code, Key, Standing
+from suture.mappings.model import STANDINGS, ConceptMapping, DecidedCode, Key, SiteCode, Standing, status_of
 from suture.mappings.project import MappingProject
 from suture.mappings.storage import BestSuggestion
 from suture.mappings.usage import CodeUsage
 from suture.vocabulary.text import comparable
 
-SHOWN = ("status", "code", "label", "rows", "patients", "target", "score", "vocabulary")
+SHOWN = ("status", "code", "label", "target", "score", "rows", "patients", "vocabulary")
 _DECISION = pa.schema({"status": pa.string(), "target": pa.string(), "score": pa.float64(), "is_covered": pa.bool_()})
 
 
@@ -22,8 +22,8 @@ class _Sources(NamedTuple):
     """What a table was made from. The project replaces each of these when it changes, and never edits one."""
 
     usage: CodeUsage
-    listed: Mapping[Key, object]
-    decided: Mapping[Key, object]
+    listed: Mapping[Key, SiteCode]
+    decided: Mapping[Key, DecidedCode]
     best: Mapping[Any, BestSuggestion]
 
 
@@ -47,56 +47,71 @@ class CodeTable:
                     self._sources,
                     _Sources(usage, project.site_codes.records, project.decided.records, project.suggested.best()),
                 )
-            if old and all(before is now for before, now in zip(old, new, strict=True)):
-                return self._table
+                if old and all(before is now for before, now in zip(old, new, strict=True)):
+                    return self._table
+                keys = project.ordered_keys()
             changed = _changed(old.decided, new.decided) | _changed(old.best, new.best) if old else set()
             has_same_codes = all(
                 (key in self._positions) == (key in new.listed or key in new.decided) for key in changed
             )
             if old and old.usage is usage and old.listed is new.listed and has_same_codes:
-                codes = list(project.find(map(Key._make, changed), suggestions=False).values())
+                keys = [Key(*key) for key in changed if key in self._positions]
             else:
-                self._start_again(codes := project.codes(limit=None, suggestions=False).codes)
-            self._describe(codes, new)
+                self._start_again(keys, new)
+            self._describe(keys, new)
             table = self._facts
             for field, cells in zip(_DECISION, self._decisions, strict=True):
                 table = table.append_column(field, pa.array(cells, field.type))
             self._sources, self._table = new, table
             return table
 
-    def _start_again(self, codes: Sequence[Code]) -> None:
-        self._sources, self._positions = None, {code.key: position for position, code in enumerate(codes)}
-        self._decisions = [[None] * len(codes) for _ in _DECISION]
-        texts = {name: [getattr(code, name) for code in codes] for name in ("vocabulary", "code", "label")}
-        texts["words"] = [comparable(f"{code.code} {code.label}") for code in codes]
-        counts = {"rows": [code.rows for code in codes], "patients": [code.profile.patients for code in codes]}
+    def _start_again(self, keys: Sequence[Key], sources: _Sources) -> None:
+        """Reads the stored records themselves, as making a `Code` of each would take as long as all the rest."""
+        self._sources, self._positions = None, {key: position for position, key in enumerate(keys)}
+        self._decisions = [[None] * len(keys) for _ in _DECISION]
+        listed = [sources.listed.get(key) or SiteCode(*key) for key in keys]
+        decided = map(sources.decided.get, keys)
+        codes = [key.code for key in keys]
+        labels = [(theirs and theirs.label) or each.label for each, theirs in zip(listed, decided, strict=True)]
+        texts = {"vocabulary": [key.vocabulary for key in keys], "code": codes, "label": labels}
+        texts["words"] = [comparable(f"{code} {label}") for code, label in zip(codes, labels, strict=True)]
+        counts = {"rows": [each.rows for each in listed], "patients": [each.profile.patients for each in listed]}
         self._facts = pa.table(
             {name: pa.array(cells, pa.string()) for name, cells in texts.items()}
             | {name: pa.array(cells, pa.int64()) for name, cells in counts.items()}
         )
 
-    def _describe(self, codes: Sequence[Code], sources: _Sources) -> None:
-        known = sources.usage.in_vocabulary(codes)
+    def _describe(self, keys: Sequence[Key], sources: _Sources) -> None:
+        statuses, targets, scores, covered = self._decisions
+        without_target, rejected = [], []
+        for key in keys:
+            row, decided, best = self._positions[key], sources.decided.get(key), sources.best.get(key)
+            statuses[row] = status = status_of(decided, best is not None)
+            covered[row] = bool(decided and decided.is_covered)
+            if main := decided and [m for m in decided.mappings if _is_main_target(m)]:
+                targets[row], scores[row] = (
+                    "; ".join([m.concept_name or str(m.concept_id) for m in main]),
+                    main[0].score,
+                )
+                continue
+            targets[row], scores[row] = best if best and status not in ("ignored", "rejected") else (None, None)
+            without_target.append(key)
+            if status == "rejected":
+                rejected.append(key)
         # A code's best suggestion may be among those that were rejected, so these need their whole list.
-        rejected = self._project.find(code.key for code in codes if code.status == "rejected")
-        for code in codes:
-            best = sources.best.get(key := code.key)
-            if key in rejected:
-                best = next((BestSuggestion(m.concept.concept_name, m.score) for m in rejected[key].suggestions), None)
-            main = [mapping for mapping in code.targets if mapping.relationship == "Maps to"]
-            target, score = None, None
-            if main:
-                target, score = "; ".join(m.concept_name or str(m.concept_id) for m in main), main[0].score
-            elif key in known and known[key].concepts:
-                names = (concept.concept_name for concept, role in known[key].concepts if role == "Maps to")
-                target = f"{'; '.join(names)} (from the vocabulary)"
-            elif best and code.status != "ignored":
-                target, score = best
-            cells = code.status, target, score, any(mapping.is_approved() for mapping in main)
-            # A code that was added a moment ago gets its row at the next call.
-            if (position := self._positions.get(key)) is not None:
-                for column, cell in zip(self._decisions, cells, strict=True):
-                    column[position] = cell
+        for key, code in self._project.find(rejected).items():
+            for match in code.suggestions[:1]:
+                targets[self._positions[key]], scores[self._positions[key]] = match.concept.concept_name, match.score
+        if sources.usage.consults_vocabulary:
+            codes = self._project.find(without_target, suggestions=False)
+            for key, known in sources.usage.in_vocabulary(list(codes.values())).items():
+                if known.concepts:
+                    names = "; ".join(concept.concept_name for concept, role in known.concepts if role == "Maps to")
+                    targets[self._positions[key]], scores[self._positions[key]] = f"{names} (from the vocabulary)", None
+
+
+def _is_main_target(mapping: ConceptMapping) -> bool:
+    return bool(mapping.concept_id) and mapping.relationship == "Maps to" and not mapping.is_set_aside
 
 
 def _changed(old: Mapping[Any, object], new: Mapping[Any, object]) -> set[Any]:
