@@ -141,7 +141,19 @@ def test_findings_name_the_rows_that_a_filter_left_out(page, ward):
     finding = page.locator(".finding", has_text="46 of 64 rows of source.labs were filtered: WHERE")
     finding.get_by_role("button", name="Rows").click()
     expect(total(window(page))).to_have_text("46 rows")
+    expect(window(page)).to_contain_text("These are the rows of source.labs that were filtered: WHERE")
     expect(page.locator(".empty")).to_have_count(0)
+
+
+def test_a_finding_of_concept_0_opens_onto_its_own_steps_rows(page, ward, write):
+    drafts = MEASURED.format("100 + id, patient, 0, taken, 0, test, result FROM source.labs WHERE state = 'draft'")
+    write({"notes.sql": drafts})
+    run_pipeline(ward)
+    visit(page, "/quality?tab=Findings")
+    press(page, "Compare source and target")
+    finding = page.locator(".finding", has_text="17 of 17 rows that step 'labs' wrote")
+    finding.get_by_role("button", name="Rows").click()
+    expect(total(window(page))).to_have_text("17 rows")
 
 
 def test_the_rows_that_a_join_repeated_are_listed(page, ward, write):

@@ -79,7 +79,7 @@ class ChangesTab:
             empty("Once two runs into one target have finished, this shows what the later one changed.")
             return
         with box("line"):
-            text("Compared with the run before it:", "quiet")
+            text("This run is compared with the one before it:", "quiet")
             RunStatus(self._folder).show(changes.run)
         _draw(changes)
 
@@ -105,11 +105,12 @@ def _draw_counts(changes: Changes, show: Callable[[str], None]) -> None:
     for table in changes.tables:
         rows = changes.rows.get(table)
         differing = (rows.added, rows.removed, rows.changed) if rows else (None, None, None)
-        columns = ", ".join(f"{name} {count:,}" for name, count in rows.columns.items()) if rows else "not compared"
+        columns = ", ".join(f"{name} ({count:,})" for name, count in rows.columns.items()) if rows else "not compared"
         lines.append((table, *counts.get(table, (None, None)), *differing, columns))
     Grid(
         MemoryRows.of(("table", *_COUNTS, "changed columns"), lines),
         title="changes",
+        noun="table",
         height=8,
         counts=_COUNTS,
         cell_classes=lambda row: {name: tone for name, tone in _TONES.items() if row[name]},
@@ -122,7 +123,11 @@ def _draw_table(changes: Changes, table: str) -> None:
         Grid(rows, name="changed", title=f"{table} changes", height=10).classes("changed-rows")
 
     text(f"The rows of {table} that differ", tag="h3")
-    Panel().show(lambda: MemoryRows(changes.differing_rows(table)), draw_rows)
-    if concepts := next((each.concepts for each in changes.counts if each.table == table), None):
+    counts = next((each for each in changes.counts if each.table == table), None)
+    if counts and not (counts.before and counts.after) and not changes.has_rows_of(table):
+        text(f"All of its rows are {'removed' if counts.before else 'added'}, so they are not listed here.", "quiet")
+    else:
+        Panel().show(lambda: MemoryRows(changes.differing_rows(table)), draw_rows)
+    if concepts := counts and counts.concepts:
         text("Concepts whose count differs", tag="h3")
         Grid(MemoryRows.of(("concept id", *_COUNTS[:2]), concepts), title=f"{table} concepts", height=6, counts=_COUNTS)

@@ -11,7 +11,8 @@ from suture.web.grid import Cells, Grid
 from suture.web.parts import Choices, box, empty, message, tone
 from suture.web.rows.memory import MemoryRows
 
-_CODE_COLUMNS = ("verdict", "table", "code", "label", "concept", "source rows", "target rows", "gap")
+_CODE_COUNTS = ("source rows", "target rows", "gap")
+_CODE_COLUMNS = ("verdict", "table", "code", "label", *_CODE_COUNTS, "concept")
 
 
 def draw_statistics(result: Reconciliation) -> None:
@@ -61,7 +62,7 @@ def draw_verdicts(result: Reconciliation) -> None:
         name="codes",
         title="verdicts",
         height=None,
-        counts=_CODE_COLUMNS[-3:],
+        counts=_CODE_COUNTS,
         cell_classes=lambda row: _gap_colour(row) | {"verdict": f"tag {tone(row['verdict'])}"},
     )
     for note in concepts.notes:
@@ -71,4 +72,4 @@ def draw_verdicts(result: Reconciliation) -> None:
 def _code_row(line: ConceptLine) -> tuple[object, ...]:
     """The target count is for the code, or for its concept if the target has no codes."""
     arrived = line.target_rows if line.arrived_rows is None else line.arrived_rows
-    return line.verdict, line.table, line.code, line.label, line.concept_name, line.source_rows, arrived, line.gap
+    return line.verdict, line.table, line.code, line.label, line.source_rows, arrived, line.gap, line.concept_name

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from suture.web.actions.counted_rows import CountedRows
 from suture.web.grid import Grid
-from suture.web.parts import Choices, Panel, dialog, empty, sentence
+from suture.web.parts import Choices, Panel, dialog, empty, message, sentence
 
 Counted = Mapping[str, tuple[int, Callable[[], CountedRows]]]
 """For each source table, how many of its rows were counted, and a function that gives them."""
@@ -27,6 +27,8 @@ def open_counted_rows(title: str, tables: Counted, **choices: object) -> None:
 
 
 def _draw(counted: CountedRows) -> None:
+    if counted.note:
+        message(counted.note, "quiet small")
     Grid(
         counted.rows,
         name="rows",

@@ -23,7 +23,8 @@ class FieldMappings:
         for step, mapping in validation.mappings.items():
             self._mapping(step, mapping)
         if not validation.mappings and not validation.problems:
-            empty("No step loads a table, so there is no field mapping.", "Add a step", "/pipeline")
+            words = "This tab edits the columns of steps of the kind load, and the pipeline has none."
+            empty(words, "See where each target column comes from", "/lineage")
 
     def _mapping(self, step: str, mapping: TableMapping) -> None:
         columns = sorted({*mapping.unused, *mapping.ignored, *(name for f in mapping.fields for name in f.sources)})

@@ -16,7 +16,7 @@ from suture.quality.reconcile.results import (
     UnmappedRows,
     UnmatchedJoin,
 )
-from suture.web.actions.counted_rows import repeated_rows, rows_with_outcomes, rows_without_concept
+from suture.web.actions.counted_rows import CountedRows, repeated_rows, rows_with_outcomes, unmapped_rows
 from suture.web.actions.site import Site
 from suture.web.address import address
 from suture.web.counted_rows import Counted, open_counted_rows
@@ -71,7 +71,7 @@ def _counted(site: Site, finding: Finding) -> Counted:
         case [Repeat() as repeat]:
             return {repeat.source or "": (repeat.repeated, partial(repeated_rows, site, repeat))}
         case [UnmappedRows(source=str(table)) as rows]:
-            return {table: (rows.unmapped, partial(rows_without_concept, site, table))}
+            return {table: (rows.unmapped, partial(unmapped_rows, site, table, rows))}
     return {}
 
 
@@ -80,9 +80,16 @@ def _by_table(site: Site, losses: Sequence[Loss]) -> Counted:
     for loss in losses:
         tables[loss.table].append(loss)
     return {
-        table: (sum(loss.rows for loss in each), partial(rows_with_outcomes, site, table, each))
+        table: (sum(loss.rows for loss in each), partial(_rows_of_losses, site, table, each))
         for table, each in tables.items()
     }
+
+
+def _rows_of_losses(site: Site, table: str, losses: Sequence[Loss]) -> CountedRows:
+    """Says which rows they are, since the finding may count something else, such as patients."""
+    reasons = "; ".join(dict.fromkeys(f"{loss.fate}: {loss.clause}" for loss in losses))
+    note = f"These are the rows of source.{table} that were {reasons}"
+    return rows_with_outcomes(site, table, losses)._replace(note=note)
 
 
 def _link(finding: Finding) -> tuple[str, str]:

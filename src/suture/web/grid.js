@@ -187,6 +187,8 @@ export default {
         blockLoadDebounceMillis: page.unfiltered > 10 * this.block ? 40 : undefined,
         // Leave room for the scroll bar even where it floats, or it would cover the last digit of a number.
         scrollbarWidth: SCROLLBAR,
+        // The columns share out the width before the rows come, and do not do so again when a scroll bar appears.
+        alwaysShowVerticalScroll: page.unfiltered > (this.height ?? this.rowsThatFit),
         rowBuffer: 4,
         localeText: { noRowsToShow: "No rows", noMatchingRows: "No row passes the filters" },
         animateRows: false,
@@ -237,7 +239,8 @@ export default {
         const given = Object.hasOwn(this.widths, name) && this.widths[name];
         const [header, cells] = given ? [0, given] : [pixels(name.length + 3), pixels(Math.max(0, ...lengths))];
         const width = Math.max(header, cells), isLong = cells > LONG;
-        return { width, isLong, minWidth: isLong ? Math.max(header, SHRUNK) : width };
+        // The first column says which row this is, so it is not cut short.
+        return { width, isLong, minWidth: isLong && position > 0 ? Math.max(header, SHRUNK) : width };
       });
       // Long text takes the spare width, if there is any, and shrinks if that saves scrolling sideways.
       const canFit = sizes.reduce((sum, size) => sum + size.minWidth, SCROLLBAR) <= this.$el.clientWidth;

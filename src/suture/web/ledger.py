@@ -15,7 +15,7 @@ from suture.web.actions.counted_rows import (
     rows_without_concept,
 )
 from suture.web.actions.ledgers import ListedProblem, Node, RowFlow, fate_totals, step_name
-from suture.web.actions.runs import FATE_TONES
+from suture.web.actions.runs import FATE_TONES, FATE_WORDS
 from suture.web.actions.site import Site
 from suture.web.address import address
 from suture.web.counted_rows import Counted, open_counted_rows
@@ -24,7 +24,6 @@ from suture.web.parts import COLOURS, box, dialog, empty, text
 from suture.web.rows.memory import MemoryRows
 
 _UNMAPPED = "without a standard concept"
-_FATE_WORDS = {"lookup": "only looked up", "unknown": "not followed"}
 _TONES = {"source": "source", "step": "quiet", "target": "target"}
 _SANKEY = {"type": "sankey", "left": 4, "right": 200, "top": 8, "bottom": 12, "nodeGap": 16, "nodeWidth": 10,
            "silent": True, "lineStyle": {"color": "gradient", "opacity": 0.2}}  # fmt: skip
@@ -56,7 +55,7 @@ class _Ledger:
                 with ui.element("button").classes("card count").on("click", partial(self._open_fate, fate)):
                     text(f"{total:,}", "figure")
                     text(
-                        f"rows {_FATE_WORDS.get(fate, fate)}",
+                        f"rows {FATE_WORDS.get(fate, fate)}",
                         f"tag {FATE_TONES.get(fate, 'fine' * (fate == 'loaded'))}",
                         "span",
                     )
@@ -151,7 +150,7 @@ class _Ledger:
         """With no fate, opens the rows that stopped at the step, whatever their fate."""
         tables = [name for name in self._tables if source in (None, name)]
         rows = "rows" + f" of source.{source}" * bool(source)
-        words = _FATE_WORDS.get(fate, fate) if fate else "left out"
+        words = FATE_WORDS.get(fate, fate) if fate else "left out"
         title = f"{rows} {fate}" if fate == _UNMAPPED else f"{rows} that were {words}"
         counted: Counted = {name: each for table in tables for name, each in self._with_fate(table, fate, step).items()}
         open_counted_rows(title + f" at step {step}" * bool(step), counted, fate=fate, source=source, step=step)

@@ -7,11 +7,12 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 from nicegui import ui
 
+from suture.core.display import counted
 from suture.pipeline.folder import PIPELINE_FILE
 from suture.pipeline.ledger import PipelineLedger
 from suture.web.actions.ledgers import fate_totals
 from suture.web.actions.overview import Overview, Publication, pipeline_overview
-from suture.web.actions.runs import FATE_TONES
+from suture.web.actions.runs import FATE_TONES, FATE_WORDS
 from suture.web.actions.site import Site
 from suture.web.address import address
 from suture.web.parts import Panel, badge, box, empty, problems, text, when
@@ -97,7 +98,8 @@ def _source_rows(ledger: PipelineLedger) -> None:
             text("Source rows", "grow", "h3")
             ui.link("The ledger", address().link("/quality")).classes("small")
         for fate, rows in fate_totals(ledger).items():
-            _count(fate, rows, address().link("/quality", fate=fate), FATE_TONES.get(fate, ""))
+            link = address().link("/quality", fate=fate)
+            _count(FATE_WORDS.get(fate, fate), rows, link, FATE_TONES.get(fate, ""))
 
 
 def _target(published: Publication) -> None:
@@ -109,6 +111,8 @@ def _target(published: Publication) -> None:
         text(f"{published.target}{since}", "quiet small lines")
         for table, rows in sorted(published.tables.items(), key=lambda each: -each[1])[:_MOST_TABLES]:
             _count(table, rows, address().link("/schemas", side="target", target=table), "target")
+        if (others := len(published.tables) - _MOST_TABLES) > 0:
+            text(f"and {counted(others, 'more table')}", "quiet small")
 
 
 def _count(name: str, rows: int, link: str, classes: str) -> None:

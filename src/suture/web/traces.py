@@ -60,7 +60,7 @@ def _draw(site: Site, trace: Trace) -> None:
         message(note, "quiet")
     sources = Panel("source-lines")
     with box("traced-fields"):
-        fields = Grid(_fields(trace, SourceCells({}, [])), title="trace", height=10)
+        fields = Grid(_fields(trace, SourceCells({}, [])), title="trace", noun="column", height=10)
     if trace.delivered:
         sources.show(partial(source_cells, site, trace.delivered), with_cells, "Reading the source")
 

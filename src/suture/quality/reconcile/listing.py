@@ -1,6 +1,7 @@
 """Lists the source rows behind a finding. Their lines come from the target, and their cells from the source."""
 
 import shlex
+from collections.abc import Callable
 from typing import NamedTuple
 
 from suture.backends.engine import Engine
@@ -17,7 +18,7 @@ from suture.pipeline.session import Session
 from suture.pipeline.viewing import ReadBindings, viewing
 from suture.quality.checks import OffendingRows
 from suture.quality.reconcile.joins import repeated_origins, tables_read
-from suture.quality.reconcile.results import Loss, Repeat
+from suture.quality.reconcile.results import Loss, Repeat, UnmappedRows
 from suture.quality.reconcile.statements import user_statements
 from suture.quality.reconcile.written import DELIVERY, WrittenRows, origins_table
 
@@ -66,13 +67,22 @@ def lines_of_repeat(view: Session, written: WrittenRows, repeat: Repeat, limit: 
 
 def repeated_lines(bindings: ReadBindings, repeat: Repeat) -> Lines:
     """Returns all the source lines that a join repeated."""
+    return _lines_of_written(bindings, lambda written: repeated_origins(written, repeat))
+
+
+def unmapped_lines(bindings: ReadBindings, rows: UnmappedRows) -> Lines:
+    """Returns all the source lines from which a step wrote rows with concept 0."""
+    return _lines_of_written(bindings, lambda written: written.unmapped_origins(rows))
+
+
+def _lines_of_written(bindings: ReadBindings, origins: Callable[[WrittenRows], str]) -> Lines:
     pipeline, tracking = bindings.pipeline, state_with_ledger(bindings).origins
     assert pipeline
     statements = user_statements(pipeline, tracking)
 
     def select(view: Session, delivery: int) -> str:
         written = WrittenRows(view.engine, pipeline, tracking, statements)
-        return lines_behind(view, written.origins, repeated_origins(written, repeat), delivery)
+        return lines_behind(view, written.origins, origins(written), delivery)
 
     return Lines(select, [origins_table(pipeline), *tables_read(pipeline, statements)])
 

@@ -96,6 +96,8 @@ class UnmappedRows:
     """None for rows that each have several source rows."""
     rows: int
     unmapped: int
+    is_event: bool = True
+    """False for visits, which are counted apart."""
 
 
 @dataclass(frozen=True)

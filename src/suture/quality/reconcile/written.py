@@ -77,8 +77,19 @@ class WrittenRows:
             place = self.tracking.places[number]
             key = _Together(place.step or "", self.source_table(delivery), table in DOMAINS)
             all_rows[key] += written
-            if unmapped and not any(each.is_expected and each.wrote(place) for each in self.statements):
+            if unmapped and not self._is_expected(place):
                 by_place[key][place] += unmapped
         for key, places in sorted(by_place.items(), key=lambda each: str(each[0])):
             place = max(places, key=lambda each: (places[each], -(each.line or 0)))
-            yield UnmappedRows(key.step, place.file, place.line, key.source, all_rows[key], places.total())
+            counted = all_rows[key], places.total()
+            yield UnmappedRows(key.step, place.file, place.line, key.source, *counted, key.is_event)
+
+    def unmapped_origins(self, rows: UnmappedRows) -> str:
+        """Selects the `origin` of the rows with concept 0 that the step wrote, from any source table."""
+        tables = ", ".join(map(self.engine.dialect.literal, DOMAINS if rows.is_event else ["visit_occurrence"]))
+        places = self.places(lambda place: place.step == rows.step and not self._is_expected(place))
+        counted = f"is_unmapped AND origin > 0 AND table_name IN ({tables}) AND {PLACE} IN {places}"
+        return f"SELECT origin FROM {self.origins} WHERE {counted}"
+
+    def _is_expected(self, place: Place) -> bool:
+        return any(each.is_expected and each.wrote(place) for each in self.statements)

@@ -85,6 +85,8 @@ class DqdCheck:
 
     @property
     def description(self) -> str:
+        if self.type == "plausibleUnitConceptIds" and self.value == "-1":  # DQD's way to say that no unit fits.
+            return f"Measurements of concept {self.concepts[0]} that have a unit where none is expected"
         table, field = self.other
         return self.kind.finds.format(
             table=self.table,

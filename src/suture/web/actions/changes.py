@@ -32,6 +32,9 @@ class Changes(NamedTuple):
         differing = {name for name, rows in self.rows.items() if rows != RowChanges()}
         return sorted(differing | {each.table for each in self.counts if each.gained or each.lost})
 
+    def has_rows_of(self, table: str) -> bool:
+        return changes_file(self.runs, self.run.id, table).exists()
+
     def differing_rows(self, table: str) -> pa.Table:
         """Returns the rows that differ, as text. A changed row is there twice, as it was and as it is."""
         if not (file := changes_file(self.runs, self.run.id, table)).exists():

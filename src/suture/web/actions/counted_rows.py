@@ -17,8 +17,8 @@ from suture.pipeline.ledger_rows import WHOLE_LINE, Lines, all_rows, lines_witho
 from suture.pipeline.session import Session
 from suture.pipeline.viewing import ReadBindings, viewing
 from suture.quality.checks import CheckOptions, all_offenders
-from suture.quality.reconcile.listing import repeated_lines
-from suture.quality.reconcile.results import Loss, Repeat
+from suture.quality.reconcile.listing import repeated_lines, unmapped_lines
+from suture.quality.reconcile.results import Loss, Repeat, UnmappedRows
 from suture.quality.reconcile.running import ReconcileOptions, lost_rows
 from suture.web.actions.ledgers import ListedProblem, list_names, lists_folder
 from suture.web.actions.site import Site
@@ -39,6 +39,8 @@ class CountedRows(NamedTuple):
     hidden: Collection[str]
     at_fault: Callable[[Mapping[str, Any]], Collection[str]]
     """Names the columns of a row that caused its fate."""
+    note: str = ""
+    """Says why the total may differ from the count that was opened."""
 
 
 def rows_with_outcomes(site: Site, table: str, outcomes: Sequence[Outcome | Loss]) -> CountedRows:
@@ -55,6 +57,15 @@ def rows_with_fate(site: Site, table: str, fate: str) -> CountedRows:
 
 def rows_without_concept(site: Site, table: str, columns: Collection[str] = ()) -> CountedRows:
     return CountedRows(table, QueryRows(partial(_listed, site, table, lines_without_concept)), _PLACE, _named(columns))
+
+
+def unmapped_rows(site: Site, table: str, counted: UnmappedRows) -> CountedRows:
+    rows = QueryRows(partial(_listed, site, table, partial(unmapped_lines, rows=counted)))
+    note = (
+        f"The finding counts rows of the target. These are the rows of source.{table}, as it was last read, that they"
+        " came from. A source row that gave several is listed once."
+    )
+    return CountedRows(table, rows, _PLACE, _named(()), note)
 
 
 def repeated_rows(site: Site, repeat: Repeat) -> CountedRows:

@@ -99,3 +99,4 @@ def elapsed(record: RunRecord | StepRecord) -> float | None:
 
 
 FATE_TONES = {"lost": "bad", "rejected": "bad", "unknown": "warn"}
+FATE_WORDS = {"lookup": "only looked up", "unknown": "not followed"}
