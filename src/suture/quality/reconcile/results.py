@@ -85,6 +85,7 @@ class ConceptLine:
     """If rows are missing, the most frequent wrong concept that the code has in the target."""
 
 
+@json_keys("step", "file", "line", "source", "rows", "unmapped")
 @dataclass(frozen=True)
 class UnmappedRows:
     """The rows that one step wrote from one source table, at the place that wrote the most with concept 0."""
