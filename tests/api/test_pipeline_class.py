@@ -131,8 +131,8 @@ def test_the_commands_print_what_the_methods_return(demo):
         (pipeline.validate(), "pipeline validate"),
         (pipeline.diff(), "pipeline diff"),
         (pipeline.trace("person", 1), "trace person 1"),
-        (pipeline.impact("source.patients.sex"), "lineage impact source.patients.sex"),
-        (pipeline.origin("target.person"), "lineage origin target.person"),
+        (pipeline.impact("source.patients.sex"), "lineage impact source.patients.sex --all"),
+        (pipeline.origin("target.person"), "lineage origin target.person --all"),
         (pipeline.gaps(), "lineage gaps"),
     ]:
         assert json.loads(invoke(*command.split(), "--json").stdout) == to_json(result)
