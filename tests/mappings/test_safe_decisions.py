@@ -141,6 +141,20 @@ def test_an_imported_misfit_is_flagged_and_replaces_no_decision(project, ward):
     assert project.codes().codes == codes
 
 
+def test_a_misfit_imported_with_no_vocabulary_stops_the_run(project, ward):
+    bindings = ward / "suture.local.yaml"
+    bound = bindings.read_text()
+    bindings.write_text("source: source\ntarget: target.duckdb\n")
+    (ward / "theirs.csv").write_text(f"source_vocabulary_id,source_code,target_concept_id\nUCUM,mg/dl,{HEART}\n")
+    cli(ward, "import", ward / "theirs.csv")
+    bindings.write_text(bound)
+    cli(ward, "generate")
+    with pytest.raises(SutureError, match=r"'mg/dl' in UCUM cannot be used.*unit_concept_id takes only Unit"):
+        suture.Pipeline(ward).run()
+    cli(ward, "review", "mg/dl", "--approve", "--concept", MG_DL, "--only")
+    assert suture.Pipeline(ward).run().status == "done"
+
+
 def test_many_codes_must_still_fit_when_they_are_saved(project, ward):
     suggest(project, GLU=[(GLUCOSE, 0.95)])
     plan = plan_bulk(project, "approved", project.codes().codes)

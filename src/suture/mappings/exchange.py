@@ -1,7 +1,7 @@
 """Imports and exports mappings in other tools' formats."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import takewhile
@@ -20,8 +20,8 @@ from suture.mappings.fitting import misfit
 from suture.mappings.formats import source_to_concept_map, sssom, table, usagi
 from suture.mappings.formats.shared import Notes, export_status, joined_comments
 from suture.mappings.local_ids import keep_imported_ids
-from suture.mappings.lookup import concept_lookup, is_bound
-from suture.mappings.model import PENDING, Code, ConceptMapping, Key, Rule, SiteCode, Status
+from suture.mappings.lookup import concept_lookup, is_bound, with_concept_names
+from suture.mappings.model import PENDING, Code, Key, Rule, SiteCode, Status
 from suture.mappings.project import MappingProject
 from suture.mappings.storage import write_whole
 from suture.mappings.usage import CodeUsage
@@ -80,7 +80,8 @@ def import_mappings(
     """
     skipped = Notes()
     form, codes, metadata = _read(Path(file), vocabulary, columns or {}, reading or ReadOptions(), skipped)
-    codes = _with_concept_names(project, codes) if is_bound(project.folder, project.vocab) else codes
+    if is_bound(project.folder, project.vocab):
+        codes = with_concept_names(project.folder, project.vocab, codes)
     usage, by = project.usage(), user_name(by)
     with project.writing():
         spelling = spelling_of(project)
@@ -189,19 +190,6 @@ def _read(
         return "source-to-concept-map", source_to_concept_map.read(rows, vocabulary, notes), {}
 
 
-def _with_concept_names(project: MappingProject, codes: Sequence[Code]) -> list[Code]:
-    """Returns the codes with each target's name, domain and vocabulary filled in from the bound vocabulary."""
-    with concept_lookup(project.folder, project.vocab) as vocabulary:
-        concepts = vocabulary.concepts({m.concept_id for code in codes for m in code.mappings} - {0})
-
-    def described(mapping: ConceptMapping) -> ConceptMapping:
-        if c := concepts.get(mapping.concept_id):
-            return replace(mapping, concept_name=c.concept_name, domain_id=c.domain_id, vocabulary_id=c.vocabulary_id)
-        return mapping
-
-    return [code._replace(mappings=tuple(map(described, code.mappings))) for code in codes]
-
-
 def _misfit(current: Code, incoming: Code, usage: CodeUsage) -> str | None:
     after = current._replace(mappings=incoming.mappings)
     return misfit(after, usage.column(after), [mapping.target for mapping in after.mappings])
@@ -286,5 +274,5 @@ def _text(project: MappingProject, codes: list[Code], form: Format, rule: Rule) 
         name = PipelineDefinition(project.folder).file.name
         return sssom.write(codes, rule, project.decided.header.get("sssom", {}), name)
     if any(mapping.concept_id and not mapping.vocabulary_id for code in codes for mapping in code.mappings):
-        codes = _with_concept_names(project, codes)
+        codes = with_concept_names(project.folder, project.vocab, codes)
     return source_to_concept_map.write(codes)

@@ -13,8 +13,9 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from suture.core import limits
 from suture.core.errors import OutputError, PipelineError, Problem
 from suture.core.schema import fold
+from suture.mappings.fitting import misfit
 from suture.mappings.local_ids import stored_ids
-from suture.mappings.lookup import concept_lookup, local_ids_in_use, vocabulary_place
+from suture.mappings.lookup import concept_lookup, is_bound, local_ids_in_use, vocabulary_place, with_concept_names
 from suture.mappings.model import FIRST_LOCAL_ID, Code, Key, LocalId, Rule
 from suture.mappings.outdated import OutdatedMapping, outdated_among
 from suture.mappings.project import MappingProject
@@ -139,7 +140,9 @@ def _columns_of_rules(pipeline: PipelineDefinition) -> set[str]:
 
 def refresh_script(folder: Path, site: SiteOptions | None = None) -> list[str]:
     """Brings the script up to date before a run at `site`, or else an export, and returns notes for the user."""
-    if script_state_for_run(folder, is_export=site is None) in (None, "up to date"):
+    if (state := script_state_for_run(folder, is_export=site is None)) and site:
+        _refuse_unchecked_misfits(MappingProject(folder, site.vocab))
+    if state in (None, "up to date"):
         return []
     project, pipeline = MappingProject(folder), PipelineDefinition(folder)
     with project.writing():
@@ -151,6 +154,20 @@ def refresh_script(folder: Path, site: SiteOptions | None = None) -> list[str]:
         stored.save(LocalId(*key, n) for key, n in ids.items())
         write_whole(folder / SCRIPT_FILE, script.encode())
     return [f"The mappings have changed, so {SCRIPT_FILE} was written again.", *notes]
+
+
+def _refuse_unchecked_misfits(project: MappingProject) -> None:
+    """Checks the approved mappings that were imported with no vocabulary bound, and so have no domain."""
+    with project.reading():
+        decided = project.decided.records.items()
+        keys = [key for key, code in decided if any(m.concept_id and not m.domain_id for m in code.mappings)]
+        codes = [code for code in map(project.code, keys) if code.approved()]
+    if not (codes and is_bound(project.folder, project.vocab)):
+        return
+    for code in with_concept_names(project.folder, project.vocab, codes):
+        if why := misfit(code, project.usage().column(code), [mapping.target for mapping in code.mappings]):
+            what = f"an approved mapping of '{code.code}' in {code.vocabulary} cannot be used, because {why}"
+            raise PipelineError(Problem(what, MAPPINGS_FILE, advice="Map it again with `suture concepts review`."))
 
 
 def is_generated(script: str) -> bool:

@@ -1,7 +1,8 @@
 """Looks concepts up by id in the pipeline's vocabulary, whether that is a file or a database."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from suture.core.errors import PipelineError, Problem
 from suture.core.plan import Fetch, Load
 from suture.core.schema import Column, TableName
 from suture.core.urls import is_url
-from suture.mappings.model import FIRST_LOCAL_ID, Key
+from suture.mappings.model import FIRST_LOCAL_ID, Code, ConceptMapping, Key
 from suture.pipeline.bindings import Binding, Bindings
 from suture.pipeline.folder import BINDINGS_FILE
 from suture.pipeline.options import SiteOptions
@@ -120,6 +121,19 @@ class ConceptLookup:
                 links[end][n] += levels == 1
         rows = self._rows(self._concept, "concept_id", ids, "valid_start_date", "valid_end_date")
         return {n: Details(str(a or ""), str(b or ""), *(counts[n] for counts in links.values())) for n, a, b in rows}
+
+
+def with_concept_names(folder: Path, vocab: Binding, codes: Sequence[Code]) -> list[Code]:
+    """Returns the codes with each target's name, domain and vocabulary filled in from the bound vocabulary."""
+    with concept_lookup(folder, vocab) as vocabulary:
+        concepts = vocabulary.concepts({m.concept_id for code in codes for m in code.mappings} - {0})
+
+    def described(mapping: ConceptMapping) -> ConceptMapping:
+        if c := concepts.get(mapping.concept_id):
+            return replace(mapping, concept_name=c.concept_name, domain_id=c.domain_id, vocabulary_id=c.vocabulary_id)
+        return mapping
+
+    return [code._replace(mappings=tuple(map(described, code.mappings))) for code in codes]
 
 
 def may_have(bound: ReadBindings, table: TableName) -> bool:
