@@ -17,7 +17,9 @@ from benchmarks.browser import chromium, workbench
 from suture.pipeline.control import stop_pipeline
 
 VIEWPORT = {"width": 1280, "height": 800}
-CUT_OFF = re.compile("net::ERR_|Failed to fetch dynamically imported module|WebSocket (connection to|is already in CLOS)")
+CUT_OFF = re.compile(
+    "net::ERR_|Failed to fetch dynamically imported module|WebSocket (connection to|is already in CLOS)"
+)
 """What the browser logs when the relay cuts its connection."""
 _browser, _contexts = ExitStack(), []
 
