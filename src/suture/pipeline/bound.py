@@ -349,7 +349,10 @@ class BoundPipeline:
         if self._exclusion:
             self._exclusion.finish()
         self._settle()
-        if not (self._options.accept_delivery or self._bindings.sample_size):
+        if self._options.accept_delivery:
+            # That holds for this run alone, so the next one must not be taken to have nothing to do.
+            state.source_listing = ""
+        elif not self._bindings.sample_size:
             steps = state.done if self._selection else state.done_in_run
             require_sound_deliveries(pipeline, self._ledger, state, self._earlier_ledger, steps)
         self._compare(record)
