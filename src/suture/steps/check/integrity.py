@@ -1,6 +1,6 @@
 """The checks that a CDM must pass to be published. A site names them under `accept:` to publish their failures."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from suture.core.cdm import Cdm, Table
@@ -21,9 +21,10 @@ def unique_column(table: Table) -> str | None:
     return table.key or ("person_id" if table.name == "death" and "person_id" in table.columns else None)
 
 
-def integrity_checks(cdm: Cdm) -> Iterator[DqdCheck]:
+def integrity_checks(cdm: Cdm, tables: Iterable[str] | None = None) -> Iterator[DqdCheck]:
     """Yields the checks of keys, required columns, and references to persons and visits, with DQD's ids."""
-    for name, table in cdm.tables.items():
+    for name in cdm.tables if tables is None else tables:
+        table = cdm.tables[name]
         if key := unique_column(table):
             yield DqdCheck("isPrimaryKey", name, key)
         for field, column in table.columns.items():
@@ -45,8 +46,10 @@ def check_acceptance(name: str, reason: str, cdm: Cdm | None) -> None:
     if cdm is None:
         advice = "Remove it, or give the pipeline a `cdm:`."
         raise PipelineError(Problem("`accept:` is for the failures of a CDM, and there is none", advice=advice))
-    known = [check.id for check in integrity_checks(cdm)]
-    if name.lower() not in known:
+    # A check's id has its table's name. Listing every table's checks for each entry would slow every command.
+    named = [table for table in cdm.tables if table.lower() in name.lower()]
+    if name.lower() not in (check.id for check in integrity_checks(cdm, named)):
+        known = [check.id for check in integrity_checks(cdm)]
         advice = did_you_mean(name, known) or "Copy the name from the message of the run that was refused."
         raise PipelineError(Problem(f"'{name}' is not a failure that can be accepted", advice=advice))
     if not reason:
