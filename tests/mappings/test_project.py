@@ -13,6 +13,7 @@ from pipeline.helpers import write_files
 import suture
 from suture import SutureError
 from suture.cli import concepts as mappings
+from suture.cli import concepts_exchange, options
 from suture.cli import concepts_review as review
 from suture.mappings import exchange, model, script
 
@@ -240,5 +241,5 @@ def test_review_from_the_keyboard(project, ward):
 
 
 def test_the_commands_offer_the_models_choices():
-    offered = mappings.STATUSES, mappings.RULES, mappings.FORMATS, mappings.FORMS, review.EQUIVALENCES
+    offered = options.STATUSES, options.RULES, concepts_exchange.FORMATS, mappings.FORMS, review.EQUIVALENCES
     assert offered == tuple(map(get_args, (model.Status, model.Rule, exchange.Format, script.Form, model.Equivalence)))

@@ -1,8 +1,7 @@
-"""`suture concepts`. The commands that decide on codes are in `concepts_review` and `concepts_changes`."""
+"""`suture concepts`: adding codes, suggestions and the script. Its other commands are in the `concepts_` modules."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,13 +9,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import suture
+from suture.cli.concepts_cells import rows_cell, target_cell
 from suture.cli.concepts_changes import bulk, history, remove, undo
+from suture.cli.concepts_exchange import export, import_
+from suture.cli.concepts_outdated import ACCEPT_SUCCESSORS, accept_successors, echo_outdated, outdated
 from suture.cli.concepts_review import review
 from suture.cli.options import (
     PATH,
-    STATUSES,
+    RULE_HELP,
+    RULES,
     TOP,
-    by_option,
     folder_option,
     json_option,
     options,
@@ -30,22 +32,15 @@ from suture.cli.options import (
 )
 from suture.cli.printing import echo, echo_json, echo_notes, echo_table, progress_bar
 from suture.core.display import counted, printable
-from suture.core.errors import ChecksFailedError, Problem, listed
+from suture.core.errors import ChecksFailedError, Problem
 from suture.core.schema import ReadOptions
 from suture.core.stored import to_json
 
 if TYPE_CHECKING:
     from suture import Code, MappingProject
-    from suture.mappings.model import ConceptMapping
-    from suture.mappings.outdated import OutdatedMapping, Undecided
-    from suture.vocabulary.model import Concept
 
 # These repeat the mapping model's values, so that --help needs no slow import. A test keeps them equal.
-RULES = ("any", "majority", "unanimous")
-FORMATS = ("usagi", "usagi-review", "sssom", "source-to-concept-map")
 FORMS = ("both", "concepts", "source-to-concept-map")
-_RULE_HELP = "When a mapping counts as approved: one approval, more approvals than rejections, or no rejection."
-_ACCEPT = "Update them with `suture concepts accept-successors`."
 
 method_options = options(
     vocab_file_option,
@@ -54,7 +49,7 @@ method_options = options(
 )
 
 
-@click.group(commands=[review, bulk, remove, undo, history])
+@click.group(commands=[review, bulk, remove, undo, history, import_, export, outdated, accept_successors])
 def concepts() -> None:
     """Map local codes to standard concepts."""
 
@@ -222,7 +217,7 @@ def list_(*, project: MappingProject, limit: int, as_json: bool, **filters: Any)
         echo_json({"total": page.total, "codes": page.codes})
         return
     rows = [
-        (*code.key, code.label, _rows(code), code.profile.patients, code.profile.unit, code.status, _targets(code))
+        (*code.key, code.label, rows_cell(code), code.profile.patients, code.profile.unit, code.status, _targets(code))
         for code in page.codes
     ]
     if not page.total:
@@ -233,20 +228,10 @@ def list_(*, project: MappingProject, limit: int, as_json: bool, **filters: Any)
     click.echo(f"\n{len(rows):,} of {counted(page.total, 'code')}.")
 
 
-def _rows(code: Code) -> int | str:
-    from suture.mappings.coverage import NOT_KNOWN
-
-    return NOT_KNOWN if code.rows is None else code.rows
-
-
-def _target(mapping: ConceptMapping) -> str:
-    return f"{mapping.relationship.removeprefix('Maps to')} {mapping.concept_id} {mapping.concept_name}".strip()
-
-
 def _targets(code: Code) -> str:
     # A target that was withdrawn is shown only until the code has another.
     hidden = ("rejected", "invalid") if code.status == "approved" else ("rejected",)
-    shown = [_target(m) for m in code.mappings if m.concept_id and m.standing not in hidden]
+    shown = [target_cell(m) for m in code.mappings if m.concept_id and m.standing not in hidden]
     if code.suggestions and not shown and code.status != "ignored":
         return f"{code.suggestions[0].concept.concept_id} {code.suggestions[0].concept.concept_name}?"
     return "; ".join(shown)
@@ -271,79 +256,9 @@ def status(*, project: MappingProject, vocabulary: str | None, as_json: bool) ->
         echo(*coverage.summary(), f"The script is {'not generated yet' if script == 'new' else script}.")
 
 
-def _named_columns(_context: click.Context, _option: click.Parameter, given: Sequence[str]) -> dict[str, str]:
-    columns = {role.strip().lower(): name for role, _, name in (text.partition("=") for text in given)}
-    if not all(columns.values()) or len(columns) < len(given):
-        raise click.BadParameter("Write each role once, with its column, as in code=TestCode.")
-    return columns
-
-
-@concepts.command("import")
-@click.argument("file", type=PATH, help="The file to import.")
-@source_vocabulary_option
-@click.option(
-    "--column",
-    "columns",
-    metavar="ROLE=NAME",
-    multiple=True,
-    callback=_named_columns,
-    help="For any other table: which column has the code, the target, the label and so on; can be repeated.",
-)
-@click.option("--renumber", is_flag=True, help="Let a code have another local id if the file's cannot be kept.")
-@click.option("--overwrite", is_flag=True, help="Let the file's decisions replace those here that are not locked.")
-@with_project
-@reading_options(cells=False)
-@json_option
-def import_(*, project: MappingProject, file: Path, as_json: bool, **options: Any) -> None:
-    """Import Usagi's saved file or export, an SSSOM file, a source_to_concept_map or OHDSI's custom mappings.
-
-    Any other table is imported once its columns are named.
-
-    \b
-    suture concepts import usagi.csv --source-vocabulary Lab
-    suture concepts import ours.csv --source-vocabulary Lab --column code=Test --column target=Concept
-    """
-    done = suture.import_mappings(project, file, **options)
-    if as_json:
-        echo_json(done)
-        return
-    click.echo(f"Read {counted(done.codes, 'code')} as {done.format}: {done.new:,} new, {done.taken:,} given mappings.")
-    click.echo(project.coverage().headline)
-    if done.kept:
-        why = "locked" if options["overwrite"] else "decided already, and --overwrite would change them"
-        echo_notes([f"The file differs on codes that are {why}: {listed([key.code for key in done.kept])}."])
-    echo_notes(done.notes)
-
-
-@concepts.command()
-@click.argument("file", type=PATH, help="The file to write.")
-@click.option("--format", "form", type=click.Choice(FORMATS), help="Needed unless the name ends in .sssom.tsv.")
-@click.option("--status", "statuses", type=click.Choice(STATUSES), multiple=True, help="Only these; can be repeated.")
-@click.option("--rule", type=click.Choice(RULES), default="any", show_default=True, help=_RULE_HELP)
-@source_vocabulary_option
-@click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
-@with_project
-@json_option
-def export(*, project: MappingProject, file: Path, form: Any, as_json: bool, **options: Any) -> None:
-    """Write the mappings for another tool.
-
-    \b
-    suture concepts export lab.csv --format usagi --source-vocabulary Lab
-    suture concepts export approved.sssom.tsv --status approved
-    """
-    if not form and not file.name.lower().endswith(".sssom.tsv"):
-        raise click.UsageError(f"Give --format: {', '.join(FORMATS)}.")
-    done = suture.export_mappings(project, file, form or "sssom", **options)
-    if as_json:
-        echo_json(done)
-        return
-    click.echo(f"Wrote {counted(done.codes, 'code')} to {printable(str(file))}.")
-    echo_notes(done.notes)
-
-
 @concepts.command()
 @click.option("--as", "form", type=click.Choice(FORMS), help="The tables to load.  [default: as last time, or both]")
-@click.option("--rule", type=click.Choice(RULES), help=f"{_RULE_HELP}  [default: as last time, or any]")
+@click.option("--rule", type=click.Choice(RULES), help=f"{RULE_HELP}  [default: as last time, or any]")
 @click.option(
     "--all-codes/--decided-codes", default=None, help="Whether undecided codes are loaded too, with target 0."
 )
@@ -367,123 +282,11 @@ def generate(*, project: MappingProject, as_json: bool, **options: Any) -> None:
         holds = f"{counted(script.mappings, 'mapping')} of {counted(script.codes, 'code')}"
         click.echo(f"{script.file}: {script.state}." + f" Written with {holds}." * script.written)
         echo_notes(script.notes)
-        _echo_outdated(script.outdated)
+        echo_outdated(script.outdated)
         if script.written:
             click.echo("Next: suture pipeline run")
     if script.outdated:
         what = f"with this vocabulary the script skips {counted(len(script.outdated), 'approved mapping')}"
-        raise ChecksFailedError(Problem(what, advice=_ACCEPT))
+        raise ChecksFailedError(Problem(what, advice=ACCEPT_SUCCESSORS))
     if options["check"] and script.state != "up to date":
         raise ChecksFailedError(Problem("it is not up to date", script.file))
-
-
-@concepts.command()
-@with_project
-@json_option
-def outdated(*, project: MappingProject, as_json: bool) -> None:
-    """List the mappings whose target is gone, invalid or no longer standard, with its successors.
-
-    It covers the project, and the mappings that your own steps loaded in the last run.
-
-    \b
-    suture concepts outdated --vocab next-release.duckdb
-    """
-    from suture.mappings.outdated import rows_in_words
-
-    found = suture.outdated_mappings(project)
-    if as_json:
-        echo_json(found)
-    elif found:
-        _echo_outdated(found)
-    else:
-        click.echo("Every target is valid and standard.")
-    if found:
-        what = f"this vocabulary outdates {counted(len(found), 'mapping')}, {rows_in_words(found)}"
-        advice = [_ACCEPT] if any(each.is_approved for each in found) else []
-        if not all(each.is_approved for each in found):
-            advice.append("Decide on those that are not approved with `suture concepts review`.")
-        raise ChecksFailedError(Problem(what, advice=" ".join(advice)))
-
-
-def _choices(_context: click.Context, _option: click.Parameter, given: Sequence[str]) -> dict[int, list[int]]:
-    choices: dict[int, list[int]] = {}
-    for text in given:
-        if not (match := re.fullmatch(r"([0-9]{1,10})=([0-9]{1,10})", text)):
-            raise click.BadParameter("Write two concept ids, as in 3004410=3004501.")
-        choices.setdefault(int(match[1]), []).append(int(match[2]))
-    return choices
-
-
-@concepts.command("accept-successors")
-@click.option(
-    "--choose",
-    "choices",
-    metavar="OLD=NEW",
-    multiple=True,
-    callback=_choices,
-    help="Replace the concept OLD by NEW, or by nothing if NEW is 0; can be repeated.",
-)
-@click.option("--comment", metavar="TEXT", default="", help="Your reason, which is kept with each changed mapping.")
-@by_option
-@with_project
-@json_option
-def accept_successors(*, project: MappingProject, as_json: bool, **options: Any) -> None:
-    """Replace the outdated target of each approved mapping by its successor, where the vocabulary gives exactly one.
-
-    A mapping that is written in one of your SQL scripts is changed there.
-
-    \b
-    suture concepts accept-successors --comment "Vocabulary of August 2025"
-    """
-    done = suture.accept_successors(project, **options)
-    if as_json:
-        echo_json(done)
-    elif done.replaced:
-        rows = [(*_about(each), _concepts(targets) or "none", each.written_in) for each, targets in done.replaced]
-        echo_table(("vocabulary", "code", "rows", "old target", "new target", "changed in"), rows)
-        click.echo(f"\nUpdated {counted(len(rows), 'mapping')}.")
-        click.echo("" if done.undecided else "Next: suture pipeline run")
-    elif not done.undecided:
-        click.echo("No approved mapping is outdated.")
-    if done.undecided:
-        _refuse_undecided(done.undecided, as_json)
-
-
-def _refuse_undecided(undecided: Sequence[Undecided], as_json: bool) -> None:
-    if not as_json:
-        rows = [(*_about(each), _successors(each), reason) for each, reason in undecided]
-        echo_table(("vocabulary", "code", "rows", "target", "successors", "why it was left"), rows)
-    advice = (
-        "Name each new target with `suture concepts accept-successors --choose OLD=NEW`, where OLD and NEW are "
-        "concept ids. Find one with `suture vocab search TEXT --standard`, or give 0 to do without that target."
-    )
-    if any(each.successor_values for each, _ in undecided):
-        advice += " Then add a value with `suture concepts review CODE --approve --value ID`."
-    raise ChecksFailedError(Problem(f"you must decide on {counted(len(undecided), 'mapping')}", advice=advice))
-
-
-def _concepts(concepts: Sequence[Concept], prefix: str = "") -> str:
-    return "; ".join(f"{prefix}{concept.concept_id} {concept.concept_name}" for concept in concepts)
-
-
-def _successors(outdated: OutdatedMapping) -> str:
-    parts = _concepts(outdated.successors), _concepts(outdated.successor_values, "value ")
-    return "; ".join(filter(None, parts)) or "none"
-
-
-def _about(outdated: OutdatedMapping) -> tuple[object, ...]:
-    return *outdated.code.key, _rows(outdated.code), _target(outdated.mapping)
-
-
-def _echo_outdated(found: Sequence[OutdatedMapping]) -> None:
-    rows = [
-        (
-            *_about(each),
-            each.fault if each.is_approved else f"{each.fault} (not approved)",
-            _successors(each),
-            each.written_in or "your own steps",
-        )
-        for each in found
-    ]
-    if rows:
-        echo_table(("vocabulary", "code", "rows", "target", "problem", "successors", "written in"), rows)

@@ -17,8 +17,10 @@ Decorator = Callable[[Command], Command]
 PATH = click.Path(path_type=Path)
 FILE = click.Path(path_type=Path, dir_okay=False)
 TOP = click.IntRange(1, 1000)
-# These repeat the mapping model's statuses, so that --help needs no slow import. A test keeps them equal.
+# These repeat the mapping model's values, so that --help needs no slow import. A test keeps them equal.
 STATUSES = ("unchecked", "suggested", "approved", "rejected", "flagged", "invalid", "ignored")
+RULES = ("any", "majority", "unanimous")
+RULE_HELP = "When a mapping counts as approved: one approval, more approvals than rejections, or no rejection."
 
 
 def separator(_ctx: click.Context, _param: click.Parameter, value: str | None) -> str | None:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from suture.core.errors import InputError, Problem, SutureError, did_you_mean, listed
-from suture.core.schema import ReadOptions, fold
+from suture.core.schema import ReadOptions
 from suture.core.spreadsheet import original_text
 from suture.mappings.column_codes import count_column
+from suture.mappings.counting import UNMAPPED_FILE, first_hint
 from suture.mappings.model import Code, Key, SiteCode, origin_of
 from suture.mappings.profiles import profile_codes
 from suture.mappings.project import MappingProject
@@ -22,7 +23,6 @@ from suture.steps.codes import CodedColumn
 from suture.vocabulary.codes import CODE, DOMAIN, LABEL, CodeRows, VocabularyPicker, profile_in
 from suture.vocabulary.model import CodeProfile
 
-UNMAPPED_FILE = "unmapped.tsv"
 _ROWS = ("rows", "row_count", "source_frequency", "frequency", "count")
 _VOCABULARY = ("source_vocabulary_id", "source_vocabulary", "vocabulary")
 _UNMAPPED = ("source", "column", "value", "rows")
@@ -162,27 +162,9 @@ def _unmapped_files(place: Path, steps: Collection[str]) -> list[Path]:
     return [file for file in files if not steps or file.parent.name in steps]
 
 
-class Hint(NamedTuple):
-    """The vocabulary and domain that a step gives a column's codes."""
-
-    vocabulary: str | None = None
-    domain: str | None = None
-    is_in_rules: bool = False
-
-
 def _coded_columns(project: MappingProject) -> dict[str, list[CodedColumn]]:
     pipeline = PipelineDefinition(project.folder)
     return {step.name: list(step.coded_columns(pipeline.project)) for step in pipeline.file.steps}
-
-
-def first_hint(columns: Iterable[CodedColumn], table: str, name: str) -> Hint:
-    for column in columns:
-        # One rules step reads many tables, which may have columns of the same name.
-        if column.is_in_rules and column.vocabulary != origin_of(table, name):
-            continue
-        if fold(name) in map(fold, filter(None, column.names)):
-            return Hint(column.vocabulary, column.domain, column.is_in_rules)
-    return Hint()
 
 
 def _add(

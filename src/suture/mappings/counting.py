@@ -1,14 +1,15 @@
 """Reads the lists of the steps' last run, which say how many rows each code has and how it was mapped."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from suture.core.schema import fold
 from suture.core.spreadsheet import original_text
-from suture.mappings.adding_codes import UNMAPPED_FILE, first_hint
 from suture.mappings.model import Key, SiteCode, origin_of
-from suture.mappings.project import MappingProject
+from suture.mappings.project_files import ProjectFiles
 from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.folder import LEDGER_FOLDER
 from suture.pipeline.lists import RunLists
@@ -17,7 +18,7 @@ from suture.steps.codes import CodedColumn
 from suture.steps.site_mappings import applies_mappings_itself
 from suture.vocabulary.codes import CodeRows, Row
 
-MAPPED_FILE = "mapped.tsv"
+MAPPED_FILE, UNMAPPED_FILE = "mapped.tsv", "unmapped.tsv"
 _COLUMNS = ("source", "column", "value", "rows", "vocabulary")
 _ANY_VOCABULARY = ""
 
@@ -28,6 +29,24 @@ class SiteMapping(NamedTuple):
     key: Key
     relationship: str
     concept_id: int
+
+
+class Hint(NamedTuple):
+    """The vocabulary and domain that a step gives a column's codes."""
+
+    vocabulary: str | None = None
+    domain: str | None = None
+    is_in_rules: bool = False
+
+
+def first_hint(columns: Iterable[CodedColumn], table: str, name: str) -> Hint:
+    for column in columns:
+        # One rules step reads many tables, which may have columns of the same name.
+        if column.is_in_rules and column.vocabulary != origin_of(table, name):
+            continue
+        if fold(name) in map(fold, filter(None, column.names)):
+            return Hint(column.vocabulary, column.domain, column.is_in_rules)
+    return Hint()
 
 
 class RunCounts:
@@ -103,7 +122,7 @@ class RunCounts:
 
 def recount_codes(folder: Path) -> None:
     """Gives the project's codes the row counts of the last run, so that they follow each new delivery."""
-    project, run = MappingProject(folder), RunCounts(PipelineDefinition(folder), published_only=True)
+    project, run = ProjectFiles(folder), RunCounts(PipelineDefinition(folder), published_only=True)
     with project.writing():
         codes = {key: SiteCode(*key) for key in project.decided.records} | project.site_codes.records
         counted = ((code, run.of(key)) for key, code in codes.items())

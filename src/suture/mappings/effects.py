@@ -13,7 +13,7 @@ from suture.mappings.decisions import mapping_to
 from suture.mappings.handwritten import loaded_by_hand
 from suture.mappings.lookup import concept_lookup
 from suture.mappings.model import Code, ConceptMapping, Key, Relationship
-from suture.mappings.project import MappingProject
+from suture.mappings.project_files import ProjectFiles
 from suture.mappings.usage import CodeUsage, InVocabulary
 from suture.steps.codes import CodedColumn
 from suture.steps.site_mappings import MAPPING_TABLES, applies_mappings_itself, loads_mappings
@@ -46,7 +46,7 @@ class Effect(NamedTuple):
     """If the decision makes fewer CDM rows, a sentence that says how many and which."""
 
 
-def outcome(project: MappingProject, code: Code) -> Outcome:
+def outcome(project: ProjectFiles, code: Code) -> Outcome:
     usage = project.usage()
     column, known = usage.column(code), usage.in_vocabulary([code]).get(code.key)
     approved = code.approved(usage.rule)
@@ -71,7 +71,7 @@ def outcome(project: MappingProject, code: Code) -> Outcome:
     return Outcome(targets, giver, _rows_get(code, column, targets, giver))
 
 
-def effect(project: MappingProject, before: Code, after: Code) -> Effect:
+def effect(project: ProjectFiles, before: Code, after: Code) -> Effect:
     """Says what a change to a code does to its rows."""
     old, new = outcome(project, before), outcome(project, after)
     if {mapping.target for mapping in old.targets} == {mapping.target for mapping in new.targets}:
@@ -85,7 +85,7 @@ def effect(project: MappingProject, before: Code, after: Code) -> Effect:
     return Effect(new.words, f"The converted data loses {rows}, because {dropped} will no longer be recorded.")
 
 
-def refuse_unseen_loss(project: MappingProject, before: Code, after: Code) -> None:
+def refuse_unseen_loss(project: ProjectFiles, before: Code, after: Code) -> None:
     """Refuses to drop one of several targets that the user may not know of, because they are not the project's."""
     now = outcome(project, before)
     if now.given_by != "this project" and (loss := effect(project, before, after).loss):
@@ -94,7 +94,7 @@ def refuse_unseen_loss(project: MappingProject, before: Code, after: Code) -> No
 
 
 def _without_a_decision(
-    project: MappingProject, code: Code, known: InVocabulary | None
+    project: ProjectFiles, code: Code, known: InVocabulary | None
 ) -> tuple[Sequence[ConceptMapping], Giver | None]:
     usage = project.usage()
     if by_hand := _loaded_by_hand(project, usage).get(Key(code.vocabulary.lower(), code.code)):
@@ -107,7 +107,7 @@ def _without_a_decision(
 
 
 @lru_cache(maxsize=1)
-def _loaded_by_hand(project: MappingProject, usage: CodeUsage) -> Mapping[Key, list[ConceptMapping]]:
+def _loaded_by_hand(project: ProjectFiles, usage: CodeUsage) -> Mapping[Key, list[ConceptMapping]]:
     """Returns the mappings that the site's own steps loaded in the last run, with the vocabulary in lower case."""
     others = (footprint for step, footprint in usage.pipeline.steps if not loads_mappings(step))
     is_loaded = any(footprint.writes.keys() & MAPPING_TABLES for footprint in others)

@@ -16,7 +16,7 @@ from suture.core.schema import TableName
 from suture.mappings.counting import RunCounts, SiteMapping
 from suture.mappings.lookup import cdm_table, may_have
 from suture.mappings.model import Key, LocalId
-from suture.mappings.project import MappingProject
+from suture.mappings.project_files import ProjectFiles
 from suture.mappings.storage import IDS_FILE, LineFile, write_whole
 from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.viewing import ReadBindings, viewing
@@ -25,7 +25,7 @@ from suture.steps.site_mappings import MAPPING_TABLES, loads_mappings
 _MAP_FIELDS = ("source_vocabulary_id", "source_code", "target_concept_id", "invalid_reason")
 
 
-def loaded_by_hand(project: MappingProject, run: RunCounts) -> set[SiteMapping]:
+def loaded_by_hand(project: ProjectFiles, run: RunCounts) -> set[SiteMapping]:
     """Returns the mappings that the last run applied or the target holds, other than those that the project loaded."""
     ids = LineFile(project.folder, IDS_FILE, LocalId)
     ids.refresh()

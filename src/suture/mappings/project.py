@@ -1,12 +1,8 @@
 """`MappingProject`: lists a pipeline's codes, records decisions on them, and reports how many are mapped."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from os import PathLike
-from pathlib import Path
-from threading import RLock
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from suture.core.display import Blocks, displayed
 from suture.core.errors import Problem, SutureError, did_you_mean, listed
@@ -21,7 +17,7 @@ from suture.mappings.decisions import (
     user_name,
 )
 from suture.mappings.fitting import refuse_misfits
-from suture.mappings.history import Change, Edit, History, difference
+from suture.mappings.history import Change, Edit, difference
 from suture.mappings.model import (
     STANDINGS,
     Code,
@@ -35,12 +31,8 @@ from suture.mappings.model import (
     Target,
     status_of,
 )
-from suture.mappings.storage import CODES_FILE, MAPPINGS_FILE, LineFile, SuggestionFile, sole_writer
-from suture.pipeline.folder import pipeline_folder
+from suture.mappings.project_files import ProjectFiles
 from suture.vocabulary.model import Concept, Match
-
-if TYPE_CHECKING:
-    from suture.mappings.usage import CodeUsage
 
 Named = Code | tuple[str, str] | str
 """A way to name a code: a `Code`, a (vocabulary, code) pair, or just the code if only one vocabulary has it."""
@@ -69,46 +61,11 @@ class Undone(NamedTuple):
 
 
 @displayed
-class MappingProject:
+class MappingProject(ProjectFiles):
     """The codes and mappings in a pipeline's folder. Threads may share it, and each call sees the latest files.
 
     A change to a `Code` that you pass is refused if anyone has decided on it since you listed it.
     """
-
-    def __init__(self, folder: str | PathLike[str] = ".", vocab: str | PathLike[str] | None = None) -> None:
-        self.folder, self.vocab = pipeline_folder(Path(folder)), vocab
-        self.site_codes = LineFile(self.folder, CODES_FILE, SiteCode)
-        self.decided = LineFile(self.folder, MAPPINGS_FILE, DecidedCode)
-        self.suggested = SuggestionFile(self.folder)
-        self.changes = History(self.folder)
-        self._lock = RLock()
-        self._usage: CodeUsage | None = None
-        self._order: list[Key] = []
-        self._ordered: object = None
-
-    @contextmanager
-    def reading(self, *, force: bool = False) -> Iterator[None]:
-        """Reloads the files that have changed, and keeps other threads from changing them during the block."""
-        with self._lock:
-            self.site_codes.refresh(force=force)
-            self.decided.refresh(force=force)
-            self.suggested.refresh()
-            yield
-
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Locks the project against other writers and reloads its files, for the length of the block."""
-        with sole_writer(self.folder), self.reading(force=True):
-            yield
-
-    def ordered_keys(self) -> list[Key]:
-        """Returns the keys of all codes, starting with those that have the most rows."""
-        site_codes = self.site_codes.records
-        state = self.site_codes.version, [key for key in self.decided.records if key not in site_codes]
-        if state != self._ordered:
-            rows = {key: each.rows or 0 for key, each in site_codes.items()} | dict.fromkeys(state[1], 0)
-            self._order, self._ordered = sorted(sorted(rows), key=rows.__getitem__, reverse=True), state
-        return self._order
 
     def _status(self, key: Key) -> Standing:
         return status_of(self.decided.records.get(key), key in self.suggested.keys)
@@ -192,14 +149,6 @@ class MappingProject:
             present = [key for key in keys if key in self.site_codes.records or key in self.decided.records]
             matches = self.suggested.read(present if suggestions else ())
             return {key: self._code(key, matches.get(key, ())) for key in present}
-
-    def usage(self) -> "CodeUsage":
-        """Returns how the pipeline uses the codes."""
-        from suture.mappings.usage import CodeUsage
-
-        if not (self._usage and self._usage.is_current()):
-            self._usage = CodeUsage(self.folder, self.vocab)
-        return self._usage
 
     def coverage(self, vocabulary: str | None = None) -> Coverage:
         codes, rows, uncounted, covered = Counter[Standing](), Counter[Standing](), Counter[Standing](), []
