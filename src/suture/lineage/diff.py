@@ -222,8 +222,7 @@ def diff_runs(folder: str | PathLike[str] = ".", run: str | None = None, against
         advice = "Run the pipeline again, or name a run from `suture pipeline status` with --against."
         raise PipelineError(Problem("no earlier run into this target has finished", advice=advice))
     (run_before, before), (run_after, after), rows = earlier, later, None
-    published = run_before.id if before.is_published else before.compared_with
-    if after.changes is not None and after.compared_with == published:
+    if after.changes is not None and after.compared_with == (run_before.same_as or run_before.id):
         rows = row_changes(run_after, after)
     return RunDiff(run_before.id, run_after.id, list(table_changes(before, after)), rows)
 

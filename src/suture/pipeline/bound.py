@@ -50,9 +50,6 @@ from suture.pipeline.source_tables import SourceTables
 from suture.pipeline.staging import StagedTarget
 from suture.pipeline.withholding import withholding_names
 
-_IDS_CHOICE = "whose-ids"
-"""The file in a run's work folder that says whose ids its staging tables have."""
-
 logger = logging.getLogger("suture")
 
 
@@ -111,7 +108,7 @@ class BoundPipeline:
         self._control.show("Preparing the target")
         # Listing a folder again for each of its tables would take time that grows with the square of their number.
         self._listing = closing.enter_context(ExitStack())
-        if "source" in bindings.locations and any(table.role == "source" for table in inputs_of(pipeline.steps)):
+        with suppress(SutureError, OSError):
             self._listing.enter_context(bindings.store("source").listed_once())
         self._inputs = closing.enter_context(watching_inputs(pipeline, bindings))
         staged = self._staged = StagedTarget(pipeline, bindings, self.work, closing)
@@ -121,9 +118,8 @@ class BoundPipeline:
         if staged.is_published(self._chosen):
             return False
         earlier = earlier_ids(options, bindings, pipeline.file.name, staged.before)
-        is_begun, selected = (self.work / _IDS_CHOICE).exists(), staged.selected_steps()
-        self._selection = staged.select() if self._may_skip() and (not is_begun or selected is not None) else None
-        if not is_begun and self._leave_as_published(record):
+        self._selection = staged.select() if self._may_skip() else None
+        if not staged.earlier_attempt and self._leave_as_published(record):
             return False
         self._start_or_resume(record, earlier.choice)
         self.engine, self._control.interrupt = staged.engine, staged.engine.interrupt
@@ -161,23 +157,23 @@ class BoundPipeline:
         return True
 
     def _start_or_resume(self, record: RunRecord, ids_choice: str) -> None:
-        staged, take_over, choice = self._staged, self._options.tables_taken_over, self.work / _IDS_CHOICE
-        is_begun, selected = choice.exists(), staged.selected_steps()
-        may_resume = not (self._added_steps or self._why_full)
-        may_resume &= ids_choice == (choice.read_text("utf-8") if is_begun else "")
-        if selected is not None and not (self._selection and self._selection.steps <= selected):
-            staged.notes += ["A step that was skipped must now run, so the run starts again."] * may_resume
+        staged, take_over, attempt = self._staged, self._options.tables_taken_over, self._staged.earlier_attempt
+        may_resume = attempt and attempt.ids_choice == ids_choice and not (self._added_steps or self._why_full)
+        if may_resume and attempt and attempt.lacks_steps_of(self._selection):
+            staged.notes.append("A step that was skipped must now run, so the run starts again.")
             may_resume = False
         chosen = self._selection.steps if self._selection else self._chosen
         cut_short = [step.name for step in record.steps if step.status in ("running", "interrupted", "failed")]
         if not (may_resume and staged.resume(chosen, take_over, self._again, cut_short)):
-            staged.start(chosen, take_over, self._selection, keeps_ids=not ids_choice)
+            staged.start(chosen, take_over, self._selection, ids_choice)
             self._lists.emptied()
             record.sources = None
-            choice.write_text(ids_choice, "utf-8")
 
     def _may_skip(self) -> bool:
-        options = self._options
+        options, attempt = self._options, self._staged.earlier_attempt
+        if attempt and attempt.selected is None:
+            # A run that began without skipping goes on in that way.
+            return False
         is_whole = self._chosen is None and not (options.full or self._why_full)
         is_usual = not (options.new_ids or options.ids_from or options.take_over)
         return is_whole and is_usual and self._lists.are_in_place(self._destination, self._staged.before.run)
@@ -284,20 +280,13 @@ class BoundPipeline:
             prepared.keep_lists(lists)
             yield prepared.results
             self._tracker.transact(partial(self._apply, step, prepared, written))
-        step.tables = {name: self.engine.count(name) for name in self._tables_written(planned)}
+        kinds = self.engine.objects("target")
+        step.tables = {name: self.engine.count(name) for name in planned.footprint.writes if kinds.get(name) == "table"}
         step.changes = written.totals(step.tables)
         # A quick step has read too little for this to be worth its time.
         if (seconds := perf_counter() - start) > 0.5:
             self.engine.release_memory()
         logger.info("Step %s done in %.1f s", step.name, seconds)
-
-    def _tables_written(self, planned: PlannedStep) -> list[str]:
-        writes = planned.footprint.writes
-        # Only a script can make anything but tables. Asking for one table is quicker than listing hundreds.
-        if len(writes) == 1 and not planned.step.sql_script(self._pipeline.project):
-            return [name for name in writes if self.engine.columns("target", name)]
-        kinds = self.engine.objects("target")
-        return [name for name in writes if kinds.get(name) == "table"]
 
     def _planned(self, step: StepRecord) -> PlannedStep:
         return next(planned for planned in self._staged.steps if planned.name == step.name)

@@ -38,8 +38,6 @@ class RowCounts:
     """The run whose rows the target had, if it had any."""
     changes: dict[str, dict[str, Any]] | None = None
     """For each table that the run wrote, how its rows differ from those. None if they were not compared."""
-    is_published: bool = True
-    """False for a run that had nothing to do, and so left the target as `compared_with` had published it."""
 
 
 def _counts_file(runs: Runs, run: RunRecord) -> Path:
@@ -101,7 +99,7 @@ def save_row_counts(
 
 def save_same_counts(runs: Runs, run: RunRecord, published: str, counts: RowCounts) -> None:
     """Saves the counts of a run that left the target as the run `published` made it."""
-    same = replace(counts, compared_with=published, changes={}, is_published=False)
+    same = replace(counts, compared_with=published, changes={})
     _COUNTS.write(_counts_file(runs, run), same, ensure_ascii=False)
 
 

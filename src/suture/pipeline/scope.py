@@ -39,10 +39,7 @@ def chosen_steps(pipeline: PipelineDefinition, only: Collection[str], start: str
 
 def tables_used(steps: Iterable[PlannedStep]) -> set[str]:
     """The target's tables that the steps read or write."""
-    used = set[str]()
-    for _, footprint in steps:
-        used.update(footprint.writes, (name for role, name in footprint.reads | footprint.scans if role == "target"))
-    return used
+    return {name for _, footprint in steps for name in (*footprint.writes, *footprint.target_reads)}
 
 
 def scope_of(
@@ -68,8 +65,7 @@ def scope_of(
             reset |= wrote.get(name, set())
             if name in order:
                 footprint = steps[order[name]].footprint
-                used = {table for role, table in footprint.reads | footprint.scans if role == "target"}
-                used |= footprint.writes.keys() - untouched.get(name, set())
+                used = footprint.target_reads | (footprint.writes.keys() - untouched.get(name, set()))
                 reset.update(*(used & tables for other, tables in wrote.items() if order.get(other, -1) > order[name]))
         again |= {name for name, tables in wrote.items() if tables & reset}
         if (len(again), len(reset)) == before:
@@ -95,9 +91,7 @@ def outdated_by(steps: Sequence[PlannedStep], scope: RunScope, state: TargetStat
     changed, outdated = set[str](), []
     for planned in steps:
         footprint = planned.footprint
-        is_stale = planned.name in state.done and any(
-            n.role == "target" and n.name in changed for n in footprint.reads | footprint.scans
-        )
+        is_stale = planned.name in state.done and not changed.isdisjoint(footprint.target_reads)
         if planned in scope.steps or is_stale:
             changed.update(footprint.writes)
             outdated += [planned.name] * (planned not in scope.steps)
@@ -179,11 +173,11 @@ def source_listing(pipeline: PipelineDefinition, bindings: Bindings) -> str:
     found = [file_fingerprint(pipeline.project.path(file)) for file in pipeline.data.values()]
     try:
         if "source" in bindings.locations:
-            with (store := bindings.store("source")).listed_once():
-                names = sorted(store.tables())
-                if any(is_database_url(store.holder_of(name).location) for name in names):
-                    return ""
-                found += [f"{name} {store.fingerprint(name)}" for name in names]
+            store = bindings.store("source")
+            names = sorted(store.tables())
+            if any(is_database_url(store.holder_of(name).location) for name in names):
+                return ""
+            found += [f"{name} {store.fingerprint(name)}" for name in names]
     except (SutureError, OSError):
         return ""
     return sha256(repr((found, pipeline.sources)).encode()).hexdigest()[:16]

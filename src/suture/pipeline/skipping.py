@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from suture.core.errors import listed
 from suture.core.package import VERSION
-from suture.core.schema import TableName
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.definition import PipelineDefinition, PlannedStep
 from suture.pipeline.origins.scripts import last_removals
@@ -86,7 +85,7 @@ def select_steps(
         footprint = planned.footprint
         written = footprint.writes.keys() - untouched[planned.name]
         reason = next(_reasons(planned, pipeline, before.done[planned.name], current[planned.name], is_foreign), None)
-        if not reason and changed & {*written, *footprint.calls, *_target_tables(footprint.reads | footprint.scans)}:
+        if not reason and changed & {*written, *footprint.calls, *footprint.target_reads}:
             reason = "an earlier step changes one of {its} tables"
         if reason:
             chosen.add(planned.name)
@@ -112,17 +111,9 @@ def _reasons(
         yield "{its} source cannot say whether it has changed"
     if (was.inputs, was.contents) != (now.inputs, now.contents):
         yield "{its} inputs have changed"
-    tables = {*footprint.writes, *_target_tables(footprint.reads | footprint.scans)}
+    tables = {*footprint.writes, *footprint.target_reads}
     if "keep" in footprint.writes.values() or was.used_others_rows or any(map(is_foreign, tables)):
         yield "one of {its} tables keeps earlier runs' rows, or can be changed by others"
-
-
-def uses_others_rows(planned: PlannedStep, is_foreign: Callable[[str], bool]) -> bool:
-    return any(map(is_foreign, _target_tables(planned.footprint.reads | planned.footprint.scans)))
-
-
-def _target_tables(tables: Iterable[TableName]) -> set[str]:
-    return {name for role, name in tables if role == "target"}
 
 
 def _text(planned: PlannedStep, pipeline: PipelineDefinition) -> str:

@@ -28,7 +28,7 @@ from suture.pipeline.scope import (
     step_fingerprint,
     tables_used,
 )
-from suture.pipeline.skipping import Selection, circumstances, select_steps, uses_others_rows
+from suture.pipeline.skipping import Selection, circumstances, select_steps
 from suture.pipeline.staged_tables import StagedTables
 from suture.pipeline.state import TargetState
 
@@ -36,7 +36,7 @@ _START_FILE = "basis.json"
 _AGAIN = "so the run starts again from its first step."
 
 
-class _StartingPoint(NamedTuple):
+class StartingPoint(NamedTuple):
     """What a staging area was started from. A run can be resumed only if this is saved and still holds."""
 
     target: str
@@ -45,6 +45,12 @@ class _StartingPoint(NamedTuple):
     exclusions: str = ""
     selected: list[str] | None = None
     """The steps that changes reached, if the run skips others."""
+    ids_choice: str = ""
+    """Whose ids the staging tables have. Empty if they are the target's own."""
+
+    def lacks_steps_of(self, selection: Selection | None) -> bool:
+        """Whether it skips a step that must now run. With no selection, every step must."""
+        return self.selected is not None and not (selection and selection.steps <= set(self.selected))
 
 
 class TableOutcomes(NamedTuple):
@@ -77,6 +83,8 @@ class StagedTarget(StagedTables):
         """Whether the published tables may have persons who are now excluded."""
         self._circumstances = circumstances(pipeline, bindings)
         self._listing = source_listing(pipeline, bindings) if self._circumstances else ""
+        self.earlier_attempt = self._saved_start()
+        """What this run began from, if it is being resumed."""
         self.notes: list[str] = []
         if self.before.exclusions and not self._exclusions:
             self.notes.append("The last run had `exclude_persons`, and this one has not, so those persons come back.")
@@ -89,7 +97,7 @@ class StagedTarget(StagedTables):
         return engine
 
     @contextmanager
-    def _changing_start(self, start: _StartingPoint) -> Iterator[None]:
+    def _changing_start(self, start: StartingPoint) -> Iterator[None]:
         """Removes the starting point's file while staging is reset, so that a half-reset one is never resumed."""
         (self._work / _START_FILE).unlink(missing_ok=True)
         yield
@@ -119,8 +127,9 @@ class StagedTarget(StagedTables):
         if selection.steps or self._exclusions or not self._listing or self._listing != before.source_listing:
             return False
         # A run also makes the CDM's unused tables again, and checks the rows that the site has put in them.
-        unused = {n: t for n, t in (cdm.tables if cdm else {}).items() if n not in before.written_by(before.done)}
-        made = {name: list(table.columns) for name, table in unused.items() if name in before.owned("made")}
+        written = before.written_by(before.done)
+        unused = {name: table for name, table in (cdm.tables if cdm else {}).items() if name not in written}
+        made = {name: list(table.columns) for name, table in unused.items() if before.ownership.get(name) == "made"}
         return (
             all(name in made or table.schema == "vocab" for name, table in unused.items())
             and self._target.column_names(made).items() <= made.items()
@@ -129,11 +138,6 @@ class StagedTarget(StagedTables):
     def skip_all(self, selection: Selection) -> None:
         self.steps = []
         self.notes += selection.notes(self._pipeline.steps, [])
-
-    def selected_steps(self) -> set[str] | None:
-        """Returns what `select` chose for an earlier attempt at this run, if that attempt skipped steps."""
-        start = self._saved_start()
-        return None if start is None or start.selected is None else set(start.selected)
 
     def _is_foreign(self, table: str) -> bool:
         is_rebuilt = self.before.ownership.get(table) in ("made", "filled") and table not in self.before.unlisted
@@ -155,7 +159,7 @@ class StagedTarget(StagedTables):
     def is_published(self, chosen: Collection[str] | None) -> bool:
         """Whether this run was already published, but died before recording that, and no step has changed since."""
         before, wanted = self.before, self._fingerprints.keys() if chosen is None else set(chosen)
-        if self.selected_steps() is not None:
+        if self.earlier_attempt and self.earlier_attempt.selected is not None:
             # The steps that it skipped must be unchanged too.
             before = replace(before, done_in_run=[name for name in self._fingerprints if name in before.done])
         if before.run != self._work.name or self.has_new_exclusions or not wanted <= set(before.done_in_run):
@@ -163,12 +167,7 @@ class StagedTarget(StagedTables):
         return not first_change(before, self._fingerprints, all_steps=chosen is None)[0]
 
     def start(
-        self,
-        chosen: Collection[str] | None,
-        take_over: Collection[str],
-        selection: Selection | None,
-        *,
-        keeps_ids: bool,
+        self, chosen: Collection[str] | None, take_over: Collection[str], selection: Selection | None, ids_choice: str
     ) -> None:
         """Starts from the published target, without the tables that the chosen steps (None for all) will rebuild."""
         steps = self._pipeline.steps
@@ -194,10 +193,11 @@ class StagedTarget(StagedTables):
         rebuilt = {*initial.dropped, *initial.emptied}.difference(take_over)
         self.before.refuse_others_changes(rebuilt, self._target, self.workers)
         self._update_memory(initial.dropped)
-        initial = self._with_ids(self._with_origins(initial, scope), keeps_ids)
+        initial = self._with_ids(self._with_origins(initial, scope), keeps_ids=not ids_choice)
         tables = [*initial.whole, *initial.emptied, *initial.dropped]
-        start = _StartingPoint(self._version, self._pipeline.base_fingerprint, tables, self._exclusions)
-        with self._changing_start(start._replace(selected=sorted(selection.steps) if selection else None)):
+        selected, fingerprint = sorted(selection.steps) if selection else None, self._pipeline.base_fingerprint
+        start = StartingPoint(self._version, fingerprint, tables, self._exclusions, selected, ids_choice)
+        with self._changing_start(start):
             self.begin(initial, self._open)
             self._prepare_for(scope)
 
@@ -225,7 +225,7 @@ class StagedTarget(StagedTables):
             return initial._replace(whole={*initial.whole, *published})
         return initial._replace(dropped={*initial.dropped, *published})
 
-    def _with_ids(self, initial: InitialTables, keeps_ids: bool) -> InitialTables:
+    def _with_ids(self, initial: InitialTables, *, keeps_ids: bool) -> InitialTables:
         """Adds the published table of ids, unless the run starts afresh or takes another target's."""
         ids = {published_tables(self._owner).ids}.intersection(self.published.names)
         if keeps_ids and self._pipeline.project.cdm:
@@ -292,7 +292,7 @@ class StagedTarget(StagedTables):
         return True
 
     def _reason_to_restart(
-        self, scope: RunScope, undone: set[str], start: _StartingPoint, take_over: Collection[str]
+        self, scope: RunScope, undone: set[str], start: StartingPoint, take_over: Collection[str]
     ) -> str | None:
         state = self.state
         if state.run != self._work.name:
@@ -308,13 +308,13 @@ class StagedTarget(StagedTables):
             return f"The steps now use target.{min(missing)}, which they did not when the run began"
         return None
 
-    def _saved_start(self) -> _StartingPoint | None:
+    def _saved_start(self) -> StartingPoint | None:
         with suppress(FileNotFoundError, ValueError):
-            return _StartingPoint(*json.loads((self._work / _START_FILE).read_text("utf-8")))
+            return StartingPoint(*json.loads((self._work / _START_FILE).read_text("utf-8")))
         return None
 
-    def _usable_start(self) -> _StartingPoint | None:
-        if start := self._saved_start():
+    def _usable_start(self) -> StartingPoint | None:
+        if start := self.earlier_attempt:
             if start.target != self._version:
                 self.notes.append(f"The target has changed since the run began, {_AGAIN}")
             elif start.base_fingerprint != self._pipeline.base_fingerprint:
@@ -353,7 +353,7 @@ class StagedTarget(StagedTables):
 
     def record_done(self, planned: PlannedStep, memory: object, left_empty: Collection[str]) -> None:
         """Records the step as done. Call it in the step's transaction, so that the record and the rows agree."""
-        step, used_others_rows = planned.name, uses_others_rows(planned, self._is_foreign)
+        step, used_others_rows = planned.name, any(map(self._is_foreign, planned.footprint.target_reads))
         done = replace(self._fingerprints[step], left_empty=sorted(left_empty), used_others_rows=used_others_rows)
         self.state.done[step] = done
         self.state.done_in_run.append(step)

@@ -262,6 +262,11 @@ class Footprint:
     unless_defined: dict[str, Problem] = field(default_factory=dict)
     """Problems to report unless an earlier step defines something of that name, such as a macro."""
 
+    @property
+    def target_reads(self) -> set[str]:
+        """The target's tables that it reads or scans."""
+        return {name for role, name in self.reads | self.scans if role == "target"}
+
 
 @dataclass(frozen=True)
 class Context:
