@@ -3,10 +3,13 @@
 import json
 from typing import NamedTuple
 
+import pytest
+
 import suture
 from suture.api.running import resume_pipeline, run_pipeline
 from suture.backends.registry import open_target
 from suture.core.schema import ReadOptions
+from suture.pipeline.control import pipeline_status
 
 
 class Outcome(NamedTuple):
@@ -76,3 +79,19 @@ class Site:
 
 def _by_value(row):
     return [(value is None, value) for value in row.values()]
+
+
+def check_that_resume_goes_by_content(site, deliver):
+    """`deliver(name, text)` puts a file in the source. The caller hides any change to a file's size and times."""
+    steps = [{"name": name, "sql": f"{name}.sql"} for name in "abc"]
+    files = {f"{name}.sql": f"CREATE TABLE target.{name} AS SELECT * FROM source.{name}" for name in "ab"}
+    deliver("a.csv", "n\n1\n")
+    deliver("b.csv", "n\n2\n")
+    with pytest.raises(suture.SutureError, match="missing"):
+        site.write({"steps": steps}, files | {"c.sql": "CREATE TABLE target.c AS SELECT missing"}).run()
+    failed = pipeline_status(site.folder)[0]
+    deliver("b.csv", "n\n9\n")
+    record = site.write({"steps": steps}, {"c.sql": "CREATE TABLE target.c AS SELECT 3 AS n"}).resume()
+    assert "The inputs of the step 'b' have changed" in record.notes[0]
+    assert record.step("a").started == failed.step("a").started
+    assert site.tables() == {"a": [{"n": "1"}], "b": [{"n": "9"}], "c": [{"n": 3}]}

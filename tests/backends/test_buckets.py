@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyreadstat
 import pytest
-from backends.sites import Site
+from backends.sites import Site, check_that_resume_goes_by_content
 from pyarrow import parquet
 from rules.harness import CONDITIONS, DIAGNOSES, PATIENTS, Converter, invoke, visible_files
 
@@ -218,6 +218,19 @@ def test_a_publication_that_is_cut_short_is_finished_by_resume(bucket, tmp_path,
     assert site.resume().status == "done"
     assert site.tables() == {"a": [{"n": 2}], "b": [{"n": 2}]}
     assert bucket.objects("out").keys() == {*BESIDE_THE_TABLES, "a.parquet", "b.parquet"}
+
+
+def test_resume_and_skipping_go_by_an_objects_etag(bucket, tmp_path, monkeypatch):
+    def deliver(name, text):
+        bucket.put(f"in/{name}", text)
+
+    monkeypatch.setattr(buckets, "_fingerprint", lambda objects: " ".join(objects))
+    site = Site(tmp_path, "duckdb", tmp_path / "out.duckdb", source=bucket.s3("in"))
+    check_that_resume_goes_by_content(site, deliver)
+    site.run(full=False)
+    deliver("a.csv", "n\n8\n")
+    assert [step.status for step in site.run(full=False).steps] == ["done", "skipped", "skipped"]
+    assert site.tables()["a"] == [{"n": "8"}]
 
 
 def test_a_bucket_is_said_to_be_unchanged_only_if_publishing_never_began(bucket, tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import duckdb
 import pyarrow as pa
 import pytest
 from backends.local_spark import ON_SPARK
-from backends.sites import Site
+from backends.sites import Site, check_that_resume_goes_by_content
 from pyarrow import parquet
 
 import suture
@@ -82,6 +82,11 @@ def test_a_failed_step_shows_no_value_and_resume_redoes_it(spark_site, capfd):
     assert spark_site.resume().steps[0].started == started
     tables = spark_site.tables()
     assert (tables["t"], tables["once"]) == ([{"n": 0}, {"n": 1}, {"n": 2}], [{"a": 1}])
+
+
+def test_resume_goes_by_checksums_that_the_executors_make(spark_site, as_if_large, monkeypatch):
+    monkeypatch.setattr("suture.backends.folder.file_fingerprint", lambda *paths: "the same")
+    check_that_resume_goes_by_content(spark_site, lambda name, text: spark_site.write({}, {f"source/{name}": text}))
 
 
 def test_pause_cancels_the_running_job(spark_site, spark):

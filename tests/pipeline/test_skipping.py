@@ -5,6 +5,7 @@ from random import Random
 
 import duckdb
 import pytest
+from backends.sites import Site
 from pipeline.helpers import make_pipeline, query, write_files
 from reconcile.test_comparing import FILES, PEOPLE, STEPS
 
@@ -128,6 +129,17 @@ def test_a_files_size_and_time_are_not_trusted(tmp_path, monkeypatch):
     write_files(tmp_path, {"c.sql": "CREATE TABLE target.c AS FROM target.a", "source/a.csv": "id\n8\n"})
     assert "The inputs of the step 'a' have changed" in pipeline.resume().notes[0]
     assert query(tmp_path, "FROM c") == [("8",)]
+
+
+def test_resume_reads_a_source_again_that_cannot_say_whether_it_changed(tmp_path):
+    with duckdb.connect(tmp_path / "source.duckdb") as source:
+        source.execute("CREATE VIEW today AS SELECT current_date AS day")
+    site = Site(tmp_path / "ward", "duckdb", tmp_path / "out.duckdb", source=tmp_path / "source.duckdb")
+    steps = {"steps": [{"name": name, "sql": f"{name}.sql"} for name in "ab"]}
+    with pytest.raises(SutureError, match="missing"):
+        site.write(steps, {"a.sql": "CREATE TABLE target.a AS FROM source.today", "b.sql": "SELECT missing"}).run()
+    record = site.write(steps, {"b.sql": "CREATE TABLE target.b AS FROM target.a"}).resume()
+    assert "The source of the step 'a' cannot say whether it has changed" in record.notes[0]
 
 
 def test_a_column_that_the_site_added_is_dropped_as_in_a_full_run(tmp_path):

@@ -183,9 +183,9 @@ class CombinedSource(Store):
         (_, store), name = self._find(table)
         return store.watch(name)
 
-    def contents(self, table: str) -> str | None:
+    def contents(self, table: str, workers: Workers) -> str | None:
         (_, store), name = self._find(table)
-        return store.contents(name)
+        return store.contents(name, workers)
 
     def files_of(self, table: str) -> Sequence[Path]:
         (_, store), name = self._find(table)

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar
 
 from suture.core.origins import HIDDEN, LINE, RESERVED, WITH_LINES
 from suture.core.plan import Report, Row, Scan, Statement, Write
@@ -35,6 +35,10 @@ class Workers:
     def call(self, job: Callable[[], T], size: int | None = None) -> T:
         """Runs a job, which must use absolute paths and be safe to repeat. `size` is the bytes it moves, if known."""
         return job()
+
+    def each(self, function: Callable[[Any], T], items: Sequence[Any], size: int | None = None) -> list[T]:
+        """Works like `call`, with one job for each item. The jobs may run side by side."""
+        return list(map(function, items))
 
     def portable(self, source: Source) -> Source:
         """Returns the same rows in a form that can be passed to a job."""

@@ -187,6 +187,7 @@ class Bucket(TargetStore):
 
     def _forget(self) -> None:
         vars(self).pop("_tables", None)
+        vars(self).pop("_etags", None)
 
     def tables(self) -> Sequence[str]:
         names = (name for name in self._tables if not tracking_tables_in([name]) and not self._is_documentation(name))
@@ -262,12 +263,25 @@ class Bucket(TargetStore):
         # A table in JSON may have thousands of objects, and their names may be patients'.
         return sha256(found.encode()).hexdigest() if name and self._tables[name].json else found
 
+    def contents(self, table: str, workers: Workers) -> str | None:
+        """Returns the objects' ETags, which the server changes with their content."""
+        objects = self._tables[name].objects.values() if (name := self._locate(table)) else ()
+        tags = list(map(self._etag, objects))
+        return " ".join(tags) if all(tags) else None
+
+    def _etag(self, info: fs.FileInfo) -> str:
+        if info.path not in (known := vars(self).setdefault("_etags", {})):
+            # Given the path alone, the client asks the server for the object's headers.
+            with self._translating(), self._files.open_input_file(info.path) as stream:
+                known[info.path] = stream.metadata().get("ETag", b"").decode()
+        return str(known[info.path])
+
     def watch(self, table: str) -> HasChanged:
-        before = self.fingerprint(table)
+        before = self.fingerprint(table), self.contents(table, HERE)
 
         def has_changed() -> bool:
             self._forget()
-            return self.fingerprint(table) != before
+            return (self.fingerprint(table), self.contents(table, HERE)) != before
 
         return has_changed
 

@@ -90,18 +90,21 @@ class Store(ABC):
         """Returns the files on this machine that hold the table."""
         return ()
 
-    def contents(self, table: str) -> str | None:
+    def contents(self, table: str, workers: Workers) -> str | None:
         """Returns text that follows from what the table holds, and not from sizes and times. None if there is none."""
-        if files := self.files_of(table):
-            return " ".join(map(self._checksum, files))
-        fingerprint = self.fingerprint(table)
-        return fingerprint if not fingerprint or (self.is_database and self.notices_changes) else None
+        if not (files := self.files_of(table)):
+            fingerprint = self.fingerprint(table)
+            return fingerprint if not fingerprint or (self.is_database and self.notices_changes) else None
+        known: dict[Path, str] = vars(self).setdefault("_checksums_of_files", {})
+        if new := [file for file in files if file not in known]:
+            self.check_reach(workers)
+            checksums = workers.each(self._checksum, new, sum(file.stat().st_size for file in new))
+            known.update(zip(new, checksums, strict=True))
+        return " ".join(known[file] for file in files)
 
     def _checksum(self, path: Path) -> str:
-        if path not in (known := vars(self).setdefault("_checksums_of_files", {})):
-            with opened(path) as file:
-                known[path] = file_checksum(file, path.stat().st_size)
-        return str(known[path])
+        with opened(path) as file:
+            return file_checksum(file, path.stat().st_size)
 
     @abstractmethod
     def row_counts(self, tables: Collection[str]) -> dict[str, int]:
@@ -330,11 +333,11 @@ class LocalStore(TargetStore):
     def fingerprint(self, table: str) -> str:
         return self.version()
 
-    def contents(self, table: str) -> str | None:
+    def contents(self, table: str, workers: Workers) -> str | None:
         if not self._path.exists():
             return ""
         # A view's rows can follow from today's date.
-        return None if table in self._view_names else super().contents(table)
+        return None if table in self._view_names else super().contents(table, workers)
 
     @cached_property
     def _view_names(self) -> set[str]:

@@ -6,6 +6,7 @@ from functools import partial
 from hashlib import sha256
 from typing import NamedTuple
 
+from suture.backends.engine import HERE, Workers
 from suture.backends.registry import backend_of, is_database_url
 from suture.backends.store import SourceWatch, Store, comparing, file_fingerprint
 from suture.core.errors import PipelineError, Problem, SutureError, did_you_mean
@@ -82,7 +83,8 @@ def changed_mappings(
         for step, footprint in steps
         if loads_mappings(step) and used & {*footprint.writes, *MAPPING_TABLES}
         if (was := state.done.get(step.name)) is None
-        or (was.definition, was.inputs) != (current[step.name].definition, current[step.name].inputs)
+        or was.definition != current[step.name].definition
+        or not current[step.name].has_inputs_of(was)
     }
 
 
@@ -183,12 +185,13 @@ def source_listing(pipeline: PipelineDefinition, bindings: Bindings) -> str:
     return sha256(repr((found, pipeline.sources)).encode()).hexdigest()[:16]
 
 
-def exclusions_fingerprint(pipeline: PipelineDefinition, bindings: Bindings) -> str:
+def exclusions_fingerprint(pipeline: PipelineDefinition, bindings: Bindings, workers: Workers) -> str:
     """Returns text that changes whenever the list of excluded persons or its settings may have. Empty with no list."""
     if not (excluded := pipeline.file.exclude_persons):
         return ""
     listed = source_fingerprint(excluded.source.name, pipeline, bindings)
-    return sha256(f"{listed} {excluded.model_dump_json()}".encode()).hexdigest()[:16]
+    contents = contents_of([excluded.source], pipeline, bindings, workers)
+    return sha256(f"{listed} {contents} {excluded.model_dump_json()}".encode()).hexdigest()[:16]
 
 
 def step_fingerprint(planned: PlannedStep, pipeline: PipelineDefinition, bindings: Bindings) -> DoneStep:
@@ -201,18 +204,17 @@ def step_fingerprint(planned: PlannedStep, pipeline: PipelineDefinition, binding
     return DoneStep(pipeline.definition(planned), inputs, sorted(footprint.writes))
 
 
-def contents_of(tables: Iterable[TableName], pipeline: PipelineDefinition, bindings: Bindings) -> str:
+def contents_of(
+    tables: Iterable[TableName], pipeline: PipelineDefinition, bindings: Bindings, workers: Workers = HERE
+) -> str:
     """Returns a checksum of these inputs, or empty text if there is no way to tell whether one has changed."""
-    # A cluster's inputs are too large for this process to read.
-    if bindings.cluster:
-        return ""
     found = []
     for table in sorted(tables):
         if table.role == "source" and table.name in pipeline.data:
             found.append(sha256(pipeline.project.path(pipeline.data[table.name]).read_bytes()).hexdigest())
         elif table.role in bindings.locations:
             store = bindings.store(table.role)
-            if (contents := store.contents(_stored_name(table, pipeline, store))) is None:
+            if (contents := store.contents(_stored_name(table, pipeline, store), workers)) is None:
                 return ""
             found.append(contents)
     return sha256(repr(found).encode()).hexdigest()[:16]
@@ -229,7 +231,9 @@ def first_change(state: TargetState, current: Mapping[str, DoneStep], *, all_ste
             reason = f"The steps before '{name}' have changed"
         elif was.definition != now.definition:
             reason = f"The step '{name}' has changed"
-        elif was.inputs != now.inputs or was.contents not in ("", now.contents):
+        elif not now.contents:
+            reason = f"The source of the step '{name}' cannot say whether it has changed"
+        elif not now.has_inputs_of(was):
             reason = f"The inputs of the step '{name}' have changed"
         else:
             continue

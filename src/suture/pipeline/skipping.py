@@ -51,7 +51,12 @@ def _note(steps: Sequence[str], outcome: str, reason: str) -> str:
 
 
 def circumstances(pipeline: PipelineDefinition, bindings: Bindings) -> str:
-    """Returns a fingerprint of all that can affect a step from outside its own definition and inputs."""
+    """Returns a fingerprint of all that can affect a step from outside its own definition and inputs.
+
+    It is empty if no step may be skipped, as on a cluster.
+    """
+    if bindings.cluster:
+        return ""
     shapes = [
         (step.name, sorted(footprint.reads | footprint.scans), sorted(footprint.writes.items()), footprint.keys)
         for step, footprint in pipeline.steps
@@ -109,7 +114,7 @@ def _reasons(
         yield f"{{its}} SQL has {min(words)}, which may give another result each time"
     if not now.contents:
         yield "{its} source cannot say whether it has changed"
-    if (was.inputs, was.contents) != (now.inputs, now.contents):
+    if not now.has_inputs_of(was):
         yield "{its} inputs have changed"
     tables = {*footprint.writes, *footprint.target_reads}
     if "keep" in footprint.writes.values() or was.used_others_rows or any(map(is_foreign, tables)):

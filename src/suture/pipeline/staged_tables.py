@@ -19,8 +19,8 @@ class StagedTables:
         self.published = target.published()
         self.before = TargetState.read(self.published.state, owner)
         self.state = self.before.for_new_run(None, self.published.names)
-        # These read the published tables before the run's engine is open.
-        self.workers = closing.enter_context(workers_in(work / "target", spark if self.before.ownership else None))
+        # These read the published tables and the inputs before the run's engine is open.
+        self.workers = closing.enter_context(workers_in(work / "target", spark))
         target.check_writers(self.workers)
 
     def watch(self, tables: Collection[str]) -> None:

@@ -77,8 +77,9 @@ class StagedTarget(StagedTables):
         # Taken before any step runs, so that a file edited in mid-run counts as changed.
         self._fingerprints = {planned.name: step_fingerprint(planned, pipeline, bindings) for planned in pipeline.steps}
         for planned in pipeline.steps:
-            self._fingerprints[planned.name].contents = contents_of(inputs_of([planned]), pipeline, bindings)
-        self._exclusions = exclusions_fingerprint(pipeline, bindings)
+            contents = contents_of(inputs_of([planned]), pipeline, bindings, self.workers)
+            self._fingerprints[planned.name].contents = contents
+        self._exclusions = exclusions_fingerprint(pipeline, bindings, self.workers)
         self.has_new_exclusions = self._exclusions not in ("", self.before.exclusions)
         """Whether the published tables may have persons who are now excluded."""
         self._circumstances = circumstances(pipeline, bindings)

@@ -36,6 +36,9 @@ class DoneStep:
     used_others_rows: bool = False
     """Whether it read a table of the target that no step rebuilds."""
 
+    def has_inputs_of(self, other: "DoneStep") -> bool:
+        return (self.inputs, self.contents) == (other.inputs, other.contents)
+
 
 @dataclass
 class TargetState:

@@ -112,8 +112,10 @@ class Executors(Workers):
         shares = SplitValue.of(logins(), self.folder), SplitValue.of((work, items), self.folder)
         return _tasks(self._session, len(items), partial(_work_on, *shares), schema)
 
-    def each(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    def each(self, function: Callable[[Any], T], items: Sequence[Any], size: int | None = None) -> list[T]:
         """Calls the function on each item on the executors, and returns the results, which must be small."""
+        if size is not None and size < self._session.small_bytes:
+            return super().each(function, items)
         with translating():
             rows = self._over(items, partial(_answer, function, self.folder), pa.schema({"a": pa.binary()})).collect()
         answers = []
@@ -125,9 +127,7 @@ class Executors(Workers):
         return answers
 
     def call(self, job: Callable[[], T], size: int | None = None) -> T:
-        if size is not None and size < self._session.small_bytes:
-            return job()
-        return self.each(operator.call, [job])[0]  # type: ignore[no-any-return]
+        return self.each(operator.call, [job], size)[0]  # type: ignore[no-any-return]
 
     def portable(self, source: Source) -> Source:
         """Copies a catalog table to Parquet, because Python on an executor cannot read the catalog."""
