@@ -4,6 +4,7 @@ The part `grid` times sorting and filtering one large table, beside the same que
 """
 
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -19,6 +20,8 @@ from suture.api.running import run_pipeline
 from suture.core.cdm import load_cdm
 from suture.quality.reconcile.running import ReconcileOptions
 from suture.steps.check.integrity import integrity_checks
+from suture.web.actions.site import Site
+from suture.web.actions.tables import target_rows
 from suture.web.address import link_to
 from suture.web.grid import view_text
 from suture.web.rows import View
@@ -101,22 +104,29 @@ def _grid(bench: Bench) -> Table:
             straight = [_time_in_duckdb(folder, condition, order) for _ in repeats]
             (_, total, first), peer = straight[0], median(seconds for seconds, *_ in straight)
             link = link_to("/schemas", side="target", target_rows=view_text(view))
-            whole, answers = zip(*(_time_grid(page, link, total, first) for _ in repeats), strict=True)
-            answer = median(answers)
+            whole = [_time_grid(page, link, total, first) for _ in repeats]
+            answer = median(_time_rows(folder, view, total) for _ in repeats)
             rows.append((name, f"{median(whole):.2f} s", f"{answer:.2f} s", f"{peer:.2f} s", f"{answer / peer:.1f}"))
     return Table(f"{size:,} rows of {columns} columns", ("Rows", "Whole page", "Its rows", "DuckDB", "Ratio"), rows)
 
 
-def _time_grid(page, link: str, total: int, first: int) -> tuple[float, float]:
-    """Returns the seconds until the first row shows, and those that the request for the rows took."""
+def _time_grid(page, link: str, total: int, first: int) -> float:
+    """Returns the seconds until the first row shows."""
     start = perf_counter()
     page.goto(link)
     cell = page.wait_for_selector(".ag-row[row-index='0'] .ag-cell span:not(:empty)")
     seconds = perf_counter() - start
     expect("the first row", cell.inner_text(), str(first))
     expect("the total", page.locator(".grid-total").inner_text().split()[0], f"{total:,}")
-    request = "performance.getEntriesByType('resource').find(each => each.name.includes('/grid/')).duration"
-    return seconds, page.evaluate(request) / 1000
+    return seconds
+
+
+def _time_rows(folder: Path, view: View, total: int) -> float:
+    """Returns the seconds that the workbench's own code takes to open the file, count the rows and read a page."""
+    start = perf_counter()
+    with closing(target_rows(Site(folder), "readings")) as rows:
+        expect("the total", rows.page(view, 0, 100).total, total)
+    return perf_counter() - start
 
 
 def _time_in_duckdb(folder: Path, condition: str, order: str) -> tuple[float, int, int]:

@@ -9,8 +9,9 @@ from web.grids import cells, filter_on, first_page, header, marked, rows, total
 import suture
 from benchmarks.browser import visit
 from suture.api.running import run_pipeline
+from suture.cli.demo_data import run_demo
 from suture.web.actions import tables
-from suture.web.actions.counted_rows import names_in_condition
+from suture.web.actions.counted_rows import names_in_condition, source_rows_of_code, target_rows_of_code
 from suture.web.actions.ledgers import published_flow
 from suture.web.actions.site import Site
 
@@ -236,7 +237,7 @@ def test_a_ragged_source_row_is_shown_with_its_problem(ward, write):
 def test_a_sample_is_shown_apart_from_the_real_target(page, ward):
     run_pipeline(ward, suture.RunOptions(sample=1))
     visit(page, "/")
-    expect(page.locator(".last-run")).to_contain_text("A sample of 1 person")
+    expect(page.locator(".last-run")).to_contain_text("A sample of up to 1 person")
     expect(page.locator(".published a", has_text="person").first).to_have_text("person3")
     page.get_by_role("link", name="Show the sample").click()
     expect(page.locator(".next")).to_contain_text("The sample is converted")
@@ -247,7 +248,7 @@ def test_a_sample_is_shown_apart_from_the_real_target(page, ward):
 
     (ward / "ward.duckdb").unlink()
     visit(page, "/quality?source=patients&fate=loaded")
-    expect(page.locator(".sample-bar")).to_contain_text("This is a sample of 1 person")
+    expect(page.locator(".sample-bar")).to_contain_text("This is a sample of up to 1 person")
     expect(total(window(page))).to_have_text("1 row")
 
 
@@ -295,3 +296,69 @@ def test_the_keyboard_alone_opens_a_rows_trace(page, ward):
 )
 def test_the_columns_at_fault_are_those_in_the_condition(script, line, clause, names):
     assert names_in_condition(script, line, clause) == names
+
+
+def test_the_ledgers_chart_opens_onto_rows(page, ward):
+    visit(page, "/quality")
+    expect(page.locator(".nicegui-echart canvas")).to_be_visible()
+    # The first node is the first source table, at the chart's left edge.
+    middle = """chart => {
+      const { x, y, dx, dy } = getElement(chart).chart.getModel().getSeriesByIndex(0).getData().getItemLayout(0);
+      return { x: x + dx / 2 + 4, y: y + dy / 2 + 8 };
+    }"""
+    chart = page.locator(".nicegui-echart")
+    chart.click(position=chart.evaluate(middle))
+    expect(window(page).get_by_role("heading")).to_have_text("Rows of source.labs that were read")
+    expect(total(window(page))).to_contain_text("64 rows")
+
+
+def test_a_codes_counts_open_onto_its_source_rows_and_its_target_rows(page, folder):
+    run_demo(folder)
+    visit(page, "/quality?tab=Concepts")
+    press(page, "Compare source and target")
+    counts = rows(page, "Fewer").first.locator(".link")
+    expect(counts).to_have_count(2)
+    (source, target), code = counts.all_inner_texts(), rows(page, "Fewer").first.locator(".ag-cell").nth(2).inner_text()
+    counts.first.click()
+    expect(total(window(page))).to_have_text(f"{source} rows")
+    expect(marked(window(page)).first).to_have_text(code)
+    window(page).get_by_role("button", name="target rows").click()
+    page.wait_for_url("**of=target+rows**")
+    page.reload()
+    expect(total(window(page))).to_have_text(f"{target} rows")
+    cells(window(page)).first.click()
+    expect(rows(page.locator(".source-lines"))).to_contain_text(code)
+
+    # The demo has a rules step as well as standardise steps.
+    lines = {(line.step, line.verdict): line for line in suture.last_reconciliation(folder).concepts.lines}
+    for line in lines.values():
+        assert first_page(source_rows_of_code(Site(folder), line).rows).total == line.source_rows, line
+        arrived = line.target_rows if line.arrived_rows is None else line.arrived_rows
+        assert first_page(target_rows_of_code(Site(folder), line).rows).total == arrived, line
+
+
+def test_the_list_of_steps_tells_rows_that_were_kept_from_those_that_were_deleted(page, ward, write):
+    write(
+        {
+            "persons.sql": PERSONS + "; INSERT INTO target.death (person_id, death_date) SELECT 1, DATE '2021-01-01'",
+            "notes.sql": "DELETE FROM target.death; DELETE FROM target.measurement WHERE measurement_id = 1001",
+        }
+    )
+    run_pipeline(ward)
+    visit(page, "/pipeline")
+    figures = ["3 rows kept of 4 written", "17 rows written before deletions", "2 rows written before deletions"]
+    expect(page.locator(".figures .number", has_text="row")).to_have_text([*figures, "2 rows deleted"])
+
+
+def test_the_demos_flow_opens_whole_in_a_small_window(page, folder):
+    run_demo(folder)
+    page.set_viewport_size({"width": 1024, "height": 600})
+    visit(page, "/pipeline")
+    expect(page.locator(".graph-label").first).to_contain_text("read")
+    page.wait_for_function(
+        """() => {
+          const view = document.querySelector(".graph-view"), node = view.querySelector(".graph-node");
+          const isWhole = view.scrollWidth <= view.clientWidth && view.scrollHeight <= view.clientHeight;
+          return isWhole && node.getBoundingClientRect().width / node.offsetWidth >= 0.7;
+        }"""
+    )

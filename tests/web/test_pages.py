@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from web import grids
 from web.ward import MARKUP, WARD, press, status_of, type_over
 
-from benchmarks.browser import visit
+from benchmarks.browser import visit, workbench
 from suture.api.running import run_pipeline
 from suture.cli.demo_data import run_demo
 from suture.web.cli_hints import HINTS, hints_for
@@ -25,13 +25,35 @@ def test_an_empty_folder_offers_a_start(page, folder):
     assert (folder / "pipeline.yaml").exists()
 
 
+def test_the_start_screen_puts_the_pipeline_in_the_folder_that_is_named(context, tmp_path):
+    (tmp_path / "export").mkdir()
+    (tmp_path / "export/beds.csv").write_text("bed,ward\n1,a\n2,b\n")
+    with workbench(tmp_path) as address, context.new_page() as page:
+        visit(page, address)
+        place = page.get_by_role("textbox", name="The pipeline's folder")
+        expect(place).to_have_value(str(tmp_path))
+        place.fill("export/etl")
+        page.get_by_role("textbox", name="The source").fill("export")
+        press(page, "Start from this source")
+        expect(page.get_by_role("alert")).to_contain_text("files would be among the data")
+        place.fill("projects/etl")
+        press(page, "Start from this source")
+        expect(page.locator(".note code")).to_have_text(f"suture ui --pipeline {tmp_path / 'projects/etl'}")
+        press(page, "Continue")
+        expect(page.get_by_text(f"Its files are in {tmp_path / 'projects/etl'}")).to_be_visible()
+        visit(page, address.partition("?")[0] + "scripts?file=pipeline.yaml")
+        expect(page.locator(".cm-content")).to_contain_text("name: etl")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["export", "projects"]
+    assert [path.name for path in (tmp_path / "export").iterdir()] == ["beds.csv"]
+
+
 def test_a_spreadsheets_export_is_started_from_and_its_lost_rows_are_found(page, write, folder):
     write({"export/Bed List.csv": "Bed No.,Ward\n1,a\n2,b\n3\n", "export/wards.csv": "Ward,floor\na,1\n"})
     visit(page, "/")
     page.get_by_role("textbox", name="A folder, a file").fill("export")
     press(page, "Start from this source")
     expect(page.get_by_text("1 of the rows of 'bed list' do not fit its header")).to_be_visible()
-    press(page, "Go on")
+    press(page, "Continue")
     expect(page.get_by_text("No step writes a table yet")).to_be_visible()
 
     visit(page, "/scripts")

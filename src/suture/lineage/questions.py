@@ -24,7 +24,7 @@ from suture.pipeline.options import RunOptions
 if TYPE_CHECKING:
     from suture.steps.check.catalogue import CheckResult
 
-_GRAPH = Document("this cached graph", 3)
+_GRAPH = Document("this cached graph", 4)
 _CACHE = "lineage.json"
 
 

@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
-from suture.core.column_graph.graph import ANY, ROWS, VOCABULARY, ColumnName, Edge, Lineage, Site
+from suture.core.column_graph.graph import ANY, MOST_RECODES_NAMED, ROWS, VOCABULARY, ColumnName, Edge, Lineage, Site
 from suture.core.files import replace_text
 from suture.core.pages import render
 from suture.core.pages.graph_layout import Arrow, Layout, Size, lay_out
@@ -36,6 +36,10 @@ class Logic(NamedTuple):
         """Not so for a step's own numbering and lookups, which are the same in every pipeline."""
         is_routine = self.kind == "order" or self.columns in ([], [VOCABULARY])
         return self.site.is_in_sql or self.kind == "unknown" or not is_routine
+
+    @property
+    def is_cut_short(self) -> bool:
+        return len(self.site.recodes) > MOST_RECODES_NAMED
 
     @property
     def is_copy(self) -> bool:
@@ -76,6 +80,17 @@ class DerivedTable(NamedTuple):
     how: str
 
 
+class ValueList(NamedTuple):
+    """All the values that one step lists for one source column, where they are too many for a field's mapping."""
+
+    step: str
+    columns: tuple[ColumnName, ...]
+    table: str
+    fields: list[str]
+    terms: dict[str, dict[str, list[str]]]
+    """What each value becomes, in each of the fields."""
+
+
 class SourceTable(NamedTuple):
     name: str
     used: list[str]
@@ -112,6 +127,7 @@ def pipeline_docs(
         contents=contents,
         diagram=_diagram(outline, {table.name for table in contents.tables}),
         sources=list(_source_tables(whole, gaps.unused)),
+        value_lists=_value_lists(contents.tables),
         gaps=gaps,
         empty=_by_step(empty),
         possible=_by_step(possible),
@@ -192,9 +208,9 @@ def _tables_read(edges: Iterable[Edge]) -> list[str]:
 
 
 def _logic(edges: Iterable[Edge], sources: Collection[str] = ()) -> list[Logic]:
-    grouped: dict[str | None, list[Edge]] = defaultdict(list)
+    grouped: dict[object, list[Edge]] = defaultdict(list)
     for edge in (edge for edge in edges if edge.kind != "rows"):
-        grouped[edge.site.expression].append(edge)
+        grouped[edge.site.expression, edge.site.recodes].append(edge)
     found = []
     for group in grouped.values():
         columns = list(dict.fromkeys(edge.source for edge in group if edge.source and edge.source.column != ROWS))
@@ -204,6 +220,19 @@ def _logic(edges: Iterable[Edge], sources: Collection[str] = ()) -> list[Logic]:
             columns = [column for column in columns if column.table in sources or column in {VOCABULARY, *copied}]
         found.append(Logic(group[0].site, group[0].kind, columns))
     return found
+
+
+def _value_lists(tables: Iterable[TargetTable]) -> list[ValueList]:
+    found: dict[object, ValueList] = {}
+    fields = ((table.name, part.step, field) for table in tables for part in table.parts for field in part.fields)
+    for table, step, field in fields:
+        for logic in (logic for logic in field.logic if logic.is_cut_short):
+            key = step, tuple(logic.columns), table
+            values = found.setdefault(key, ValueList(*key, [], {}))
+            values.fields.extend({field.name} - {*values.fields})
+            for value, term in logic.site.recodes:
+                values.terms.setdefault(value, {}).setdefault(field.name, []).append(term)
+    return list(found.values())
 
 
 def _source_tables(graph: Lineage, unused: Collection[ColumnName]) -> Iterator[SourceTable]:

@@ -98,6 +98,10 @@ class Cells:
             self.plain[column] = plain or Plain("datetime")
         self.labels.setdefault(column, label or self.source.columns[column])
 
+    def use_all_as_text(self) -> None:
+        for column in range(len(self.source.columns)):
+            self.use(column, "text")
+
     def used_as(self, *uses: Use) -> list[int]:
         return [column for column, how in self.uses.items() if how.intersection(uses)]
 

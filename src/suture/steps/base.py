@@ -24,7 +24,7 @@ from suture.core.schema import Column, Effect, Role, Source, TableName
 from suture.core.sql import Dialect
 from suture.readers.declared_types import Declared
 from suture.readers.text import read_text
-from suture.steps.codes import CodedColumn, CodedRows, Expected, Reader
+from suture.steps.codes import CodedColumn, CodedRows, Expected, Reader, RowsWithCode
 from suture.steps.forms import Form, required_questions
 from suture.steps.scenarios import Scenario, Scope
 
@@ -190,6 +190,12 @@ class Step(Settings):
     def expected_concepts(self, context: Context, reader: Reader) -> Expected:
         """Counts what the target should have for each source code, for `suture reconcile` to compare."""
         return Expected()
+
+    def rows_with_code(
+        self, context: Context, reader: Reader, table: str, vocabulary: str | None, code: str
+    ) -> AbstractContextManager[RowsWithCode | None]:
+        """Stages the rows behind one of its `expected_concepts` until the block ends. None if it has no such code."""
+        return nullcontext()
 
     # Scenarios.
 

@@ -3,10 +3,13 @@
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from suture.core.plan import Plan
 from suture.core.sql import Dialect
+
+if TYPE_CHECKING:
+    from suture.readers.cells import Cells
 
 
 class CodedColumn(NamedTuple):
@@ -99,6 +102,16 @@ class Expected(NamedTuple):
     codes: Sequence[Expectation] = ()
     coverage: Sequence[CodeCoverage] = ()
     notes: Sequence[str] = ()
+
+
+class RowsWithCode(NamedTuple):
+    """The rows that an `Expectation` counts."""
+
+    cells: "Cells"
+    """The staged table, with the text of each column in its `uses`."""
+    position: int
+    """The column that has the code."""
+    condition: str
 
 
 class Reader(Protocol):

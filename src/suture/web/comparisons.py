@@ -6,13 +6,19 @@ from functools import partial
 from nicegui import ui
 
 from suture.quality.reconcile.results import ConceptLine, Figure, Reconciliation
+from suture.web.actions.counted_rows import source_rows_of_code, target_rows_of_code
+from suture.web.actions.site import Site
+from suture.web.actions.traces import id_column
 from suture.web.address import address
+from suture.web.counted_rows import open_counted_rows
 from suture.web.grid import Cells, Grid
 from suture.web.parts import Choices, box, empty, message, tone
 from suture.web.rows.memory import MemoryRows
+from suture.web.traces import open_trace
 
-_CODE_COUNTS = ("source rows", "target rows", "gap")
-_CODE_COLUMNS = ("verdict", "table", "code", "label", *_CODE_COUNTS, "concept")
+_SOURCE_ROWS, _TARGET_ROWS = "source rows", "target rows"
+_CODE_COUNTS = (_SOURCE_ROWS, _TARGET_ROWS, "gap")
+_CODE_COLUMNS = ("verdict", "table", "code", "label", *_CODE_COUNTS, "concept", "note", "number")
 
 
 def draw_statistics(result: Reconciliation) -> None:
@@ -47,29 +53,63 @@ def _gap_colour(row: Cells) -> dict[str, str]:
     return {"gap": "tag bad" if row["gap"] else "good"}
 
 
-def draw_verdicts(result: Reconciliation) -> None:
+def draw_verdicts(site: Site, result: Reconciliation) -> None:
     def rows(verdict: str) -> MemoryRows:
-        return MemoryRows.of(_CODE_COLUMNS, map(_code_row, concepts.having(*[verdict] * (verdict != "All"))))
+        numbered = ((*_code_row(line), n) for n, line in enumerate(lines) if verdict in ("All", line.verdict))
+        return MemoryRows.of(_CODE_COLUMNS, numbered)
+
+    def open_side(side: str, row: Cells) -> None:
+        _open_code(site, lines, row["number"], side)
 
     if not result.concepts or not result.concepts.lines:
         empty("No codes were compared. They come from standardise steps, rules, and `reconcile:` in pipeline.yaml.")
         return
-    concepts = result.concepts
-    counts = {"All": len(concepts.lines)} | {str(verdict): count for verdict, count in concepts.counts.items()}
+    concepts, lines = result.concepts, result.concepts.lines
+    counts = {"All": len(lines)} | {str(verdict): count for verdict, count in concepts.counts.items()}
     verdicts = Choices("verdict", counts, lambda verdict: grid.refresh(rows(verdict)))
+    optional = {"label": any(line.label for line in lines), "note": any(map(_note, lines))}
     grid = Grid(
         rows(verdicts.value),
         name="codes",
         title="verdicts",
         height=None,
+        key=["number"],
+        hidden=["number", *(name for name, is_filled in optional.items() if not is_filled)],
         counts=_CODE_COUNTS,
         cell_classes=lambda row: _gap_colour(row) | {"verdict": f"tag {tone(row['verdict'])}"},
+        on_open=partial(open_side, _SOURCE_ROWS),
+        links={side: partial(open_side, side) for side in (_SOURCE_ROWS, _TARGET_ROWS)},
     )
     for note in concepts.notes:
         message(note, "quiet small")
+    if (chosen := address().position("code", lines)) is not None:
+        _open_code(site, lines, chosen, None)
 
 
 def _code_row(line: ConceptLine) -> tuple[object, ...]:
-    """The target count is for the code, or for its concept if the target has no codes."""
-    arrived = line.target_rows if line.arrived_rows is None else line.arrived_rows
-    return line.verdict, line.table, line.code, line.label, line.source_rows, arrived, line.gap, line.concept_name
+    counts = line.source_rows, _arrived(line), line.gap
+    return line.verdict, line.table, line.code, line.label, *counts, line.concept_name, _note(line)
+
+
+def _arrived(line: ConceptLine) -> int:
+    """The target's rows of the code, or of its concept if they do not name the code."""
+    return line.target_rows if line.arrived_rows is None else line.arrived_rows
+
+
+def _note(line: ConceptLine) -> str | None:
+    if line.arrived_rows is None and line.expected_rows != line.source_rows:
+        return f"The target rows are of all this concept's codes, which should give {line.expected_rows:,}."
+    return None
+
+
+def _open_code(site: Site, lines: Sequence[ConceptLine], number: int, side: str | None) -> None:
+    def trace(row: Cells) -> None:
+        open_trace(site, row["table"], {id_column(row["table"]) or "": row["id"]})
+
+    line = lines[number]
+    sides = {
+        _SOURCE_ROWS: (line.source_rows, partial(source_rows_of_code, site, line)),
+        _TARGET_ROWS: (_arrived(line), partial(target_rows_of_code, site, line)),
+    }
+    code = {"": "no code", "*": f"any {line.vocabulary}"}.get(line.code, f"the code {line.code}")
+    open_counted_rows(f"rows of {line.table} with {code}", sides, trace, code=number, of=side)

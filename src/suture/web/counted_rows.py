@@ -1,22 +1,25 @@
-"""The dialog that a count of source rows opens onto."""
+"""The dialog that a count of rows opens onto."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from suture.web.actions.counted_rows import CountedRows
-from suture.web.grid import Grid
+from suture.web.grid import Cells, Grid
 from suture.web.parts import Choices, Panel, dialog, empty, message, sentence
 
 Counted = Mapping[str, tuple[int, Callable[[], CountedRows]]]
-"""For each source table, how many of its rows were counted, and a function that gives them."""
+"""For each table, how many of its rows were counted, and a function that gives them."""
 
 
-def open_counted_rows(title: str, tables: Counted, **choices: object) -> None:
-    """`choices` are what the address holds while the dialog is open."""
+def open_counted_rows(
+    title: str, tables: Counted, on_open: Callable[[Cells], object] | None = None, /, **choices: object
+) -> None:
+    """`on_open` is called for a row of the target. `choices` are what the address holds while the dialog is open."""
 
     def show(table: str) -> None:
-        body.show(tables[table][1], _draw)
+        body.show(tables[table][1], partial(_draw, on_open))
 
-    with dialog(sentence(title), "wide", **choices, of=None)[1]:
+    with dialog(sentence(title), "wide", **{"of": None} | choices)[1]:
         counts = {table: rows for table, (rows, _) in tables.items() if rows}
         if not counts:
             empty("There are no such rows.")
@@ -26,7 +29,7 @@ def open_counted_rows(title: str, tables: Counted, **choices: object) -> None:
         show(first)
 
 
-def _draw(counted: CountedRows) -> None:
+def _draw(on_open: Callable[[Cells], object] | None, counted: CountedRows) -> None:
     if counted.note:
         message(counted.note, "quiet small")
     Grid(
@@ -35,4 +38,5 @@ def _draw(counted: CountedRows) -> None:
         title=counted.table,
         hidden=counted.hidden,
         cell_classes=lambda row: dict.fromkeys(counted.at_fault(row), "marked"),
+        on_open=on_open if counted.is_of_target else None,
     )

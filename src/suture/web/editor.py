@@ -14,7 +14,7 @@ from nicegui import ui
 from nicegui.elements import codemirror  # noqa: F401 - importing it serves the library that editor.js imports
 
 from suture.web.actions.files import ChangedOnDiskError, EditedFile, open_file, save_file
-from suture.web.parts import problems_in, sentence
+from suture.web.parts import plain_prose, problems_in
 
 _LANGUAGES = {".sql": "SQL", ".py": "Python", ".json": "JSON", ".md": "Markdown"}
 
@@ -40,19 +40,19 @@ class Editor(ui.element, component="editor.js"):
         self.props["previewing"] = is_previewing
 
 
-def file_routes(folder: Path) -> APIRouter:
-    """The requests with which the editor opens and saves a file."""
+def file_routes(folder: Callable[[], Path]) -> APIRouter:
+    """The requests with which the editor opens and saves a file. `folder` gives the pipeline's folder."""
     routes = APIRouter()
 
     @routes.get("/file")
     async def read(file: str) -> dict[str, Any]:
-        return await _answer(lambda: open_file(folder, file)._asdict())
+        return await _answer(lambda: open_file(folder(), file)._asdict())
 
     @routes.put("/file")
     async def write(request: Request, file: str, fingerprint: str = "", overwrite: bool = False) -> dict[str, Any]:
         content, opened = await request.body(), EditedFile(file, "", fingerprint or None)
         return await _answer(
-            lambda: {"fingerprint": save_file(folder, opened, content.decode(), overwrite=overwrite).fingerprint}
+            lambda: {"fingerprint": save_file(folder(), opened, content.decode(), overwrite=overwrite).fingerprint}
         )
 
     return routes
@@ -62,5 +62,5 @@ async def _answer(work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     try:
         return await asyncio.to_thread(work)
     except Exception as error:
-        words = " ".join(sentence(problem._replace(file=None)) for problem in problems_in(error))
+        words = " ".join(plain_prose(problem._replace(file=None)) for problem in problems_in(error))
         return {"error": words, "isConflict": isinstance(error, ChangedOnDiskError)}

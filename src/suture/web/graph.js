@@ -1,6 +1,7 @@
 // The browser's half of graph.py, which gives every position. This only scales, scrolls and moves the focus.
-const MARGIN = 18;
-const READABLE = 0.75;
+const MARGIN = 12;
+// A graph shrinks to the first scale to fit the window's height, and to the second to fit its width.
+const COMFORTABLE = 0.75, READABLE = 0.62;
 const ZOOM_STEP = 1.25;
 
 export default {
@@ -51,7 +52,8 @@ export default {
     },
     // Until the user zooms, the graph is shown whole, unless it would then be too small to read.
     scale() {
-      return this.chosenScale ?? Math.max(READABLE, this.fittingScale);
+      const least = Math.min(COMFORTABLE, Math.max(READABLE, this.room[0] / this.whole[0]));
+      return this.chosenScale ?? Math.max(least, this.fittingScale);
     },
     tabStop() {
       return (this.node(this.focused) ?? this.node(this.selected) ?? this.nodes[0])?.id;

@@ -11,7 +11,7 @@ Tone = Literal["", "source", "target", "quiet", "fine", "busy", "warn", "bad"]
 
 # In pixels, as in graph.css.
 _TITLE_FONT, _SMALL_FONT = 13, 11.5
-_NARROWEST, _WIDEST = 110, 290
+_NARROWEST, _WIDEST = 80, 290
 
 
 class Node(NamedTuple):
@@ -84,10 +84,10 @@ def _width(words: str, font: float) -> int:
 
 
 def _node_size(node: Node) -> Size:
-    width = 26 + max(_width(node.title, _TITLE_FONT), _width(node.subtitle, _SMALL_FONT))
+    width = 20 + max(_width(node.title, _TITLE_FONT), _width(node.subtitle, _SMALL_FONT))
     return Size(min(max(width, _NARROWEST), _WIDEST), 44 if node.subtitle else 30)
 
 
 def _label_size(label: str) -> Size | None:
-    widths = [12 + _width(line, _SMALL_FONT) for line in label.splitlines()]
+    widths = [8 + _width(line, _SMALL_FONT) for line in label.splitlines()]
     return Size(min(max(widths), _WIDEST), 16 * len(widths)) if widths else None

@@ -121,7 +121,7 @@ export default {
       this.pending++;
       const page = await fetch(`${this.url}?${new URLSearchParams({ view, start })}`)
         .then((response) => response.json())
-        .catch(() => ({ error: "The workbench did not answer. Check that `suture ui` is still running." }));
+        .catch(() => ({ error: "The workbench did not answer. Check that “suture ui” is still running." }));
       this.pending--;
       if (view === this.view) {
         this.error = page.error ?? "";

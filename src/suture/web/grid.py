@@ -7,7 +7,7 @@ import asyncio
 import json
 import re
 import secrets
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import asdict
 from itertools import chain
 from threading import Thread
@@ -21,7 +21,7 @@ from nicegui.events import GenericEventArguments
 from pydantic import TypeAdapter, ValidationError
 
 from suture.web.address import address
-from suture.web.parts import problems_in, sentence
+from suture.web.parts import plain_prose, problems_in
 from suture.web.rows import Page, Rows, View, is_number
 from suture.web.rows.downloads import Format, file_pieces
 from suture.web.rows.filters import HELP
@@ -52,7 +52,7 @@ class Grid(ui.element, component="grid.js"):
         links: Mapping[str, Callable[[Cells], object]] | None = None,
         on_select: Callable[[list[Cells]], object] | None = None,
     ) -> None:
-        """Shows rows, and closes them when it is deleted. Nothing is read here, so this never blocks.
+        """Shows rows, and closes them when it is deleted. They are read in a thread, so this never blocks.
 
         `name` is the name under which the address keeps the sort and filters. `title` names the downloaded file.
         `noun` is what the total calls a row.
@@ -88,9 +88,13 @@ class Grid(ui.element, component="grid.js"):
             help=HELP,
         )
         self.on("view", self._change_view).on("open", self._open).on("choose", self._select)
+        first = asyncio.get_running_loop().run_in_executor(None, self._page_or_error, self.view, 0)
+        self._early_page: tuple[tuple[View, int], Awaitable[str]] | None = (self.view, 0), first
+        """The first page is read while the browser still loads the grid."""
 
     def refresh(self, rows: Rows | None = None) -> None:
         """Reads the rows again, or these in their place. The sort, filters, selection and scroll position stay."""
+        self._early_page = None
         if rows is not None:
             self._close_rows()
             self._rows = rows
@@ -126,14 +130,28 @@ class Grid(ui.element, component="grid.js"):
             self._address.set(**{self._name: None})
         super()._handle_delete()
 
-    def page_json(self, view: View, start: int) -> str:
+    async def page(self, view: View, start: int) -> str:
+        """Returns a page of rows as JSON, or else the error that reading it gave."""
+        early, self._early_page = self._early_page, None
+        if early and early[0] == (view, start):
+            return await early[1]
+        return await asyncio.to_thread(self._page_or_error, view, start)
+
+    def _page_or_error(self, view: View, start: int) -> str:
+        try:
+            return self._page_json(view, start)
+        except Exception as error:
+            return json.dumps({"error": "\n".join(map(plain_prose, problems_in(error)))})
+
+    def _page_json(self, view: View, start: int) -> str:
         page = self._rows.page(view, start, _PAGE_ROWS)
         columns = [
             {"name": column.name, "type": column.type, "isNumber": is_number(column)}
             for column in page.columns
             if column.name not in self._hidden
         ]
-        return json.dumps(page._asdict() | {"columns": columns, "rows": self._rows_json(page)})
+        notes = list(map(plain_prose, page.notes))
+        return json.dumps(page._asdict() | {"columns": columns, "rows": self._rows_json(page), "notes": notes})
 
     def _rows_json(self, page: Page) -> list[dict[str, object]]:
         names, rows = [column.name for column in page.columns], []
@@ -181,11 +199,7 @@ def _cell_text(value: object, is_count: bool) -> str | None:
 async def _page(token: str, view: str, start: int) -> Response:
     if token not in _grids:
         return Response(json.dumps({"error": "These rows are no longer open. Reload the page."}))
-    try:
-        answer = await asyncio.to_thread(_grids[token].page_json, _read_view(view), max(start, 0))
-    except Exception as error:
-        answer = json.dumps({"error": "\n".join(map(sentence, problems_in(error)))})
-    return Response(answer, media_type="application/json")
+    return Response(await _grids[token].page(_read_view(view), max(start, 0)), media_type="application/json")
 
 
 @app.get("/grid/{token}/{kind}")

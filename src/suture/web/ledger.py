@@ -1,8 +1,10 @@
 """The Quality page's Ledger tab: what became of each source row. Every count opens onto its rows."""
 
+from collections.abc import Callable
 from functools import partial
 
 from nicegui import ui
+from nicegui.events import GenericEventArguments
 
 from suture.core.reasons import Reason
 from suture.pipeline.ledger import Outcome, PipelineLedger
@@ -26,7 +28,8 @@ from suture.web.rows.memory import MemoryRows
 _UNMAPPED = "without a standard concept"
 _TONES = {"source": "source", "step": "quiet", "target": "target"}
 _SANKEY = {"type": "sankey", "left": 4, "right": 200, "top": 8, "bottom": 12, "nodeGap": 16, "nodeWidth": 10,
-           "silent": True, "lineStyle": {"color": "gradient", "opacity": 0.2}}  # fmt: skip
+           "draggable": False, "lineStyle": {"color": "gradient", "opacity": 0.2},
+           "label": {":formatter": "(node) => node.data.words"}}  # fmt: skip
 
 
 def draw_ledger(site: Site, flow: RowFlow) -> None:
@@ -60,7 +63,7 @@ class _Ledger:
                         "span",
                     )
         if self._flow.links:
-            _chart(self._flow)
+            _chart(self._flow, self._open_node)
         self._by_table()
         if self._places:
             self._by_place()
@@ -146,6 +149,16 @@ class _Ledger:
         elif chosen.get("list") in self._flow.lists:
             self._open_list(chosen.get("list"))
 
+    def _open_node(self, node: Node) -> None:
+        if node.kind == "source":
+            self._open_fate("read", node.name)
+        elif node.kind == "fate":
+            self._open_fate(node.name)
+        elif node.kind == "step":
+            ui.navigate.to(address().link("/results", step=node.name))
+        else:
+            ui.navigate.to(address().link("/schemas", side="target", target=node.name))
+
     def _open_fate(self, fate: str | None, source: str | None = None, step: str | None = None) -> None:
         """With no fate, opens the rows that stopped at the step, whatever their fate."""
         tables = [name for name in self._tables if source in (None, name)]
@@ -194,7 +207,11 @@ class _Ledger:
                 Grid(list_rows(self._site, name), name="rows", title=name.removesuffix(".tsv"))
 
 
-def _chart(flow: RowFlow) -> None:
+def _chart(flow: RowFlow, on_node: Callable[[Node], None]) -> None:
+    def clicked(event: GenericEventArguments) -> None:
+        if event.args.get("dataType") == "node":
+            on_node(list(nodes)[int(event.args["name"])])
+
     def label(node: Node) -> str:
         return f"{node.name}  {flow.rows[node]:,}" if flow.rows[node] else node.name
 
@@ -203,11 +220,9 @@ def _chart(flow: RowFlow) -> None:
 
     nodes = {node: str(n) for n, node in enumerate(dict.fromkeys(node for link in flow.links for node in link))}
     series = _SANKEY | {
-        "data": [
-            {"name": n, "label": {"formatter": label(node)}, "itemStyle": {"color": colour(node)}}
-            for node, n in nodes.items()
-        ],
+        "data": [{"name": n, "words": label(node), "itemStyle": {"color": colour(node)}} for node, n in nodes.items()],
         "links": [{"source": nodes[a], "target": nodes[b], "value": n} for (a, b), n in flow.links.items()],
     }
     height = max(min(280, 30 * len(nodes)), 15 * len(nodes))
-    ui.echart({"animation": False, "series": [series]}).style(f"height: {height}px")
+    chart = ui.echart({"animation": False, "series": [series]}).style(f"height: {height}px")
+    chart.on("chart:click", clicked, ["dataType", "name"])

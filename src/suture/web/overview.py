@@ -8,16 +8,13 @@ from markdown_it import MarkdownIt
 from nicegui import ui
 
 from suture.core.display import counted
-from suture.pipeline.folder import PIPELINE_FILE
 from suture.pipeline.ledger import PipelineLedger
 from suture.web.actions.ledgers import fate_totals
 from suture.web.actions.overview import Overview, Publication, pipeline_overview
 from suture.web.actions.runs import FATE_TONES, FATE_WORDS
-from suture.web.actions.site import Site
 from suture.web.address import address
 from suture.web.parts import Panel, badge, box, empty, problems, text, when
 from suture.web.samples import with_site
-from suture.web.starting import draw_start_screen
 
 # Markup in a README stays text, and an image, which would be fetched, becomes a link.
 _MARKDOWN = MarkdownIt("js-default", {"html": False}).disable("image")
@@ -25,16 +22,10 @@ _MOST_TABLES = 8
 
 
 def page(folder: Path, _: Mapping[str, str]) -> None:
-    def draw(site: Site) -> None:
-        Panel().show(partial(pipeline_overview, site), _draw)
-
-    if (folder / PIPELINE_FILE).is_file():
-        with_site(folder, draw)
-    else:
-        draw_start_screen(folder)
+    with_site(folder, lambda site: Panel().show(partial(pipeline_overview, site), partial(_draw, folder)))
 
 
-def _draw(overview: Overview) -> None:
+def _draw(folder: Path, overview: Overview) -> None:
     with box("card next line"):
         text("Next", "strong source")
         text(overview.next.words, "grow")
@@ -42,7 +33,7 @@ def _draw(overview: Overview) -> None:
     problems(overview.problems)
     with box("split lead"):
         with box("stack"):
-            _about(overview)
+            _about(folder, overview)
             _history(overview.history)
         with box("stack"):
             _last_run(overview)
@@ -52,7 +43,7 @@ def _draw(overview: Overview) -> None:
                 _target(overview.published)
 
 
-def _about(overview: Overview) -> None:
+def _about(folder: Path, overview: Overview) -> None:
     file = overview.file
     with box("card stack tight"):
         text(file.name, tag="h2")
@@ -61,6 +52,7 @@ def _about(overview: Overview) -> None:
             for name, value in {"Version": file.version, "Licence": file.license, "CDM": file.cdm}.items():
                 text(f"{name}: {value or 'not stated'}", "tag")
             text(f"Engine: {file.engine}", "tag")
+        text(f"Its files are in {folder}", "quiet small lines")
     if overview.readme:
         ui.html(_MARKDOWN.render(overview.readme), sanitize=True).classes("card readme")
     else:

@@ -1,6 +1,7 @@
 """The widgets that pages are built from. To prevent injection, values go in as text, never as markup or props."""
 
 import asyncio
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -21,6 +22,8 @@ from suture.web.cli_hints import hints_for
 T = TypeVar("T")
 # Colours for charts, which cannot use the style sheet's variables.
 COLOURS = {"source": "#1f6fb2", "target": "#0f7b6c", "quiet": "#5d6b7a", "warn": "#9a6200", "bad": "#b3261e"}
+# Messages put backticks around a name or a command. One within a word belongs to the user's text.
+_CODE = re.compile(r"(?<![^\s(])`(.+?)`(?![^\s.,;:?!)])")
 _TONES = {
     "fine": ("done", "approved", "OK", "passed", "up to date"),
     "busy": ("running", "suggested", "accepted"),
@@ -31,6 +34,19 @@ _TONES = {
 
 def text(words: object, classes: str = "", tag: str = "div") -> TextElement:
     return TextElement(tag=tag, text=str(words)).classes(classes)
+
+
+def prose(words: str, classes: str = "", tag: str = "div") -> ui.element:
+    """Shows Suture's own words, with what they have between backticks as code."""
+    with ui.element(tag).classes(classes) as whole:
+        for number, piece in enumerate(_CODE.split(words)):
+            text(piece, tag="code" if number % 2 else "span")
+    return whole
+
+
+def plain_prose(words: object) -> str:
+    """Capitalises a message, and puts quotes in place of its backticks, for a place that shows only plain text."""
+    return _CODE.sub(r"“\1”", sentence(words))
 
 
 def box(classes: str = "") -> ui.element:
@@ -67,7 +83,7 @@ def when(moment: str) -> str:
 
 def empty(words: str, action: str | None = None, link: str = "") -> None:
     with box("empty"):
-        text(words)
+        prose(words)
         if action:
             ui.link(action, link)
 
@@ -90,11 +106,12 @@ def place_link(file: str | None, line: int | None = None) -> None:
 def message(words: str, classes: str = "") -> None:
     """Shows a message, with a workbench hint for each command-line flag or command that it names."""
     with box(classes):
-        text(words, "lines")
+        prose(words, "lines")
         for hint in hints_for(words):
             with box("way"):
                 text("In the workbench, ", tag="span")
-                ui.link(f"{hint.words}.", hint.address) if hint.address else text(f"{hint.words}.", tag="span")
+                with ui.link(target=hint.address) if hint.address else ui.element("span"):
+                    prose(f"{hint.words}.", tag="span")
 
 
 def problems(all_problems: Sequence[Problem]) -> None:

@@ -36,7 +36,7 @@ def _draw(site: Site, tables: list[str]) -> None:
         "Ledger": lambda: Panel().show(partial(published_flow, site), partial(draw_ledger, site)),
         "Findings": partial(_compared, site, partial(draw_findings, site), "statistics", "concepts", "lost_rows"),
         "Statistics": partial(_compared, site, draw_statistics, "statistics"),
-        "Concepts": partial(_compared, site, draw_verdicts, "concepts"),
+        "Concepts": partial(_compared, site, partial(draw_verdicts, site), "concepts"),
         "Checks": partial(_checked, site),
     }
     tabs(parts)

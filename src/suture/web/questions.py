@@ -8,7 +8,7 @@ from nicegui import ui
 from suture.pipeline.folder import PIPELINE_FILE
 from suture.web.actions.questions import DraftQuestion, draft_questions, mark_question
 from suture.web.address import link_to
-from suture.web.parts import Panel, box, place_link, text
+from suture.web.parts import Panel, box, place_link, prose, text
 
 
 def questions_tab(folder: Path) -> None:
@@ -20,7 +20,7 @@ def questions_tab(folder: Path) -> None:
 def _draw(folder: Path, question: DraftQuestion) -> None:
     with box("card stack tight question"):
         with box("line"):
-            text(f"{question.number}. {question.words}", "grow")
+            prose(f"{question.number}. {question.words}", "grow")
             tick = ui.checkbox("Answered", value=question.is_answered)
         with box("line small"):
             for step in question.steps_to_enable:

@@ -15,7 +15,7 @@ def with_site(folder: Path, draw: Callable[[Site], object]) -> None:
     """Draws a page for the target that the address asks for. By default that is the bound one, if it has tables."""
 
     def show(sample: Sample, *, is_sample: bool) -> None:
-        persons = counted(sample.persons, "person")
+        persons = f"up to {counted(sample.persons, 'person')}"
         with box("line sample-bar " + ("note warn" if is_sample else "quiet small")):
             if is_sample:
                 text(f"This is a sample of {persons}, in a scratch target.")

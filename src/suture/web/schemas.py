@@ -19,7 +19,7 @@ from suture.web.samples import with_site
 from suture.web.traces import reopen_trace, traceable_grid
 
 _SIDES: tuple[Role, ...] = ("source", "target")
-_NONE = {"source": ("No source is bound, or it has no tables.", "Bind it"),
+_NONE = {"source": ("No source is set, or it has no tables.", "Say where it is"),
          "target": ("The target has no tables until a run has published them.", "Run the pipeline")}  # fmt: skip
 
 
@@ -37,15 +37,18 @@ def _sides(site: Site) -> None:
         both.classes(replace="stack" if alone else "split")
         for role, card in cards.items():
             card.set_visibility(alone in (None, role))
+            # A side that is hidden is not read, since that would slow the other.
+            if card.visible and role in undrawn:
+                undrawn.pop(role).show(partial(site.tables, role), partial(_side, site, role))
 
-    cards = {}
+    cards, undrawn = {}, dict[Role, Panel]()
     with box() as both:
         for role in _SIDES:
             with box(f"card of-{role} stack tight") as cards[role]:
                 with box("line"):
                     text(role.capitalize(), f"{role} grow", "h2")
                     icon_button("swap_horiz", f"Widen or narrow the {role}", partial(widen, role))
-                Panel("tight").show(partial(site.tables, role), partial(_side, site, role))
+                undrawn[role] = Panel("tight")
     arrange()
     reopen_trace(site)
 

@@ -6,6 +6,7 @@ import signal
 import socket
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from threading import current_thread, main_thread
@@ -26,6 +27,7 @@ from suture.web.editor import file_routes
 from suture.web.guard import RequestGuard
 from suture.web.parts import Panel, box, empty, text
 from suture.web.rows.query import close_all
+from suture.web.starting import StartScreen
 
 Page = Callable[[Path, Mapping[str, str]], object]
 PAGES: dict[str, tuple[str, Page]] = {
@@ -49,14 +51,24 @@ def _address(title: str) -> str:
     return "/" if title == "Overview" else f"/{title.lower()}"
 
 
-def _add_page(folder: Path, title: str, page: Page) -> None:
+@dataclass
+class _Served:
+    """The pipeline's folder. Only the start screen changes it, so no page is then open on a pipeline."""
+
+    folder: Path
+
+    def move_to(self, folder: Path) -> None:
+        self.folder = folder
+
+
+def _add_page(served: _Served, title: str, page: Page) -> None:
     @ui.page(_address(title), title=f"{title} · Suture")
     def show(request: Request) -> None:
-        here = Address(request.query_params)
+        here, folder = Address(request.query_params), served.folder
         ui.link("Skip to the page", "#page").classes("skip")
         with ui.element("nav"):
             text("Suture", "brand")
-            text(folder.name, "quiet folder")
+            text(folder.name, "quiet folder").props["title"] = str(folder)
             for name, (icon, _) in PAGES.items():
                 with ui.link(target=here.link(_address(name))).props("aria-current=page" * (name == title)):
                     ui.icon(f"o_{icon}")
@@ -64,11 +76,13 @@ def _add_page(folder: Path, title: str, page: Page) -> None:
         with box("page"):
             ui.link_target("page").props("tabindex=-1")
             text(title, tag="h1")
-            if title == "Overview" or (folder / PIPELINE_FILE).is_file():
-                with Panel().showing_errors():
+            with Panel().showing_errors():
+                if (folder / PIPELINE_FILE).is_file():
                     page(folder, request.query_params)
-            else:
-                empty("There is no pipeline in this folder yet.", "Start one", "/")
+                elif title == "Overview":
+                    StartScreen(folder, served.move_to)
+                else:
+                    empty("There is no pipeline in this folder yet.", "Start one", "/")
 
 
 def _application(folder: Path) -> FastAPI:
@@ -80,11 +94,12 @@ def _application(folder: Path) -> FastAPI:
     ui.button.default_props("unelevated no-caps")
     for field in (ui.input, ui.select):
         field.default_props("outlined dense")
+    served = _Served(folder)
     for title, (_, page) in PAGES.items():
-        _add_page(folder, title, page)
+        _add_page(served, title, page)
     app.on_shutdown(close_all)
     outer = FastAPI(openapi_url=None)
-    outer.include_router(file_routes(folder))
+    outer.include_router(file_routes(lambda: served.folder))
     # Keep a page's state for a while after its browser disconnects, so that a short break does not reload it.
     ui.run_with(outer, favicon=_ICON, language="en-US", tailwind=False, show_welcome_message=False,
                 reconnect_timeout=30, gzip_middleware_factory=None)  # fmt: skip

@@ -45,38 +45,23 @@ class _Card:
     """One thing to send: its settings, a button that writes it, and then its progress, result or error."""
 
     def __init__(self, title: str, about: str) -> None:
-        self._progress, self._is_writing = ("", 0.0), False
+        self._is_writing = False
         with ui.element("section").classes("card stack tight share") as card:
             card.props["aria-label"] = title
             text(title, tag="h2")
             text(about, "quiet")
-            self.controls, self._result = box("line wrap share-line"), Panel("tight").props("aria-live=polite")
-
-    def report_progress(self, doing: str, share: float) -> None:
-        """May be called from any thread."""
-        self._progress = doing, share
+            self.controls, self.result = box("line wrap share-line"), Panel("tight").props("aria-live=polite")
 
     def change_setting(self, **setting: object) -> None:
         """Also takes back the offer of a file that was written with other settings."""
         address().set(**setting)
-        self._result.show(lambda: None, lambda _: None, None)
+        self.result.show(lambda: None, lambda _: None, None)
 
     async def write(self, work: Callable[[], T], offer: Callable[[T], object]) -> None:
         if not self._is_writing:
             self._is_writing = True
-            self._show_progress()
-            await self._result.fill(work, offer, None)
+            await self.result.fill(work, offer, "Writing")
             self._is_writing = False
-
-    def _show_progress(self) -> None:
-        def update() -> None:
-            words.text, bar.value = f"{self._progress[0]}…", self._progress[1]
-            bar.props["indeterminate"] = not bar.value
-
-        self._progress = "Writing", 0.0
-        with self._result.clear(), box("stack tight loading").props("role=status"):
-            words, bar = text("", "quiet small"), ui.linear_progress(show_value=False)
-            ui.timer(0.25, update)
 
 
 def _offer(file: Path) -> None:
@@ -98,7 +83,7 @@ def _report(folder: Path) -> None:
         if not re.fullmatch(r"[1-9][0-9]{0,8}", typed := str(field.value).strip()):
             raise PipelineError(Problem("the smallest count to show must be a whole number, and at least 1"))
         file = _file(folder, "-report.html" if typed == _USUAL_LEAST else f"-report-min-{typed}.html")
-        return write_report(file, folder, min_count=int(typed), progress=card.report_progress), int(typed)
+        return write_report(file, folder, min_count=int(typed), progress=card.result.report), int(typed)
 
     def offer(written: tuple[QualityReport, int]) -> None:
         report, least = written

@@ -1,5 +1,7 @@
 """What Overview shows in a folder that has no pipeline yet: the ways to start one."""
 
+import os
+import shlex
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,61 +13,105 @@ from suture.core.package import TEMPLATE_FOLDER, template_names
 from suture.drafting.draft import Draft
 from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.folder import PIPELINE_FILE
-from suture.web.actions.bindings import start_draft, start_pipeline
-from suture.web.parts import Panel, box, message, plain_button, text
+from suture.web.actions.bindings import pipeline_place, start_draft, start_pipeline
+from suture.web.parts import Panel, box, message, plain_button, prose, text
 from suture.web.places import add_browse_button
 
 T = TypeVar("T")
 _DRAFTING = "Loading the vocabulary and reading every table. A whole ATHENA download takes several minutes"
 
 
-def draw_start_screen(folder: Path) -> None:
-    async def create(work: Callable[[], T], draw: Callable[[T], None], doing: str) -> None:
-        """Hides the offer meanwhile, so that a second click cannot start a second pipeline in the folder."""
-        if offer.visible:
-            offer.set_visibility(False)
-            await messages.fill(work, draw, doing)
-            offer.set_visibility(not (folder / PIPELINE_FILE).exists())
+class StartScreen:
+    def __init__(self, base: Path, move_to: Callable[[Path], None]) -> None:
+        """`base` is the workbench's folder. `move_to` makes it serve the folder that the pipeline is put in."""
+        self._base, self._move_to, self._messages = base, move_to, Panel()
+        with box("stack") as self._offer:
+            self._draw_folder_field()
+            with box("split"):
+                self._draw_from_data()
+                self._draw_templates()
 
-    async def start(template: str | None, place: str | None) -> None:
-        doing = "Reading the source" if place else "Starting"
-        await create(partial(start_pipeline, folder, template, place), started, doing)
+    @property
+    def _folder(self) -> Path:
+        return pipeline_place(self._base, self._place.value or "")
 
-    def started(notes: list[str]) -> None:
-        if not notes:
+    def _draw_folder_field(self) -> None:
+        def follow() -> None:
+            existing.set_visibility(os.path.isfile(self._folder / PIPELINE_FILE))
+
+        def open_existing() -> None:
+            self._move_to(self._folder)
             ui.navigate.reload()
-            return
-        text("The pipeline was created. Check these points:", "strong")
-        for note in notes:
-            message(note, "note warn")
-        with box():
-            ui.button("Go on", on_click=ui.navigate.reload)
 
-    async def draft() -> None:
-        await create(partial(start_draft, folder, source.value, vocab.value), _draw_draft, _DRAFTING)
+        text("There is no pipeline yet. Say where its scripts and its results are to go, and start it in either way.")
+        with box("line"):
+            self._place = ui.input("The pipeline's folder, new or existing", value=str(self._base), on_change=follow)
+            add_browse_button(self._place.classes("grow"), self._base)
+            existing = ui.button("Open the pipeline that is there", on_click=open_existing)
+        follow()
 
-    messages = Panel()
-    with messages:
-        text(f"There is no pipeline in {folder} yet. Start one there in either way.", "quiet lines")
-    with box("split") as offer:
+    def _draw_from_data(self) -> None:
+        async def draft() -> None:
+            work = partial(start_draft, self._folder, self._base, source.value or "", vocab.value or "")
+            await self._create(work, _draw_draft, _DRAFTING)
+
         with box("card of-source stack"):
             text("From your data", tag="h2")
             text("Suture reads the source and drafts its conversion to OMOP. It never writes there.", "quiet")
-            source = ui.input("A folder, a file or a database's URL")
+            source = ui.input("The source: a folder, a file or a database's URL")
             vocab = ui.input("The vocabulary: an ATHENA download")
             for field in (source, vocab):
-                add_browse_button(field, folder)
+                add_browse_button(field, self._base)
             ui.button("Draft a conversion", on_click=draft).bind_enabled_from(source, "value", bool)
             text("Or write the steps yourself. Suture then proposes only the column types.", "quiet")
-            button = plain_button("Start from this source", lambda: start(None, source.value))
+            button = plain_button("Start from this source", lambda: self._start(None, source.value))
             button.bind_enabled_from(source, "value", bool)
+
+    def _draw_templates(self) -> None:
         with box("card of-target stack"):
             text("From a template", tag="h2")
-            text("A pipeline to read, run and change. You can bind it to your own data later.", "quiet")
+            text("A pipeline to read, run and change. You can point it at your own data later.", "quiet")
             for name in template_names():
                 with box("line"):
-                    plain_button(name, lambda name=name: start(name, None)).style("width: 96px")
+                    plain_button(name, partial(self._start, name, None)).style("width: 96px")
                     text(PipelineDefinition(TEMPLATE_FOLDER / name).file.description or "", "grow small")
+
+    async def _start(self, template: str | None, source: str | None) -> None:
+        work = partial(start_pipeline, self._folder, self._base, template, source)
+        await self._create(
+            work, partial(_draw_notes, self._folder != self._base), "Reading the source" if source else "Starting"
+        )
+
+    async def _create(self, work: Callable[[], T], draw: Callable[[T], None], doing: str) -> None:
+        """Hides the offer meanwhile, so that a second click cannot start a second pipeline in the folder."""
+
+        def create() -> T:
+            made.append(work())
+            self._move_to(folder)
+            return made[0]
+
+        def show(result: T) -> None:
+            if folder != self._base:
+                command = shlex.join(["suture", "ui", "--pipeline", str(folder)])
+                prose(f"To come back to this pipeline another day, run `{command}`", "note fine")
+            draw(result)
+
+        folder, made = self._folder, list[T]()
+        if self._offer.visible:
+            self._offer.set_visibility(False)
+            await self._messages.fill(create, show, doing)
+            self._offer.set_visibility(not made)
+
+
+def _draw_notes(has_moved: bool, notes: list[str]) -> None:
+    if not (notes or has_moved):
+        ui.navigate.reload()
+        return
+    text("The pipeline was created." + " Check these points:" * bool(notes), "strong")
+    for note in notes:
+        message(note, "note warn")
+    with box():
+        ui.button("Continue", on_click=ui.navigate.reload)
 
 
 def _draw_draft(draft: Draft) -> None:

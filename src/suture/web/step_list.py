@@ -1,6 +1,7 @@
 """The Steps tab: the flow of the pipeline and the list of its steps, both kept up with the current run."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -221,10 +222,23 @@ def _draw_figures(step: StepOutline, progress: StepProgress, open_step: Callable
         text(last.name.partition(" [")[2].removesuffix("]"))
     if last.status == "running" and last.statements:
         text(f"statement {last.statement} of {last.statements}")
-    if written := sum(verbs["written"] for verbs in progress.changes.values()):
-        text(f"{counted(written, 'row')} written", "number")
+    if words := _rows_changed(progress):
+        text(words, "number")
     if progress.is_earlier:
         text("in an earlier run")
     elif (seconds := elapsed(last)) is not None:
         text(f"{seconds:.1f} s", "number")
     badge(last.status)
+
+
+def _rows_changed(progress: StepProgress) -> str:
+    verbs, kept = sum(progress.changes.values(), Counter[str]()), progress.rows_kept
+    written, parts = verbs.pop("written", 0), []
+    if kept is None:
+        parts.append(f"{counted(written, 'row')} written before deletions")
+    elif kept < written:
+        parts.append(f"{counted(kept, 'row')} kept of {written:,} written")
+        del verbs["deleted"]
+    elif written:
+        parts.append(f"{counted(written, 'row')} written")
+    return ", ".join([*parts, *(f"{counted(rows, 'row')} {verb}" for verb, rows in verbs.items())])

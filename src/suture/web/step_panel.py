@@ -17,7 +17,7 @@ from suture.web.actions.files import open_file
 from suture.web.actions.progress import Progress, StepProgress, where_published
 from suture.web.actions.runs import FATE_TONES
 from suture.web.address import link_to
-from suture.web.parts import Panel, badge, box, dialog, message, place_link, plain_button, script_address, text
+from suture.web.parts import Panel, badge, box, dialog, message, place_link, plain_button, prose, script_address, text
 from suture.web.step_forms import Fields, save_form
 
 _LINES_SHOWN, _LONGEST_EXCERPT = 40, 4000
@@ -47,10 +47,14 @@ class StepPanel:
         with card:
             with box("line"):
                 run = plain_button("Run this step", self._window.close, "play_arrow")
+                self._ways_out = [run]
                 run.set_enabled(step.enabled)
                 make_run_button(run, step.name)
                 if step.file != PIPELINE_FILE:
-                    plain_button("Open in the editor", partial(ui.navigate.to, script_address(step.file)), "code")
+                    to_editor = partial(ui.navigate.to, script_address(step.file))
+                    self._ways_out.append(plain_button("Open in the editor", to_editor, "code"))
+                self._unsaved = text("", "tag warn").props("role=status")
+                self._unsaved.bind_visibility_from(self._unsaved, "text", bool)
             self._ledger = Panel("tight step-ledger")
             Panel().show(self._read, self._draw)
 
@@ -95,7 +99,9 @@ class StepPanel:
         for table, verbs in own.changes.items():
             for verb, rows in verbs.items():
                 with _figure(rows, verb, ""):
-                    link(f"target.{table}", "/results", step=self.name, table=table).classes("target")
+                    name = f"target.{table}"
+                    shown = text(name) if verb == "deleted" else link(name, "/results", step=self.name, table=table)
+                    shown.classes("target")
         for note in own.records[-1].notes:
             message(note, "quiet small")
 
@@ -109,7 +115,7 @@ class StepPanel:
         with box("split close"):
             fields = Fields(form.answers, tables)
         for field in fields.by_question.values():
-            field.on_value_change(lambda: self._window.props("persistent"))
+            field.on_value_change(self._hold_open)
         messages = Panel()
         with box("line"):
             ui.button("Save", icon="save", on_click=lambda: save_form(messages, write, self._finish))
@@ -119,10 +125,17 @@ class StepPanel:
             if form.comments:
                 text("Comments", tag="h3")
             for comment in form.comments:
-                text(comment)
+                prose(comment)
         _excerpt(PIPELINE_FILE, form.line, form.settings)
         if script is not None:
             _excerpt(self._step.file, None, script)
+
+    def _hold_open(self) -> None:
+        """Once the form is changed, only Save and Close leave it, so that nothing typed is lost by accident."""
+        self._window.props("persistent")
+        self._unsaved.text = "Not saved"
+        for button in self._ways_out:
+            button.disable()
 
     async def _finish(self) -> None:
         self._window.close()

@@ -1,6 +1,6 @@
 """The column lineage graph. A column gets a new node each time it is written, so the order of steps matters."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal, NamedTuple
@@ -24,7 +24,8 @@ CONSTANT = -1
 LISTED = "one of the values that the statement lists"
 """Stands for the expression of a column of VALUES that has several rows."""
 GIVEN_ID = "an id that Suture gives, and keeps from run to run"
-_PAIRS = re.compile(r"recode: |[^,]+ to -?[0-9]+(, |$)")
+MOST_RECODES_NAMED = 12
+"""An expression names only this many of its `recodes`."""
 
 
 class ColumnName(NamedTuple):
@@ -53,6 +54,8 @@ class Site(NamedTuple):
     file: str | None = None
     line: int | None = None
     expression: str | None = None
+    recodes: tuple[tuple[str, str], ...] = ()
+    """Each source value that a rule or a load lists, with what it becomes."""
 
     @property
     def place(self) -> str:
@@ -143,17 +146,15 @@ class Lineage:
         @cache
         def safe(site: Site) -> Site:
             text = site.expression and fit_to_send(site.expression, literals, self.dialect, comments=comments)
-            return site._replace(expression=text)
+            recodes = tuple((without_ids(old, literals), without_ids(new, literals)) for old, new in site.recodes)
+            return site._replace(expression=text, recodes=recodes)
 
         def safe_link(link: Link) -> Link:
             # A recode or a rule lists source values without quotes, so `fit_to_send` would not find them.
-            site, is_of_column = link.site, link.source != CONSTANT and link.kind == "value"
-            lists_values = is_of_column and _PAIRS.match(site.expression or "") and site.file not in scripts
-            if lists_values and names_someone(self.nodes[link.source].column):
-                return link._replace(site=site._replace(expression=f"recoded: {WITHHELD}"))
-            return link._replace(site=safe(site))
+            if link.site.recodes and link.source != CONSTANT and names_someone(self.nodes[link.source].column):
+                return link._replace(site=link.site._replace(expression=f"recoded: {WITHHELD}", recodes=()))
+            return link._replace(site=safe(link.site))
 
-        scripts = {site.file for _, _, site in self.statements if site.is_in_sql}
         return replace(
             self,
             links=list(map(safe_link, self.links)),
@@ -170,14 +171,14 @@ class Lineage:
 
     @classmethod
     def unpacked(cls, packed: dict[str, Any], dialect: Dialect) -> "Lineage":
-        sites = [Site(*site) for site in packed.pop("sites")]
+        sites = [_unpacked_site(site) for site in packed.pop("sites")]
         graph = cls(**packed)
         graph.dialect = dialect
         graph.nodes = [ColumnName(*node) for node in graph.nodes]
         graph.required = [ColumnName(*column) for column in graph.required]
         graph.links = [Link(source, target, kind, sites[site]) for source, target, kind, site in packed["links"]]
-        graph.mentions = [(node, Site(*site)) for node, site in graph.mentions]
-        graph.statements = [(table, action, Site(*site)) for table, action, site in graph.statements]
+        graph.mentions = [(node, _unpacked_site(site)) for node, site in graph.mentions]
+        graph.statements = [(table, action, _unpacked_site(site)) for table, action, site in graph.statements]
         return graph
 
     @property
@@ -187,3 +188,8 @@ class Lineage:
     def summary(self) -> Blocks:
         yield Table(("table", "columns"), [(table, len(columns)) for table, columns in self.tables.items()])
         yield from note_lines(self.notes)
+
+
+def _unpacked_site(fields: Sequence[Any]) -> Site:
+    site = Site(*fields)
+    return site._replace(recodes=tuple((old, new) for old, new in site.recodes))

@@ -10,6 +10,7 @@ from suture.core.schema import Column, Role
 from suture.core.sql import case, union_all
 from suture.pipeline.definition import PlannedStep
 from suture.pipeline.session import Session
+from suture.quality.reconcile.results import ConceptLine
 from suture.quality.reconcile.written import DELIVERY, PLACE, WrittenRows
 from suture.steps.base import Context
 from suture.steps.cdm_tables import needed_vocabulary_table, vocabulary_table
@@ -18,6 +19,11 @@ from suture.steps.codes import Expectation
 from suture.steps.standardise.declaration import DOMAINS
 from suture.steps.standardise.lookup import MAPS_TO, VALIDITY, day_number, look_up
 
+SOURCE_VALUE_LENGTH = 50
+ARRIVED_COLUMNS = (
+    *(Column("table"), Column("id", "integer"), Column("person_id", "integer")),
+    *(Column("date"), Column("source value"), Column("concept_id", "integer")),
+)
 _ROLES: tuple[Role, ...] = ("target", "vocab")
 
 
@@ -48,10 +54,9 @@ class Arrivals:
         self.by_code: dict[str, dict[int, ArrivedRows]] = defaultdict(dict)
         self.by_concept: dict[int, ArrivedRows] = {}
         self.by_step: dict[int, dict[str | None, dict[str, ArrivedRows]]] = defaultdict(lambda: defaultdict(dict))
-        if selects:
-            self._count()
 
-    def _count(self) -> None:
+    def count(self) -> None:
+        """Fills `by_code`, `by_concept` and `by_step`."""
         fetch, counts = self._view.engine.fetch, f"count(*), count(DISTINCT patient) FROM {self._events} GROUP BY"
         rows = fetch(f"SELECT step, code, concept_id, {counts} step, code, concept_id")
         for step, code, concept, *count in rows:
@@ -63,6 +68,19 @@ class Arrivals:
                 self.by_code[code][concept] = ArrivedRows(*count)
         totals = fetch(f"SELECT concept_id, {counts} concept_id")
         self.by_concept = {concept: ArrivedRows(*count) for concept, *count in totals}
+
+    def rows_of(self, line: ConceptLine) -> str:
+        """Selects the `ARRIVED_COLUMNS` of the rows that a line counts: its code's, or else its concept's."""
+        wanted = f"concept_id = {line.concept_id:d}"
+        if line.arrived_rows is not None:
+            codes = ", ".join(map(self._sql.literal, (line.code, line.code[:SOURCE_VALUE_LENGTH])))
+            wanted += f" AND code IN ({codes})"
+            # A step's line counts only the rows that it wrote, unless a script may have moved or copied some.
+            step = next((n for n, planned in enumerate(self._steps) if planned.name == line.step), -1)
+            own = f"{wanted} AND step = {step}"
+            if self._view.engine.fetch(f"SELECT count(*) FROM {self._events} WHERE {own}")[0][0] == line.arrived_rows:
+                wanted = own
+        return f"SELECT table_name, id, patient, start_date, code, concept_id FROM {self._events} WHERE {wanted}"
 
     def of_scripts(self) -> ByCode:
         """Returns the rows that no step which declares its codes wrote. Without origins, those are all the rows."""
@@ -82,6 +100,8 @@ class Arrivals:
             return sql.cast(f"coalesce({table.value(field)}, 0)" if field in table.fields else "0", "integer")
 
         code = table.cell(f"{prefix}_source_value") if f"{prefix}_source_value" in table.fields else sql.null("text")
+        day = cdm.tables[name].start_date or ""
+        start = sql.cast(table.cell(day), "text") if day in table.fields else sql.null("text")
         step, rows = "-1", f"{table.relation} t"
         if self._written and (found := self._written.by_id(name)):
             key, origins = found
@@ -90,7 +110,7 @@ class Arrivals:
         return f"""
             SELECT '{name}' AS table_name, coalesce({code}, '') AS code, {integer("person_id")} AS patient,
                 {integer(f"{prefix}_concept_id")} AS concept_id, {integer(f"{prefix}_source_concept_id")} AS source_id,
-                {step} AS step
+                {step} AS step, {integer(f"{name}_id")} AS id, {start} AS start_date
             FROM {rows}"""
 
     def _writer(self, written: WrittenRows) -> tuple[str, str]:

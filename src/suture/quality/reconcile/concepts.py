@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import astuple, fields, replace
 from os import PathLike
 from pathlib import Path
@@ -19,16 +20,16 @@ from suture.pipeline.roles import RoleTables
 from suture.pipeline.schema_mapping import Events, SchemaMapping
 from suture.pipeline.session import Session
 from suture.pipeline.viewing import ReadBindings
-from suture.quality.reconcile.arrivals import Arrivals, ArrivedRows, ByCode, ByStep
+from suture.quality.reconcile.arrivals import SOURCE_VALUE_LENGTH, Arrivals, ArrivedRows, ByCode, ByStep
 from suture.quality.reconcile.results import VERDICTS, ConceptLine, Concepts, Verdict
 from suture.quality.reconcile.written import WrittenRows
 from suture.readers.formats import table_name
 from suture.steps.base import Context, Project
-from suture.steps.codes import Expectation, Expected
+from suture.steps.codes import Expectation, Expected, RowsWithCode
 from suture.steps.standardise import lookup
 from suture.steps.standardise.declaration import DOMAINS, StandardiseSettings
 from suture.steps.standardise.events import EventInput
-from suture.steps.standardise.expected_counts import expected_of_events
+from suture.steps.standardise.expected_counts import events_with_code, expected_of_events
 
 
 class _VocabularyInTarget(RoleTables):
@@ -63,8 +64,7 @@ def compare(
 
     `lacking_parameters` names the values that a step's run was given, and that are not known now.
     """
-    steps = declaring_steps(bound) if "source" in bound.locations else []
-    events = _undeclared(mapping, steps) if mapping and "source" in bound.locations else []
+    steps, events = _compared(bound, mapping)
     notes = [
         f"The step '{planned.name}' is not compared with its source. Give --param for {listed(sorted(lacking))}."
         for planned in steps
@@ -74,10 +74,8 @@ def compare(
     arrivals = Arrivals(view, cdm, written, steps, [table_name(each.table) for each in events])
     if not arrivals.has_tables:
         return Concepts([], [], ["The target has none of the CDM's tables of events, so no concepts are compared."])
-    sql, pipeline = view.engine.dialect, bound.pipeline
-    project = replace(pipeline.project, sql=sql, cdm=cdm) if pipeline else Project(Path(), sql, cdm, {})
-    roles = view.roles if "vocab" in bound.locations else _VocabularyInTarget(pipeline, bound, view.engine)
-    context = Context(project, roles, view.names)
+    arrivals.count()
+    context = _context(bound, view, cdm)
     has_vocabulary = all(context.roles.columns(*name) for name in lookup.NEEDED)
     parts = [planned.step.expected_concepts(context, view) for planned in steps if not _looks_codes_up(planned)]
     parts += [_expected_of_table(view, context, table) for table in events if has_vocabulary or table.concept]
@@ -95,15 +93,59 @@ def compare(
     return Concepts(lines, coverage, notes, list(written.unmapped()) if written else [])
 
 
+def source_rows_of(
+    bound: ReadBindings, view: Session, cdm: Cdm, mapping: SchemaMapping | None, line: ConceptLine
+) -> AbstractContextManager[RowsWithCode | None]:
+    """Stages the source rows that a line counts. None if its count was inferred from the target."""
+    (steps, events), context = _compared(bound, mapping), _context(bound, view, cdm)
+    for planned in (planned for planned in steps if planned.name == line.step):
+        return planned.step.rows_with_code(context, view, line.table, line.vocabulary, line.code)
+    for table in (table for table in events if table_name(table.table) == line.table):
+        return events_with_code(view, context, _as_step(table), "events", line.vocabulary, line.code)
+    return nullcontext()
+
+
+def target_rows_of(
+    bound: ReadBindings,
+    view: Session,
+    cdm: Cdm,
+    mapping: SchemaMapping | None,
+    written: WrittenRows | None,
+    line: ConceptLine,
+) -> str:
+    """Selects the target rows that a line counts."""
+    steps, events = _compared(bound, mapping)
+    return Arrivals(view, cdm, written, steps, [table_name(each.table) for each in events]).rows_of(line)
+
+
+def _compared(bound: ReadBindings, mapping: SchemaMapping | None) -> tuple[list[PlannedStep], list[Events]]:
+    """The steps whose codes are compared, and the schema mapping's other tables of events."""
+    if "source" not in bound.locations:
+        return [], []
+    steps = declaring_steps(bound)
+    return steps, _undeclared(mapping, steps) if mapping else []
+
+
+def _context(bound: ReadBindings, view: Session, cdm: Cdm) -> Context:
+    sql, pipeline = view.engine.dialect, bound.pipeline
+    project = replace(pipeline.project, sql=sql, cdm=cdm) if pipeline else Project(Path(), sql, cdm, {})
+    roles = view.roles if "vocab" in bound.locations else _VocabularyInTarget(pipeline, bound, view.engine)
+    return Context(project, roles, view.names)
+
+
 def _looks_codes_up(planned: PlannedStep) -> bool:
     return planned.footprint.reads.issuperset(lookup.NEEDED)
 
 
-def _expected_of_table(view: Session, context: Context, events: Events) -> Expected:
-    """The expectations for a table of the schema mapping, which is read as if a step standardised it."""
+def _as_step(events: Events) -> StandardiseSettings:
+    """A table of the schema mapping is read as if a step standardised it."""
     settings = {"from": f"source.{events.table}", "optional": True, "default_table": "observation"}
     settings |= {"code": events.code or events.concept, "vocabulary": events.vocabulary or "none", "start": [None]}
-    declared = StandardiseSettings.model_validate(settings | {"person": events.patient, "label": [events.label, None]})
+    return StandardiseSettings.model_validate(settings | {"person": events.patient, "label": [events.label, None]})
+
+
+def _expected_of_table(view: Session, context: Context, events: Events) -> Expected:
+    declared = _as_step(events)
     if events.code:
         return expected_of_events(view, context, declared, None)
     if (origin := EventInput.open(context, declared, "events")) is None:
@@ -140,9 +182,6 @@ def write_concept_lines(lines: Iterable[ConceptLine], file: str | PathLike[str])
     """Writes the lines to a CSV file atomically, escaping any text that a spreadsheet would run as a formula."""
     write_table(file, [field.name for field in fields(ConceptLine)], map(astuple, lines), "verdicts")
     ignore_file(Path(file))
-
-
-_SOURCE_VALUE_LENGTH = 50
 
 
 def accept_scripted_concepts(expected: Sequence[Expectation], by_code: ByCode) -> Iterator[Expectation]:
@@ -213,7 +252,7 @@ def _comparisons(
     Each step is compared with the rows that it wrote, unless a script may have moved or copied some of them.
     """
     concept, steps = sharing[0].concept_id, dict.fromkeys(each.step for each in sharing)
-    codes = {code for each in sharing for code in (each.code, each.code[:_SOURCE_VALUE_LENGTH])}
+    codes = {code for each in sharing for code in (each.code, each.code[:SOURCE_VALUE_LENGTH])}
     by_scripts = (by_step or {}).get(None, {})
     if by_step and (None in steps or not (by_scripts if concept else codes & by_scripts.keys())):
         for step in steps:
@@ -231,7 +270,7 @@ def _lines(
     concept, wanted = sharing[0].concept_id, Counter[str]()
 
     def stored(each: Expectation) -> str:
-        return each.code if each.code in target.by_code else each.code[:_SOURCE_VALUE_LENGTH]
+        return each.code if each.code in target.by_code else each.code[:SOURCE_VALUE_LENGTH]
 
     for each in sharing:
         wanted[stored(each)] += each.records

@@ -13,6 +13,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from suture.backends.engine import Engine
 from suture.backends.store import Store, TargetStore
 from suture.core.cdm import load_cdm
 from suture.core.errors import PipelineError, Problem, SutureError, did_you_mean, listed
@@ -33,9 +34,18 @@ from suture.quality.reconcile import concepts, joins, listing, statistics
 from suture.quality.reconcile.changes import changed_steps, lacking_parameters
 from suture.quality.reconcile.findings import findings_of
 from suture.quality.reconcile.losses import losses_of, new_id
-from suture.quality.reconcile.results import PARTS, RECONCILIATION, Account, LostRows, Progress, Reconciliation
+from suture.quality.reconcile.results import (
+    PARTS,
+    RECONCILIATION,
+    Account,
+    ConceptLine,
+    LostRows,
+    Progress,
+    Reconciliation,
+)
 from suture.quality.reconcile.statements import user_statements
 from suture.quality.reconcile.written import WrittenRows, origins_table
+from suture.steps.codes import RowsWithCode
 
 _COUNTS = Path(PRIVATE, "reconciliation.json")
 _CODES = Path(LEDGER_FOLDER, "_reconciliation", "concepts.json")
@@ -86,6 +96,22 @@ def lost_rows(
     """Returns a page of the source rows that stopped, or were repeated, at one place. `stage` is its FILE:LINE."""
     with _job("." if folder is None else folder, options or ReconcileOptions()) as job:
         return job.rows_at(stage, limit, offset)
+
+
+@contextmanager
+def source_rows_of(
+    line: ConceptLine, folder: Folder, options: ReconcileOptions
+) -> Iterator[tuple[Engine, RowsWithCode]]:
+    """Opens an engine on the source rows that a code's line counts."""
+    with _job(folder, options) as job, job.source_rows_of(line) as found:
+        yield found
+
+
+@contextmanager
+def target_rows_of(line: ConceptLine, folder: Folder, options: ReconcileOptions) -> Iterator[tuple[Engine, str]]:
+    """Opens an engine, and gives a query for the `ARRIVED_COLUMNS` of the target rows that a code's line counts."""
+    with _job(folder, options) as job, job.target_rows_of(line) as found:
+        yield found
 
 
 @contextmanager
@@ -210,6 +236,25 @@ class _Job:
                     raise SutureError(Problem(f"no rows are left out or repeated at '{place}'", advice=advice))
                 table, page = listing.lines_of_repeat(view, written, repeat, limit, offset)
         return listing.with_cells(self._bound, table, page)
+
+    @contextmanager
+    def source_rows_of(self, line: ConceptLine) -> Iterator[tuple[Engine, RowsWithCode]]:
+        with (
+            self._viewing(["concepts"]) as (view, _),
+            concepts.source_rows_of(self._bound, view, self._cdm, self._source_mapping, line) as rows,
+        ):
+            if rows is None:
+                what = "this count was inferred from the target, since no step says where the code is in the source"
+                raise PipelineError(Problem(what, advice="Name the source's tables of events under `reconcile:`."))
+            yield view.engine, rows
+
+    @contextmanager
+    def target_rows_of(self, line: ConceptLine) -> Iterator[tuple[Engine, str]]:
+        with self._viewing(["concepts"]) as (view, written):
+            yield (
+                view.engine,
+                concepts.target_rows_of(self._bound, view, self._cdm, self._source_mapping, written, line),
+            )
 
     def with_findings(self, result: Reconciliation) -> Reconciliation:
         state, pipeline, changed, notes = self._state, self.pipeline, [], []

@@ -1,9 +1,10 @@
 """The column lineage of a `load:` step."""
 
-from suture.core.column_graph.graph import ANY, ColumnName, Site
+from suture.core.column_graph.graph import ANY, MOST_RECODES_NAMED, ColumnName, Site
 from suture.core.column_graph.queries import ColumnScope
 from suture.core.column_graph.scripts import StepTracer
 from suture.core.column_graph.tables import Relation, TracedTables, Uses, all_used, merged, used
+from suture.core.errors import listed
 from suture.core.schema import Column, bare, fold
 from suture.core.sql.script import Script
 from suture.steps.base import Context
@@ -83,11 +84,12 @@ class LoadEdges:
         place = ("load", "map", written) if written else ("load", "columns", field.target)
         if field.expression:
             return self._expression(field.expression, self._at(*place, words=field.expression))
-        words = "matched by name" if field.how == "name" else "copied"
+        site = self._at(*place, words="matched by name" if field.how == "name" else "copied")
         if (settings := self._load.map.get(written or "")) and settings.recode is not None:
-            pairs = (f"{old or 'blank'} to {new or 'blank'}" for old, new in settings.recode.items())
-            words = "recode: " + ", ".join(pairs)
-        return all_used(map(self._source.need, field.sources), "value", self._at(*place, words=words))
+            recodes = tuple((str(old or "blank"), str(new or "blank")) for old, new in settings.recode.items())
+            words = listed([f"{old} to {new}" for old, new in recodes], MOST_RECODES_NAMED)
+            site = site._replace(expression=f"recode: {words}", recodes=recodes)
+        return all_used(map(self._source.need, field.sources), "value", site)
 
     def _expression(self, text: str, site: Site) -> Uses:
         """Traces an expression, which may spell the source's columns without their spaces and punctuation."""

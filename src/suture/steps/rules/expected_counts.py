@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from suture.readers.cells import Cells
 from suture.readers.staging import stage_sources
 from suture.steps.base import Context
-from suture.steps.codes import Expectation, Expected, Reader
+from suture.steps.codes import Expectation, Expected, Reader, RowsWithCode
 from suture.steps.rules.binding import BoundRules
 from suture.steps.rules.context import ANY, Values
 from suture.steps.rules.model import Cell, Constant, Rule, RuleSettings
@@ -68,3 +69,29 @@ def _expectations(context: Context, values: Values, step: str, rules: Sequence[R
     for cell, counts in unmapped.items():
         for code in () if ANY in known[cell] else counts.keys() - known[cell]:
             yield Expectation(step, table, cell.column, code, None, *counts[code], 0, 0, "never")
+
+
+@contextmanager
+def matched_rows(
+    reader: Reader,
+    context: Context,
+    bound: BoundRules,
+    missing_values: tuple[str, ...],
+    source: str,
+    column: str | None,
+    code: str,
+) -> Iterator[RowsWithCode | None]:
+    """Stages a source, and gives the rows that `expected_of_rules` counts for one value of a column."""
+    rules = [rule for rule in bound.rules if rule.source == source and rule.table in DOMAINS]
+    triggers = [rule.trigger for rule in rules if rule.trigger and rule.trigger.cell.column == column]
+    if not triggers:
+        yield None
+        return
+    cells, cell = Cells(context.sql, 0, source, bound.sources[source]), triggers[0].cell
+    values = Values(cells, RuleSettings(missing_values=missing_values))
+    values.declare((rule._replace(fields={"person_id": rule.fields["person_id"]}), {}) for rule in rules)
+    cells.use_all_as_text()
+    with reader.prepared(stage_sources([cells], context.names, list)):
+        constant = next((each.mapping for each in triggers if isinstance(each.mapping, Constant)), None)
+        key = values.matching(cell, constant) if code == ANY and constant is not None else values.key(cell)
+        yield RowsWithCode(cells, cell.position, f"{key} = {context.sql.literal(code)}")

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from suture.core.cdm import PERSON_IDS
-from suture.core.column_graph.graph import ColumnName, Kind, Site, TracedRule
+from suture.core.column_graph.graph import MOST_RECODES_NAMED, ColumnName, Kind, Site, TracedRule
 from suture.core.column_graph.tables import Relation, TracedTables, Uses, constant, merged, used
 from suture.core.errors import listed
 from suture.core.schema import fold
@@ -16,6 +16,7 @@ from suture.steps.rules.binding import BoundRules, destinations
 from suture.steps.rules.model import Constant, Field, Place, Rule, grouped
 
 _PERSON, _IDS = "target.person", f"target.{PERSON_IDS}"
+Recodes = tuple[tuple[str, str], ...]
 
 
 def line_of(place: Place, text: str) -> int:
@@ -58,13 +59,13 @@ class RuleEdges:
         for name in sorted(by_table, key=lambda name: name != "person"):
             self._table(name, by_table[name])
 
-    def _use(self, rule: Rule, field: Field, kind: Kind, words: str, column: str = "") -> Uses:
+    def _use(self, rule: Rule, field: Field, kind: Kind, words: str, column: str = "", recodes: Recodes = ()) -> Uses:
         """Traces one field. Thousands of rules may read a cell in the same way, so only the first adds an edge."""
         key = (rule.table, rule.source, field.cell.position, kind, column)
         if key in self._traced:
             return {}
         line = line_of(field.target_place or rule.place, self._text)
-        site = self._site._replace(line=line, expression=words)
+        site = self._site._replace(line=line, expression=words, recodes=recodes)
         self._traced[key] = used(self._sources[rule.source].need(field.cell.column), kind, site)
         return self._traced[key]
 
@@ -79,13 +80,17 @@ class RuleEdges:
         for rule in rules:
             for column, field in rule.fields.items():
                 cells[column][rule.source, field.cell.position].append(field)
-        words = {(column, *cell): words_for(*fields) for column in cells for cell, fields in cells[column].items()}
+        ways = {
+            (column, *cell): (words_for(*fields), _recodes(fields))
+            for column in cells
+            for cell, fields in cells[column].items()
+        }
         for rule in rules:
             person = rule.fields[destination.person]
             for column, field in rule.fields.items():
                 if column != destination.person or (name == "person" and self._keeps_ids):
-                    how = words[column, rule.source, field.cell.position]
-                    columns[column] |= self._use(rule, field, "value", how, column)
+                    words, recodes = ways[column, rule.source, field.cell.position]
+                    columns[column] |= self._use(rule, field, "value", words, column, recodes)
                 # If several cells could fill a source value, the person gets the one that goes with the chosen concept.
                 lead = rule.fields.get(column.replace("_source_value", "_concept_id"), field)
                 if name == "person" and lead is not field and len(cells[column]) > 1:
@@ -153,6 +158,10 @@ def words_for(*fields: Field) -> str:
             ways[f"{mapping.term} unless blank"] = None
         elif mapping is None:
             ways[_in_words(cell.operations) or "copied"] = None
-        else:
-            ways |= dict.fromkeys(f"{value} to {term}" for value, term in mapping.items())
-    return listed(list(ways)) or "looked up"
+    pairs = [f"{value} to {term}" for value, term in _recodes(fields)]
+    return ", ".join(filter(None, [*ways, listed(pairs, MOST_RECODES_NAMED)])) or "looked up"
+
+
+def _recodes(fields: Sequence[Field]) -> Recodes:
+    lookups = (field.mapping for field in fields if field.mapping and not isinstance(field.mapping, Constant))
+    return tuple(dict.fromkeys((value, str(term)) for lookup in lookups for value, term in lookup.items()))

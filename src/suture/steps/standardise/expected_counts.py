@@ -1,15 +1,17 @@
 """Counts the records that a `standardise` step's codes should give, including events that a run would reject."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Literal
 
 from suture.core.plan import Plan, Row
 from suture.steps.base import Context
 from suture.steps.cdm_tables import needed_vocabulary_table
-from suture.steps.codes import CodeCoverage, Expectation, Expected, Reader
+from suture.steps.codes import CodeCoverage, Expectation, Expected, Reader, RowsWithCode
 from suture.steps.standardise.compiler import row_vocabulary
 from suture.steps.standardise.declaration import StandardiseSettings, VocabularyColumn
-from suture.steps.standardise.events import EventInput, event_tables
+from suture.steps.standardise.events import EventInput, event_tables, table_of_events
 from suture.steps.standardise.linking import link_events
 from suture.steps.standardise.meanings import CODE, Coding, Meanings, check_names
 from suture.steps.standardise.visits import EVENT_START
@@ -86,3 +88,26 @@ def expected_of_events(reader: Reader, context: Context, declared: StandardiseSe
     if elsewhere:
         coverage = replace(coverage, elsewhere=elsewhere[0][0], rows_elsewhere=int(elsewhere[0][1]))
     return Expected(found, [coverage])
+
+
+@contextmanager
+def events_with_code(
+    reader: Reader, context: Context, declared: StandardiseSettings, step: str, vocabulary: str | None, code: str
+) -> Iterator[RowsWithCode | None]:
+    """Stages the events, and gives those that `expected_of_events` counts for one code."""
+    if (origin := EventInput.open(context, declared, step)) is None:
+        yield None
+        return
+    sql, named, position = context.sql, declared.vocabulary, origin.need(declared.code, "text")
+    conditions = [f"coalesce(c{position}, '') = {sql.literal(code)}"]
+    if isinstance(named, VocabularyColumn):
+        system = row_vocabulary(sql, named, origin.need(named.column, "text"))
+        conditions.append(f"lower({system}) = lower({sql.literal(vocabulary or '')})")
+    if table_of_events(declared):
+        origin.cells.use_all_as_text()
+    # A query's columns are known only by the names that the step gives.
+    value = declared.value.column if declared.value else None
+    for names in (declared.person.column, declared.start, declared.label, value):
+        origin.use(names, "text")
+    with reader.prepared(origin.stage_sources(list)):
+        yield RowsWithCode(origin.cells, position, " AND ".join(conditions))

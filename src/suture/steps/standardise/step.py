@@ -10,7 +10,7 @@ from suture.core.plan import NOTES, Note, Plan
 from suture.core.schema import TableName
 from suture.readers.formats import table_name
 from suture.steps.base import CellKind, Context, Footprint, Project, SourceQuery, Step
-from suture.steps.codes import CodedColumn, CodedRows, Expected, Reader
+from suture.steps.codes import CodedColumn, CodedRows, Expected, Reader, RowsWithCode
 from suture.steps.forms import Form, Question, source_table
 from suture.steps.standardise.declaration import DOMAINS, EventTable, StandardiseSettings
 
@@ -144,3 +144,10 @@ class StandardiseStep(Step):
         from suture.steps.standardise.expected_counts import expected_of_events
 
         return expected_of_events(reader, context, self.standardise, self.name)
+
+    def rows_with_code(
+        self, context: Context, reader: Reader, table: str, vocabulary: str | None, code: str
+    ) -> AbstractContextManager[RowsWithCode | None]:
+        from suture.steps.standardise.expected_counts import events_with_code
+
+        return events_with_code(reader, context, self.standardise, self.name, vocabulary, code)

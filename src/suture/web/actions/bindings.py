@@ -86,16 +86,37 @@ def _located(folder: Path, binding: str) -> str:
     return one_binding(places)
 
 
-def start_pipeline(folder: Path, template: str | None, source: str | None) -> list[str]:
-    """Creates a pipeline from a template or a source, and returns notes for the user."""
-    return init_pipeline(folder, template=template, source=_located(folder, source.strip()) if source else None)
+def _located_if_given(base: Path, place: str | None) -> str | None:
+    return _located(base, place.strip()) if place and place.strip() else None
 
 
-def start_draft(folder: Path, source: str, vocab: str) -> Draft:
+def pipeline_place(base: Path, typed: str) -> Path:
+    """Returns the folder that was typed for a pipeline. It need not exist yet."""
+    return Path(os.path.realpath(base / os.path.expanduser(typed.strip().replace("\0", ""))))
+
+
+def _refuse_among_data(folder: Path, *bindings: str | None) -> None:
+    for place in (place for binding in bindings if binding for place in places_in(binding) if not is_url(place)):
+        if folder.is_relative_to(Path(place).resolve()):
+            advice = "Give the pipeline a folder outside it."
+            raise PipelineError(Problem(f"the pipeline's files would be among the data in '{place}'", advice=advice))
+
+
+def start_pipeline(folder: Path, base: Path, template: str | None, source: str | None) -> list[str]:
+    """Creates a pipeline from a template or a source, and returns notes for the user. Paths start at `base`."""
+    _refuse_among_data(folder, source := _located_if_given(base, source))
+    return init_pipeline(folder, template=template, source=source)
+
+
+def start_draft(folder: Path, base: Path, source: str, vocab: str) -> Draft:
     """Creates a pipeline that is drafted from a source and a vocabulary. A blank one is as the workbench binds it."""
     from suture.drafting.drafter import draft_pipeline
 
-    places = [_located(folder, place.strip()) if place.strip() else None for place in (source, vocab)]
+    places = [_located_if_given(base, place) for place in (source, vocab)]
+    if not (places[1] or os.environ.get("SUTURE_VOCAB")):
+        advice = "Choose the folder of an ATHENA download, or start from this source without one."
+        raise PipelineError(Problem("a draft needs a vocabulary", advice=advice))
+    _refuse_among_data(folder, *places)
     return draft_pipeline(folder, source=places[0], vocab=places[1])
 
 

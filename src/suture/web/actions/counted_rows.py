@@ -17,9 +17,11 @@ from suture.pipeline.ledger_rows import WHOLE_LINE, Lines, all_rows, lines_witho
 from suture.pipeline.session import Session
 from suture.pipeline.viewing import ReadBindings, viewing
 from suture.quality.checks import CheckOptions, all_offenders
+from suture.quality.reconcile.arrivals import ARRIVED_COLUMNS
 from suture.quality.reconcile.listing import repeated_lines, unmapped_lines
-from suture.quality.reconcile.results import Loss, Repeat, UnmappedRows
-from suture.quality.reconcile.running import ReconcileOptions, lost_rows
+from suture.quality.reconcile.results import ConceptLine, Loss, Repeat, UnmappedRows
+from suture.quality.reconcile.running import ReconcileOptions, lost_rows, source_rows_of, target_rows_of
+from suture.readers.declared_types import is_padding
 from suture.web.actions.ledgers import ListedProblem, list_names, lists_folder
 from suture.web.actions.site import Site
 from suture.web.actions.tables import staged_text
@@ -32,7 +34,7 @@ _TOKEN = re.compile(r"""'[^']*'|--.*|["`]([^"`]+)["`]|(\w+)(?![\w.(])""")
 
 
 class CountedRows(NamedTuple):
-    """Some rows of one source table."""
+    """Some rows of one source table, or of the target."""
 
     table: str
     rows: QueryRows
@@ -41,6 +43,8 @@ class CountedRows(NamedTuple):
     """Names the columns of a row that caused its fate."""
     note: str = ""
     """Says why the total may differ from the count that was opened."""
+    is_of_target: bool = False
+    """Whether each row has the `table` and the `id` of a row of the target."""
 
 
 def rows_with_outcomes(site: Site, table: str, outcomes: Sequence[Outcome | Loss]) -> CountedRows:
@@ -167,6 +171,35 @@ def _list_query(view: Session, source: Source, problem: ListedProblem | None) ->
     values = ", ".join(f"{cell} AS c{n}" for n, cell in enumerate(cells.values()))
     query = f"SELECT {values}, line FROM {staged_text(view, source)} t WHERE {' AND '.join(conditions) or 'TRUE'}"
     return Query(view.engine, query, columns, is_numbered=True, is_untyped=True)
+
+
+# Codes
+
+
+def source_rows_of_code(site: Site, line: ConceptLine) -> CountedRows:
+    @contextmanager
+    def query() -> Iterator[Query]:
+        options = ReconcileOptions(target=site.sample)
+        with source_rows_of(line, site.folder, options) as (engine, (cells, position, condition)):
+            shown = [n for n in sorted(cells.uses) if not is_padding(cells.source, n)]
+            columns = [Column("line", "integer"), *(Column(cells.source.columns[n]) for n in shown)]
+            code_column[:] = [cells.source.columns[position]]
+            values = ", ".join(cells.text(n).value for n in shown)
+            sql = f"SELECT line AS shown_line, {values}, line FROM {cells.relation} r WHERE {condition}"
+            yield Query(engine, sql, columns, is_numbered=True, is_untyped=True)
+
+    code_column = list[str]()
+    return CountedRows(line.table, QueryRows(query), (), lambda _: code_column if line.verdict != "OK" else ())
+
+
+def target_rows_of_code(site: Site, line: ConceptLine) -> CountedRows:
+    @contextmanager
+    def query() -> Iterator[Query]:
+        with target_rows_of(line, site.folder, ReconcileOptions(target=site.sample)) as (engine, sql):
+            yield Query(engine, sql, ARRIVED_COLUMNS)
+
+    note = "The target's rows do not name this code, so these are all the rows with its concept."
+    return CountedRows("target", QueryRows(query), (), _named(()), note * (line.arrived_rows is None), True)
 
 
 # Checks

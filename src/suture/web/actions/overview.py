@@ -89,7 +89,7 @@ def _publication(site: Site) -> Publication | None:
 def _scope(pipeline: PipelineDefinition, run: RunRecord, published: Publication | None) -> str | None:
     target = run.bindings.get("target")
     if persons := sample_sizes(pipeline.folder).get(target or ""):
-        return f"A sample of {counted(persons, 'person')}, into a scratch target."
+        return f"A sample of up to {counted(persons, 'person')}, into a scratch target."
     if target and not (published and (run.id == published.run or target == published.target)):
         return f"Into {target}."
     ran = {step_name(step.name) for step in run.steps if step.status == "done"}
@@ -114,7 +114,7 @@ def _next_before_publishing(
     if problems:
         return NextAction("Fix the problems below, which would stop a run.", "Open the scripts", "scripts")
     if unbound := unbound_roles(pipeline):
-        return NextAction(f"Say where the {unbound[0]} is.", "Bind it", "pipeline")
+        return NextAction(f"Say where the {unbound[0]} is.", "Go to its field", "pipeline")
     if not any(footprint.writes for _, footprint in pipeline.steps):
         return NextAction("No step writes a table yet. Begin with the persons.", "Open the scripts", "scripts")
     if run and run.status != "done":

@@ -37,6 +37,8 @@ class StepProgress(NamedTuple):
     left_out: Sequence[LeftOut] = ()
     usual_tables: Sequence[str] | None = None
     """The tables that got rows when the step last finished. None if it never has."""
+    rows_kept: int | None = 0
+    """How many of the rows that it wrote are still there. None if rows were deleted from a table that it shares."""
 
     @property
     def changes(self) -> dict[str, Counter[str]]:
@@ -109,8 +111,26 @@ def progress_of(run: RunRecord | None, earlier: Records, steps: Sequence[StepOut
         finished = (own for own in (current.get(name), earlier.get(name)) if own and own[-1].status == "done")
         usual = next((list(StepProgress(own).changes) for own in finished), None)
         progress[name] = StepProgress(records.get(name, ()), name in skipped, left_out[name], usual)
+    for name, rows in _rows_kept(enabled, progress):
+        progress[name] = progress[name]._replace(rows_kept=rows)
     accounts = run.ledger or {table: counts for _, table, counts in _accounts(run, records)}
     return Progress(progress, {table: counts["read"] for table, counts in accounts.items()})
+
+
+def _rows_kept(steps: Sequence[StepOutline], progress: dict[str, StepProgress]) -> Iterator[tuple[str, int | None]]:
+    changes = {step.name: progress[step.name].changes for step in steps}
+    writers = Counter(table for tables in changes.values() for table, verbs in tables.items() if verbs["written"])
+    sizes, deleted_from = dict[str, int](), set[str]()
+    for step in reversed(steps):
+        for record in (record for record in progress[step.name].records[-1:] if record.status == "done"):
+            # A table that a step's record lacks was dropped by it.
+            sizes = {table: record.tables.get(table, 0) for table in step.writes} | sizes
+        deleted_from |= {table for table, verbs in changes[step.name].items() if verbs["deleted"]}
+        written = {table: verbs["written"] for table, verbs in changes[step.name].items() if verbs["written"]}
+        kept = {table: min(rows, sizes.get(table, rows)) for table, rows in written.items()}
+        shared = (table for table in written if writers[table] > 1 and kept[table])
+        is_unknown = any(table in deleted_from or kept[table] < written[table] for table in shared)
+        yield step.name, None if is_unknown else sum(kept.values())
 
 
 def _accounts(run: RunRecord, records: Records) -> Iterator[tuple[str | None, str, dict[str, Any]]]:
