@@ -113,7 +113,8 @@ class Comparison:
     def _unequal_sums(self, new: str, old: str, part: str, value: str) -> str:
         """Stages each `part` of the rows in which the sum of a value is `more` or less in the new than in the old."""
         sides = f"SELECT {part} AS part, {value} AS v FROM ({new}) n UNION ALL SELECT {part}, -{value} FROM ({old}) o"
-        return self._stage(f"SELECT part, sum(v) AS more FROM ({sides}) s GROUP BY part HAVING sum(v) <> 0")
+        sums = f"SELECT part, sum(v) AS more, count(*) AS copies FROM ({sides}) s GROUP BY part"
+        return self._stage(f"{sums} HAVING sum(v) <> 0")
 
     def _values(self, columns: Sequence[Column], stored: Sequence[Column]) -> str:
         sql, known = self._sql, {column.name.lower(): self._sql.quote(column.name) for column in stored}
@@ -122,9 +123,12 @@ class Comparison:
 
     def _differing(self, rows: str, surplus: str, how_many: str) -> str:
         """Stages the rows that the other side lacks. Of rows that are alike, it takes as many as this side has more."""
-        turn = "row_number() OVER (PARTITION BY r.digest ORDER BY r.digest) AS turn"
-        found = f"SELECT r.*, {how_many} AS wanted, {turn} FROM ({rows}) r JOIN {surplus} s ON s.part = r.digest"
-        return self._stage(f"SELECT * FROM ({found} WHERE {how_many} > 0) d WHERE turn <= wanted")
+        turn, found = "row_number() OVER (PARTITION BY r.digest ORDER BY r.digest)", f"({rows}) r JOIN {surplus} s"
+        found += f" ON s.part = r.digest WHERE {how_many} > 0"
+        # Numbering the rows is slow, and only those that both sides have need it.
+        alike = f"SELECT r.*, {how_many} - {turn} AS spare FROM {found} AND {how_many} < copies"
+        only_here = f"SELECT r.*, 0 AS spare FROM {found} AND {how_many} = copies"
+        return self._stage(f"{only_here} UNION ALL SELECT * FROM ({alike}) d WHERE spare >= 0")
 
     def _key(self, name: str, columns: Sequence[Column]) -> list[int]:
         cdm, declared = self._pipeline.project.cdm, (p.footprint.keys.get(name) for p in self._pipeline.steps)
@@ -135,32 +139,33 @@ class Comparison:
 
     def _paired(self, name: str, columns: Sequence[Column], key: Sequence[int], new: str, old: str) -> RowChanges:
         """A row that is gone and a row that is new are one changed row if they, and no others, have the same key."""
-        engine = self._engine
-        keys, same = ", ".join(f"c{n}" for n in key), " AND ".join(f"n.c{n} = o.c{n}" for n in key) or "FALSE"
-        alone = "(SELECT * FROM (SELECT *, count(*) OVER (PARTITION BY {}) AS alike FROM {}) a WHERE alike = 1)"
-        pairs = f"{alone.format(keys, new)} n JOIN {alone.format(keys, old)} o ON {same}"
-        counts = (f"count({case((f'n.c{n} IS DISTINCT FROM o.c{n}', 1))})" for n in range(len(columns)))
-        changed, *by_column = engine.fetch(f"SELECT count(*), {', '.join(counts)} FROM {pairs}")[0] if key else [0]
+        engine, paired, changed, by_column = self._engine, None, 0, list[int]()
+        if key:
+            keys = ", ".join(f"c{n}" for n in key)
+            sides = f"SELECT {keys}, 1 AS side FROM {new} UNION ALL SELECT {keys}, -1 FROM {old}"
+            once_in_each = "count(*) = 2 AND sum(side) = 0"
+            paired = self._stage(f"SELECT {keys} FROM ({sides}) s GROUP BY {keys} HAVING {once_in_each}")
+            pairs = f"{paired} p JOIN {new} n ON {_same_key(key, 'n')} JOIN {old} o ON {_same_key(key, 'o')}"
+            counts = (f"count({case((f'n.c{n} IS DISTINCT FROM o.c{n}', 1))})" for n in range(len(columns)))
+            changed, *by_column = engine.fetch(f"SELECT count(*), {', '.join(counts)} FROM {pairs}")[0]
         added, removed = (int(engine.fetch(f"SELECT count(*) FROM {side}")[0][0]) - changed for side in (new, old))
         if added + removed + changed <= MOST_ROWS_KEPT:
-            paired = f"(SELECT n.digest AS new_digest, o.digest AS old_digest FROM {pairs})" if key else None
             self._keep(name, columns, key, new, old, paired)
         in_columns = {column.name: int(rows) for column, rows in zip(columns, by_column, strict=False) if rows}
         return RowChanges(added, removed, int(changed), in_columns)
 
     def _keep(
-        self, name: str, columns: Sequence[Column], key: Sequence[int], new: str, old: str, pairs: str | None
+        self, name: str, columns: Sequence[Column], key: Sequence[int], new: str, old: str, paired: str | None
     ) -> None:
         sql, cdm, parts = self._sql, self._pipeline.project.cdm, []
         label = Column(CHANGE if CHANGE not in (column.name.lower() for column in columns) else f"suture_{CHANGE}")
         ids = key if cdm and name in cdm.tables else ()
         for table, side, words in ((old, "old", ("before", "removed")), (new, "new", ("after", "added"))):
-            joined = f" LEFT JOIN {pairs} p ON p.{side}_digest = r.digest" if pairs else ""
-            change = case(
-                (f"p.{side}_digest IS NOT NULL" if pairs else "FALSE", f"'{words[0]}'"), otherwise=f"'{words[1]}'"
-            )
-            is_hidden = self._hides_old_rows and side == "old"
-            values = (case(("FALSE", f"c{n}")) if is_hidden and n not in ids else f"c{n}" for n in range(len(columns)))
+            joined = f" LEFT JOIN {paired} p ON {_same_key(key, 'r')}" if paired else ""
+            is_paired = f"p.c{key[0]} IS NOT NULL" if paired else "FALSE"
+            change = case((is_paired, f"'{words[0]}'"), otherwise=f"'{words[1]}'")
+            shown = ids if self._hides_old_rows and side == "old" else range(len(columns))
+            values = (f"r.c{n}" if n in shown else case(("FALSE", f"r.c{n}")) for n in range(len(columns)))
             cells = ", ".join(f"{value} AS c{n}" for n, value in enumerate(values))
             parts.append(f"SELECT {change} AS kind, '{side}' AS side, {cells} FROM {table} r{joined}")
         order = (sql.bytewise(f"c{n}") if columns[n].type == "text" else f"c{n}" for n in key or range(len(columns)))
@@ -172,6 +177,10 @@ class Comparison:
         self._engine.export_text(Report(name, listing, [label, *columns]), written, "\t")
         file.parent.mkdir(0o700, parents=True, exist_ok=True)
         shutil.move(written, file)
+
+
+def _same_key(key: Sequence[int], alias: str) -> str:
+    return " AND ".join(f"{alias}.c{n} = p.c{n}" for n in key)
 
 
 def _common(new: Sequence[Column], old: Sequence[Column]) -> list[Column]:
