@@ -49,15 +49,15 @@ def match(
     Where several rows are alike, they are paired in order.
     """
     exact, nothing = _exact_pairs(engine.dialect, stage, new, earlier), engine.dialect.null("integer")
-    unpaired = stage(f"SELECT n, id FROM ({exact}) e WHERE n IS NULL OR id IS NULL OR is_shared")
-    sides = f"SELECT id AS n, {nothing} AS id, {_FEATURES} FROM {new} a WHERE id IN (SELECT n FROM {unpaired})"
-    sides += f" UNION ALL SELECT {nothing}, id, {_FEATURES} FROM {earlier} b WHERE id IN (SELECT id FROM {unpaired})"
-    rest = others = stage(sides)
-    if by_person:
-        tag = person_tag("occasion")
-        on_both_sides = f"SELECT {tag} FROM {others} GROUP BY 1 HAVING count(n) > 0 AND count(id) > 0"
-        rest = stage(f"SELECT * FROM {others} WHERE {tag} IN ({on_both_sides})")
-    pairs = []
+    unchanged = f"SELECT n, id FROM ({exact}) e WHERE id IS NOT NULL AND NOT is_shared"
+    unpaired = f"SELECT n FROM ({exact}) e WHERE id IS NULL OR is_shared"
+    others = stage(f"SELECT id AS n, {nothing} AS id, {_FEATURES} FROM {new} a WHERE id IN ({unpaired})")
+    # Most of the earlier rows that are left belong to other steps, or to persons whose new rows all have ids.
+    tag = person_tag("occasion")
+    may_match = f"{tag} IN (SELECT {tag} FROM {others})" if by_person else f"EXISTS (SELECT 1 FROM {others})"
+    near = stage(f"SELECT {nothing} AS n, id, {_FEATURES} FROM {earlier} b WHERE {may_match}")
+    is_free = f"NOT EXISTS (SELECT 1 FROM ({unchanged}) u WHERE u.id = b.id)"
+    rest, pairs = stage(f"SELECT * FROM {others} UNION ALL SELECT * FROM {near} b WHERE {is_free}"), []
     for columns, condition in ways:
         counts = (f"count({case((each, name))})" for each in ("TRUE", condition) for name in ("n", "id"))
         left = engine.fetch(f"SELECT {', '.join(counts)} FROM {rest}")[0]
@@ -75,16 +75,15 @@ def match(
             f"NOT EXISTS (SELECT 1 FROM {found} f WHERE f.{name} = r.{name})" for name in ("n", "id")
         )
         rest = stage(f"SELECT * FROM {rest} r WHERE {is_left}")
-    changed, unmatched = union_all(pairs) or None, f"SELECT n FROM {others} o WHERE n IS NOT NULL"
-    unmatched += f" AND NOT EXISTS (SELECT 1 FROM ({changed}) c WHERE c.n = o.n)" if changed else ""
-    unchanged = f"SELECT n, id FROM ({exact}) e WHERE n IS NOT NULL AND id IS NOT NULL AND NOT is_shared"
+    changed, unmatched = union_all(pairs) or None, f"SELECT n FROM {others} o"
+    unmatched += f" WHERE NOT EXISTS (SELECT 1 FROM ({changed}) c WHERE c.n = o.n)" if changed else ""
     return Matches(unchanged, changed, unmatched)
 
 
 def _exact_pairs(sql: Dialect, stage: Callable[[str], str], new: str, earlier: str) -> str:
     """Returns a query that pairs each new row's `n` with the `id` of each earlier row that is just like it.
 
-    Either is null for a row with no partner, and `is_shared` says that a new row has several. Nearly every row has one,
+    `id` is null for a row with no partner, and `is_shared` says that it has several. Nearly every row has one,
     and a join finds it in a third of the time that grouping would take.
     """
     new, earlier = (f"(SELECT id, {sql.hash(FEATURES)} AS likeness FROM {rows} r)" for rows in (new, earlier))
@@ -92,6 +91,6 @@ def _exact_pairs(sql: Dialect, stage: Callable[[str], str], new: str, earlier: s
     alike = stage(sql.repeated(new, ["likeness"]))
     likeness = case(("r.likeness IS NULL", "a.likeness"))
     single = f"SELECT a.id AS n, {likeness} AS likeness FROM {new} a LEFT JOIN {alike} r ON r.likeness = a.likeness"
-    pairs = stage(f"SELECT s.n, e.id FROM ({single}) s FULL JOIN {earlier} e ON e.likeness = s.likeness")
+    pairs = stage(f"SELECT s.n, e.id FROM ({single}) s LEFT JOIN {earlier} e ON e.likeness = s.likeness")
     shared = stage(sql.repeated(pairs, ["n"]))
     return f"SELECT p.n, p.id, s.n IS NOT NULL AS is_shared FROM {pairs} p LEFT JOIN {shared} s ON s.n = p.n"

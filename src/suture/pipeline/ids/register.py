@@ -160,6 +160,9 @@ class IdRegister:
     def _merge(self, given: str) -> None:
         """Adds entries to the table of ids, or replaces its own. Doing so twice does no harm."""
         engine, same = self._engine, "e.table_name = g.table_name AND e.id = g.id"
+        # Naming the tables lets the engine pass over the other tables' entries.
+        tables = [name for (name,) in engine.fetch(f"SELECT DISTINCT table_name FROM {given} g")]
+        same += f" AND e.table_name IN ({', '.join(map(self._sql.literal, ['', *tables]))})"
         is_known = f"EXISTS (SELECT 1 FROM {self._ids} e WHERE {same})"
         # An id is given twice if a script deletes its row and writes it again.
         turn = f"row_number() OVER (PARTITION BY table_name, id ORDER BY {', '.join(FEATURES)}) AS turn"
@@ -352,7 +355,7 @@ class IdRegister:
     def _write_matched(self, write: Write, table: Table, key: Column, highest: int, left_out: Collection[str]) -> int:
         sql, numbering, number = self._sql, write.numbering or Numbering(), self._sql.quote(key.name)
         person = [Column(NEW_PERSON)] * bool(numbering.person)
-        rows = self._stage(self._engine.typed(write.query, [*write.columns, *person]))
+        rows = f"({self._engine.typed(write.query, [*write.columns, *person])})"
         identities, has_keys = self._identity(table, write, rows)
         new = self._stage(identities)
         # An id that a row of the table has already, from an earlier step or a kept table, is not free.
