@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from suture.core.cdm import Table
-from suture.core.origins import Place
+from suture.core.origins import LINE, Place
 from suture.core.plan import LEDGER, NOTES, Decide, Drop, Fetch, Note, Numbering, Operation, Plan, Results, Stage
 from suture.core.reasons import UNCLEAR_NUMBERS, Reason
 from suture.core.schema import Type, fold
@@ -206,12 +206,12 @@ class Compiler:
             values[name] = f"substring({field.value}, 1, {length})" if length else field.value
         if self._ids and table.key:
             values[table.key] = self._ids.value
-        selected = [*(f"{value} AS v{n}" for n, value in enumerate(values.values())), *origins.selected("e.line")]
+        selected = [f"e.line AS {LINE}", "m.turn", *(f"{value} AS v{n}" for n, value in enumerate(values.values()))]
         rows = f"""
-            SELECT e.line AS by_line, m.turn, {", ".join(selected)}
+            SELECT {", ".join(dict.fromkeys([*selected, *origins.selected("e.line")]))}
             FROM {self._joined(self._records_of(table.name))}{origins.join("e.line")}"""
         named, records = {name: f"v{n}" for n, name in enumerate(values)}, self._context.names("sorted")
-        stage = Stage(records, sql.for_numbering(rows, ["by_line", "turn"]), is_large=True)
+        stage = Stage(records, sql.for_numbering(rows, [LINE, "turn"]), is_large=True)
         if table.key and not self._ids:
             highest = roles.fetch(f"SELECT max({sql.quote(table.key)}) FROM {roles.table('target', table.name)}")[0][0]
             named[table.key] = f"{sql.row_number} + {int(highest or 0)}"

@@ -221,7 +221,7 @@ def join_link(context: Context, linked: Linked, events: str, cell: str) -> tuple
 
     If the linked table has a `person_id`, that must match too, so that no event is put in another person's visit.
     """
-    sql, roles, ids, alias = context.sql, context.roles, context.names("ids"), linked.id
+    sql, roles, repeats, alias = context.sql, context.roles, context.names("repeats"), linked.id
     columns = {fold(column.name): column.name for column in roles.columns("target", linked.table) or ()}
     for name in (linked.id, linked.by):
         if fold(name) not in columns:
@@ -235,14 +235,21 @@ def join_link(context: Context, linked: Linked, events: str, cell: str) -> tuple
     pairs = f"SELECT {written} AS written, {owner} AS owner_id, {linked.id} AS id FROM {table}"
     if linked == LINKS["person"]:
         pairs = f"SELECT written, 0 AS owner_id, person_id AS id FROM ({person_pairs(roles, written)}) q"
-    gathered = f"SELECT written, owner_id, min(id) AS id, max(id) AS other_id FROM ({pairs}) p GROUP BY 1, 2"
-    is_ambiguous = f"{cell} IN (SELECT written FROM {ids} WHERE id <> other_id)"
+    # Nearly every row has a value of its own. Finding the others by a hash is much quicker than grouping them all.
+    hashed = f"(SELECT p.*, {sql.hash(['written', 'owner_id'])} AS hashed FROM ({pairs}) p)"
+    is_repeated = f"hashed IN ({sql.repeated(hashed, ['hashed'])})"
+    grouped = f"""
+        SELECT hashed, written, owner_id, min(id) AS id, max(id) AS other_id
+        FROM {hashed} p WHERE {is_repeated} GROUP BY 1, 2, 3"""
+    singles = f"{hashed} p WHERE NOT EXISTS (SELECT 1 FROM {repeats} g WHERE g.hashed = p.hashed)"
+    ids = f"(SELECT written, owner_id, id FROM {singles} UNION ALL SELECT written, owner_id, id FROM {repeats})"
+    is_ambiguous = f"{cell} IN (SELECT written FROM {repeats} WHERE id <> other_id)"
     problem = Problem(
         f"rows of target.{linked.table} share a {linked.by}, so an event could belong to either",
         advice="Give each one row, or name another column with `by`.",
     )
     plan: Plan = [
-        Stage(ids, gathered),
+        Stage(repeats, grouped),
         Check(f"SELECT 1 FROM {events} WHERE {is_ambiguous} LIMIT 1", lambda _: PipelineError(problem)),
     ]
     same_person = f" AND {alias}.owner_id = person_id.id" if is_personal else ""
