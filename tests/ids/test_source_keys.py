@@ -57,6 +57,24 @@ def test_a_key_keeps_ids_through_corrections_but_not_for_another_patient(tmp_pat
     assert run({"labs": KEYS["labs"]}, "S2,ANN,2020-01-02\nS1,ANN,2020-03-03\n", labs)[1] == ids
 
 
+def test_a_key_reaches_a_step_through_the_tables_of_steps_that_are_skipped(tmp_path):
+    site = Site(tmp_path, "duckdb", tmp_path / "omop.duckdb", vocab=tmp_path / "vocab")
+    steps = [STEPS[0], *({"name": name, "sql": f"{name}.sql"} for name in ("raw", "clean", "visits"))]
+    files = FILES | {
+        "source/stays.csv": "stay,mrn,day\nS1,ANN,2020-01-01\nS2,ANN,2020-01-02\n",
+        "raw.sql": "CREATE TABLE target.raw AS FROM source.stays",
+        "clean.sql": "CREATE TABLE target.clean AS FROM target.raw",
+    }
+    visits = VISITS.replace("source.stays", "target.clean")
+    pipeline = {"cdm": "5.4", "sources": {"stays": KEYS["stays"]}, "steps": steps}
+    site.write(pipeline, files | {"visits.sql": visits}).run()
+    moved = visits.replace("CAST(day AS DATE)", "CAST(day AS DATE) + 7").replace("32817, stay", "32817, lower(stay)")
+    record = site.write(pipeline, {"visits.sql": moved}).run(full=False)
+    assert [step.name for step in record.steps if step.status == "done"] == ["visits"]
+    rows = site.tables(["visit_occurrence"])["visit_occurrence"]
+    assert {row["visit_source_value"]: row["visit_occurrence_id"] for row in rows} == {"s1": 1, "s2": 2}
+
+
 @pytest.mark.parametrize("kind", ["csv", "parquet", "duckdb"])
 def test_every_kind_of_step_gets_only_the_first_row_with_a_key(tmp_path, kind):
     rows = "(VALUES ('ANN', DATE '1970-01-01'), ('BOB', '1980-01-01'), ('ANN', '1990-01-01'), (NULL, '1999-01-01'))"

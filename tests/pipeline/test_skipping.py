@@ -243,3 +243,23 @@ def test_a_cdm_with_nothing_to_do_is_left_alone_until_the_site_adds_rows(tmp_pat
     with duckdb.connect(tmp_path / "target.duckdb") as connection:
         connection.execute("INSERT INTO fact_relationship VALUES (1, 1, 1, 1, 1)")
     assert pipeline.run().same_as is None
+
+
+def test_a_skipped_steps_rows_are_checked_again_if_they_failed_or_what_they_point_at_changes(tmp_path):
+    person = """
+        INSERT INTO target.person (person_id, gender_concept_id, year_of_birth, race_concept_id, ethnicity_concept_id)
+        VALUES ({}, 0, 1980, 0, 0)"""
+    scripts = {
+        "people": person.format(1),
+        "deaths": "INSERT INTO target.death (person_id, death_date) VALUES (1, '2020-01-01'), (1, '2020-01-02')",
+        "other": "CREATE TABLE target.other AS SELECT 1 AS n",
+    }
+    accept = {"field_isprimarykey_death_person_id": "two registers disagree"}
+    pipeline = Pipeline(make_pipeline(tmp_path, {}, scripts=scripts, cdm="5.4", accept=accept))
+    pipeline.run()
+    write_files(tmp_path, {"other.sql": "CREATE TABLE target.other AS SELECT 2 AS n"})
+    record = pipeline.run()
+    assert (done(record), [failure["rows"] for failure in record.accepted]) == (["other"], [2])
+    write_files(tmp_path, {"people.sql": person.format(2)})
+    with pytest.raises(SutureError, match=r"2 rows of target\.death have a person_id that is not in"):
+        pipeline.run()

@@ -43,7 +43,7 @@ from suture.pipeline.row_counts import row_counts_of, save_row_counts, save_same
 from suture.pipeline.rows_written import RowsWritten
 from suture.pipeline.runner import MoreStepsNeeded, Run
 from suture.pipeline.samples import discard_sample
-from suture.pipeline.scope import chosen_steps, inputs_of, source_fingerprint, watching_inputs
+from suture.pipeline.scope import chosen_steps, inputs_behind, inputs_of, source_fingerprint, watching_inputs
 from suture.pipeline.session import PreparedPlan, Session
 from suture.pipeline.skipped_mappings import require_applied_mappings, tables_for_mappings_check
 from suture.pipeline.source_tables import SourceTables
@@ -129,7 +129,7 @@ class BoundPipeline:
         self._ids = IdRegister(pipeline, self.engine, self._session.names, staged.state, earlier)
         self._tracker = Tracker(pipeline, self.engine, staged.state, self._ids, staged.save, self._source_fingerprint)
         self._session.tracker = self._tracker
-        reopen(self._tracker, pipeline.file.name)
+        reopen(self._tracker, pipeline.file.name, staged.state.owned("kept"))
         self._ids.open()
         self._ids.refuse_other_ids(self.target, staged.before)
         if persons := self._session.roles.excluded_persons:
@@ -246,9 +246,9 @@ class BoundPipeline:
         staged.engine.seal()
 
     def _tables_behind_rows(self) -> Iterator[str]:
-        """Yields the keyed source tables that this run reads, and those that are as an earlier step read them."""
+        """Yields the keyed source tables that this run reads, and those behind the earlier rows that it reads."""
         tracking, to_read = self._staged.state.origins, inputs_of(self._staged.steps)
-        for table in inputs_of(self._pipeline.steps):
+        for table in inputs_behind(self._staged.steps, self._pipeline.steps):
             if table.role != "source" or not self._pipeline.source_settings(table.name).key:
                 continue
             if table in to_read:
@@ -333,7 +333,10 @@ class BoundPipeline:
             if self.has_whole_source:
                 self._exclusion.require_a_match()
         self._require_same_meanings()
-        with_bad_keys = require_valid_cdm(pipeline, self._session, self.target, self._staged.outcomes(), record)
+        unchanged = self._staged.untouched_tables() if self._selection else set()
+        # Opt-outs may remove rows from a skipped step's table.
+        outcomes = self._staged.outcomes(() if self._exclusion else unchanged)
+        with_bad_keys = require_valid_cdm(pipeline, self._session, self.target, outcomes, record)
         self._ids.settle()
         if self._exclusion:
             self._exclusion.finish()
@@ -344,7 +347,7 @@ class BoundPipeline:
         elif not self._bindings.sample_size:
             steps = state.done if self._selection else state.done_in_run
             require_sound_deliveries(pipeline, self._ledger, state, self._earlier_ledger, steps)
-        self._compare(record)
+        self._compare(record, unchanged)
         # Once publishing has begun, it is quicker and safer to finish.
         self._control.interrupt = lambda: None
         erases = bool(self._exclusion and (self._exclusion.has_new_persons or self._exclusion.may_have_removed_rows))
@@ -371,12 +374,11 @@ class BoundPipeline:
         self._ledger = tables.completed(settlement.settle(tables.named_by_steps(state.origins), state), state.origins)
         state.origins.ledger = self._ledger.stored()
 
-    def _compare(self, record: RunRecord) -> None:
-        """Saves how the tables differ from the published ones."""
+    def _compare(self, record: RunRecord, unchanged: set[str]) -> None:
+        """Saves how the tables differ from the published ones. Those in `unchanged` are known not to."""
         pipeline, staged, runs, state = self._pipeline, self._staged, self._control.runs, self._staged.state
         before = staged.before.written_by(staged.before.done.keys() - state.done.keys()) - state.owned("kept")
         comparison = Comparison(pipeline, self._session, self.target, runs, record)
-        unchanged = staged.untouched_tables() if self._selection else set()
         redone = before | state.written_by(state.done_in_run)
         changes = dict.fromkeys(sorted(redone & unchanged), RowChanges())
         changes |= comparison.compare(redone - unchanged, staged.published.names)

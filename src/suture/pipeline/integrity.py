@@ -4,7 +4,7 @@ The checks are those of `steps/check`, made on the target as it would be after p
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -76,7 +76,7 @@ def require_valid_cdm(
     cdm, accepted = pipeline.project.cdm, pipeline.project.accepted
     if cdm is None:
         return set()
-    checks, sql = _checks_to_make(cdm, tables), session.engine.dialect
+    checks, sql = _checks_to_make(cdm, tables, accepted), session.engine.dialect
     columns = _columns_read(checks, cdm)
     with target_after_run(session, store, columns, tables.staged, tables.unchanged) as target:
         for name in _PARENTS.keys() & columns.keys():
@@ -99,16 +99,28 @@ def require_valid_cdm(
     return {failure.check.table for failure in failures if failure.is_about_the_key}
 
 
-def _checks_to_make(cdm: Cdm, tables: TableOutcomes) -> list[DqdCheck]:
-    """Leaves out tables that have no rows, and faults that lie wholly in tables which the pipeline never writes."""
+def _checks_to_make(cdm: Cdm, tables: TableOutcomes, accepted: Collection[str]) -> list[DqdCheck]:
+    """Leaves out tables that have no rows, and faults that lie wholly in tables which the pipeline never writes.
+
+    Nor is a check made again that passed in the last run, if none of its tables has changed.
+    """
     present = {*tables.staged, *tables.unchanged}
-    return [c for c in integrity_checks(cdm) if c.table in present and {c.table, c.other[0]} & tables.written]
+    return [
+        check
+        for check in integrity_checks(cdm)
+        if check.table in present and {check.table, check.other[0]} & tables.written
+        if check.id in accepted or not _tables_read(check).issubset(tables.as_checked)
+    ]
+
+
+def _tables_read(check: DqdCheck) -> set[str]:
+    return set(filter(None, (check.table, check.other[0], "person" * (check.type == "isSamePerson"))))
 
 
 def _columns_read(checks: Sequence[DqdCheck], cdm: Cdm) -> dict[str, set[str]]:
     columns: dict[str, set[str]] = {}
     for check in checks:
-        for table in filter(None, (check.table, check.other[0], "person" * (check.type == "isSamePerson"))):
+        for table in sorted(_tables_read(check)):
             columns.setdefault(table, {"person_id", cdm.tables[table].key or "person_id"})
         columns[check.table].add(check.field or "")
     return columns

@@ -129,6 +129,20 @@ def inputs_of(steps: Iterable[PlannedStep]) -> set[TableName]:
     return {table for _, footprint in steps for table in footprint.reads | footprint.scans if table.role != "target"}
 
 
+def inputs_behind(steps: Sequence[PlannedStep], all_steps: Sequence[PlannedStep]) -> set[TableName]:
+    """Returns the steps' own inputs, and those whose rows may reach the steps through the target's tables."""
+    found, waiting = inputs_of(steps), list(steps)
+    others = [planned for planned in all_steps if planned not in steps]
+    while waiting:
+        footprint = waiting.pop().footprint
+        read = {name for role, name in footprint.reads | footprint.scans if role == "target"} | footprint.calls
+        writers = [] if footprint.only_summarises else [each for each in others if read & each.footprint.writes.keys()]
+        others = [each for each in others if each not in writers]
+        found |= inputs_of(writers)
+        waiting += writers
+    return found
+
+
 def _stored_name(table: TableName, pipeline: PipelineDefinition, store: Store) -> str:
     return pipeline.source_settings(table.name).stored_as(table.name, store) if table.role == "source" else table.name
 

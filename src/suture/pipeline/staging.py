@@ -62,6 +62,8 @@ class TableOutcomes(NamedTuple):
     """The published tables that stay as they are."""
     written: set[str]
     """The tables that the pipeline writes, in any run, or wrote in the last one."""
+    as_checked: Collection[str] = ()
+    """The tables of skipped steps, whose checksums show that they are as the last run checked them."""
 
 
 class StagedTarget(StagedTables):
@@ -376,11 +378,11 @@ class StagedTarget(StagedTables):
         in_run = [filled.pop(name) for name in self.state.done_in_run]
         return set[str]().union(*filled.values()).difference(*in_run)
 
-    def outcomes(self) -> TableOutcomes:
+    def outcomes(self, as_checked: Collection[str] = ()) -> TableOutcomes:
         state, published = self.state, set(self.published.names)
         unchanged = (published - state.ownership.keys()) | (published & self._left_alone())
         written = state.owned("kept").union(self._watched)
-        return TableOutcomes(self._written(), unchanged, written)
+        return TableOutcomes(self._written(), unchanged, written, as_checked)
 
     def publication(self) -> Publication:
         """Brings `state` up to date, and returns what is to be published."""

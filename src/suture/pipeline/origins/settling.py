@@ -38,8 +38,12 @@ _LINE_BITS = LINES.bit_length() - 1
 _STAGED, _COUNTED, _UNMAPPED = range(3)
 
 
-def reopen(tracker: Tracker, pipeline: str) -> None:
-    """Takes from the two settled tables what still holds, so that they can be made again at the end of this run."""
+def reopen(tracker: Tracker, pipeline: str, kept: Collection[str]) -> None:
+    """Takes from the two settled tables what still holds, so that they can be made again at the end of this run.
+
+    The origins of a skipped step's rows stay where they are, since copying them would take much of a short run.
+    `kept` are the tables that keep their rows from run to run.
+    """
     engine, tracking = tracker.tables.engine, tracker.tables.tracking
     if not tracking.is_settled:
         return
@@ -51,16 +55,16 @@ def reopen(tracker: Tracker, pipeline: str) -> None:
         engine.discard([name for name in present if name.startswith(SCRATCH)], ())
         if origins not in present:
             tracking.tables, tracking.flows = {}, {}
-        if names := ", ".join(map(sql.literal, tracking.tables)):
-            rows = (
-                f"SELECT * FROM {engine.table('target', origins)} WHERE table_name IS NULL OR table_name IN ({names})"
-            )
+        for name, contents in tracking.tables.items():
+            contents.stored_in = origins if contents.has_origins and name not in kept else EARLIER_ORIGINS
+        if tracking.tables:
+            moved = [name for name, contents in tracking.tables.items() if contents.stored_in == EARLIER_ORIGINS]
+            names = ", ".join(map(sql.literal, ["", *moved]))
+            rows = f"SELECT * FROM {engine.table('target', origins)} WHERE coalesce(table_name, '') IN ({names})"
             engine.write(Write(EARLIER_ORIGINS, rows, ORIGINS_COLUMNS))
         if fates in present and any(flow.drops for flow in tracking.flows.values()):
             rows = f"SELECT place, origin AS {ORIGIN} FROM {engine.table('target', fates)}"
             engine.write(Write(_EARLIER_DROPS, as_bits(rows, "place"), DROPS_COLUMNS))
-        for contents in tracking.tables.values():
-            contents.stored_in = EARLIER_ORIGINS
         tracking.is_settled, tracking.ledger = False, None
         tracker.save()
 
@@ -78,8 +82,6 @@ class Settlement:
     def settle(self, sources: Collection[str], state: TargetState) -> PipelineLedger:
         """`sources` are all the source's tables. Afterwards no staged table has hidden columns."""
         engine, tracking = self._engine, self._tracking
-        engine.discard([self._origins, self._fates], ())
-        engine.create("target", {self._origins: ORIGINS_COLUMNS, self._fates: FATES_COLUMNS})
         self._tables.plain, self._tables.temporary = (), {}
         self._tables.forget_columns()
         self._present = engine.objects("target")
@@ -107,11 +109,31 @@ class Settlement:
         tables = self._tables
         # A view's rows are followed afresh by each run that made it.
         views = [name for name, view in tables.views.items() if name.name in self._present and view.step in steps_run]
-        for name in tables.tracking.tables.keys() - {name.name for name in views}:
+        names = tables.tracking.tables.keys() - {name.name for name in views}
+        for name in names - self._clear_settled_tables(names):
             tables.store(name, self._origins)
         for view in sorted(views):
             with suppress(RedoStepError, SutureError):
                 self._store_view(view)
+
+    def _clear_settled_tables(self, names: Collection[str]) -> set[str]:
+        """Empties the origins and the fates, but for the origins of tables that are as they were. Returns those."""
+        tables, engine = self._tables, self._engine
+        in_place = {name for name in names if tables.tracking.tables[name].stored_in == self._origins}
+        staying = set(filter(tables.is_as_stored, in_place))
+        if in_place:
+            # The state is saved first, so that a resumed run does not look for origins that have been deleted.
+            with engine.transaction():
+                for name in in_place - staying:
+                    tables.move_stored(name, scratch_table("origins", name))
+                self._tracker.save()
+        if staying:
+            literals = ", ".join(map(engine.dialect.literal, sorted(staying)))
+            with engine.transaction():
+                tables.delete(self._origins, f"coalesce(table_name, '') NOT IN ({literals})")
+        engine.discard([self._fates] if staying else [self._origins, self._fates], ())
+        engine.create("target", {self._origins: ORIGINS_COLUMNS, self._fates: FATES_COLUMNS})
+        return staying
 
     def _store_view(self, name: Resolved) -> None:
         """Follows the rows of a view that stays in the target, as if they were written to a table."""

@@ -269,12 +269,11 @@ class Tables:
         """Adds a table's origins to the table `into`, from its hidden columns and from where they were stored."""
         sql, engine, contents = self._sql, self.engine, self.tracking.tables[name]
         columns, table, new = engine.columns("target", name) or (), engine.table("target", name), None
-        if columns and not (contents.stored_in and set(contents.identity) <= {c.name.lower() for c in columns}):
+        types = {column.name.lower(): column.type for column in columns}
+        if columns and not (contents.stored_in and set(contents.identity) <= types.keys()):
             contents.stored_in = None
             contents.identity, contents.is_digest = self._identity(name, columns)
-        types = {column.name.lower(): column.type for column in columns}
-        keeps_digests = contents.stored_in and contents.engine == sql.name and contents.types.items() <= types.items()
-        if not keeps_digests:
+        if not (keeps_digests := self._has_digests_of(contents, columns)):
             contents.types, contents.engine = types, sql.name
         if columns and self.has_hidden(Resolved("target", name)):
             known = f"{sql.literal(name)} AS table_name, {row_id(sql, contents, columns)} AS row_id"
@@ -289,6 +288,30 @@ class Tables:
             if new and (not contents.is_digest or name in self._keys):
                 old += f" AND NOT EXISTS (SELECT 1 FROM ({new}) n WHERE n.row_id = o.row_id)"
             engine.write(Write(into, old, ORIGINS_COLUMNS, "append"))
+        contents.stored_in = into
+
+    def _has_digests_of(self, contents: Contents, columns: Sequence[Column]) -> bool:
+        """Whether the stored digests can still be compared with rows that have these columns.
+
+        There are no columns if the run does not use the table, and so has not staged it.
+        """
+        types = {column.name.lower(): column.type for column in columns}
+        is_comparable = contents.engine == self._sql.name and contents.types.items() <= types.items()
+        return bool(contents.stored_in) and (is_comparable or not columns)
+
+    def is_as_stored(self, name: str) -> bool:
+        """Whether `store` would only copy the table's stored origins."""
+        engine, columns = self.engine, self.engine.columns("target", name) or ()
+        new = f"SELECT 1 FROM {engine.table('target', name)} WHERE {MAKER} IS NOT NULL LIMIT 1"
+        has_new_rows = columns and self.has_hidden(Resolved("target", name)) and engine.fetch(new)
+        return not has_new_rows and self._has_digests_of(self.tracking.tables[name], columns)
+
+    def move_stored(self, name: str, into: str) -> None:
+        """Makes the table `into` of a table's stored origins, which are then read from there."""
+        engine, contents = self.engine, self.tracking.tables[name]
+        stored = engine.table("target", str(contents.stored_in))
+        rows = f"SELECT * FROM {stored} WHERE table_name = {self._sql.literal(name)}"
+        engine.write(Write(into, rows, ORIGINS_COLUMNS))
         contents.stored_in = into
 
     def id_column(self, name: str) -> str | None:

@@ -98,7 +98,7 @@ class _BoundCases(BoundPipeline):
         self.outcomes = OutcomeReader(self._group, self.engine, self._staged.state.origins, self._ledger).outcomes()
         return publication
 
-    def _compare(self, record: RunRecord) -> None:
+    def _compare(self, record: RunRecord, unchanged: set[str]) -> None:
         """There is no earlier run to compare with."""
 
     def _prepare_lists(self, record: RunRecord) -> None:
