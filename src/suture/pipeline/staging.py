@@ -194,6 +194,8 @@ class StagedTarget(StagedTables):
             self._note_other_steps(scope, chosen)
         initial = self._initial_tables(scope, scope.reset | self._claim(scope, take_over))
         rebuilt = {*initial.dropped, *initial.emptied}.difference(take_over)
+        # Steps are skipped only if these tables have been found unchanged.
+        rebuilt -= self.before.rows.keys() if selection else set()
         self.before.refuse_others_changes(rebuilt, self._target, self.workers)
         self._update_memory(initial.dropped)
         initial = self._with_ids(self._with_origins(initial, scope), keeps_ids=not ids_choice)
