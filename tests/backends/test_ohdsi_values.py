@@ -57,6 +57,8 @@ NUMBERS = {
     "CAST(f AS BIGINT)": 2,
     "CAST(big AS BIGINT)": 9007199254740993,
     "CAST(code AS INT) + 1": 13,
+    "CAST(code + '.7' AS INT)": 12,
+    "IIF(i !< 7 AND n !> 2 AND NOT n !< 3, 1, 0)": 1,
     "CAST(i AS BIT)": 1,
     "CAST(f AS NUMERIC)": 2.675,
     "CAST(m AS DECIMAL(5, 1))": -2.8,
@@ -96,6 +98,11 @@ TEXTS = {
     "UPPER(s)": " AB-C  ",
     "LTRIM(s)": "Ab-c  ",
     "RTRIM(s)": " Ab-c",
+    "TRIM(s)": "Ab-c",
+    "TRIM('1' FROM code)": "2",
+    "LTRIM(i)": "7",
+    "TRIM(LTRIM(RTRIM(' \u00a0a\u00a0 ')))": "\u00a0a\u00a0",
+    "LEN('a\u00a0 ')": 2,
     "REPLACE(s, '-', '+')": " Ab+c  ",
     "SUBSTRING(s, 2, n)": "Ab",
     "SUBSTRING(code, 0, 2)": "1",
@@ -114,6 +121,8 @@ TEXTS = {
     "CAST(FLOOR(i / 2) AS VARCHAR)": "3",
     "CAST(f AS NVARCHAR(MAX))": "2.675",
     r"CASE WHEN 'a\b' LIKE 'a\%' THEN 1 ELSE 0 END": 1,
+    r"CASE WHEN code + '\b' LIKE code + '\%' THEN 1 ELSE 0 END": 1,
+    "CASE WHEN 'a%' LIKE 'a!%' ESCAPE '!' THEN 1 ELSE 0 END": 1,
     "CASE WHEN 'A' = 'a' THEN 1 ELSE 0 END": 0,
 }
 DATES = {
@@ -121,6 +130,8 @@ DATES = {
     "DATEADD(dd, -1, '20200301')": datetime(2020, 2, 29),
     "DATEADD(d, f, d)": datetime(2020, 2, 2),
     "DATEADD(d, i - n, d)": datetime(2020, 2, 5),
+    "DATEADD(d, 3 - 1, d)": datetime(2020, 2, 2),
+    "DATETIMEFROMPARTS(2020, 1, 1, 0, 0, 5, 10 - 1)": datetime(2020, 1, 1, 0, 0, 5, 9000),
     "DATEADD(month, 1, d)": datetime(2020, 2, 29),
     "DATEADD(qq, 1, d)": datetime(2020, 4, 30),
     "DATEADD(wk, 1, d)": datetime(2020, 2, 7),
@@ -251,7 +262,7 @@ def test_tables_are_made_changed_and_dropped(site):
     assert tables["copied"] == [{"id": "2", "name": "b", "beds": 1}, {"id": "9", "name": "z", "beds": None}]
 
 
-@pytest.mark.parametrize("expression", ["i + '1'", "s + code", "i / (n - 2)", "CAST(s AS INT)"])
+@pytest.mark.parametrize("expression", ["i + '1'", "LEFT(code, 2) + i", "s + code", "i / (n - 2)", "f / (n - 2)", "m / (n - 2)", "i % (n - 2)", "CAST(s AS INT)"])
 def test_what_only_the_engine_can_judge_fails_on_its_line(site, expression):
     with pytest.raises(suture.SutureError) as refused:
         run(site, f"{ROW}SELECT {expression} AS x\nINTO result\nFROM #r")

@@ -71,7 +71,7 @@ def cast(value: Value, to: SqlType, target: Target) -> Value:
     template = "CAST({0} AS {type})"
     if to.written == "BIT":
         template = "CAST(abs(sign(CAST({0} AS DOUBLE PRECISION))) AS {type})"
-    elif to.holds == "integer" and value.type in (None, "fraction") and not value.is_null:
+    elif to.holds == "integer" and value.type in (None, "fraction", "text") and not value.is_null:
         template = _TRUNCATED_IF_SHORT if to.sql == "BIGINT" else _TRUNCATED
     elif to.holds in ("date", "datetime") and value.type in ("text", None) and not value.is_null:
         value = _iso_literal(value)
@@ -105,7 +105,7 @@ def as_text(value: Value, target: Target) -> Value:
 
 def as_count(value: Value, target: Target) -> Value:
     """Returns the value as a 32-bit integer, which is what functions take for a length or a number of days."""
-    if all(token.kind == "number" or token.key == "-" for token in value.tokens) and value.type == "integer":
+    if re.fullmatch("-?[0-9]+", "".join(token.text for token in value.tokens)):
         return value
     return cast(value, _type("INT", "", target.sql), target)
 

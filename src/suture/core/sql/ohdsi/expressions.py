@@ -26,6 +26,7 @@ _KEYWORDS = {
     *("SET", "TABLE", "THEN", "UNION", "USING", "VALUES", "WHEN", "WHERE", "WITH"),
 }
 _BEFORE_A_TABLE = {"INTO", "TABLE", "VIEW", "REFERENCES"}
+_COMPARISONS = {"!<": ">=", "!>": "<="}
 _CASTS = {"CAST": casts.cast, "CONVERT": casts.cast, "TRY_CAST": casts.try_cast, "TRY_CONVERT": casts.try_cast}
 
 Read = tuple[Value, int]
@@ -49,7 +50,10 @@ class Expressions:
         self._note_names_by_position(nodes)
         while position < len(nodes):
             if read := self._sum(nodes, position):
-                value, position = read
+                value, end = read
+                if key_at(nodes, position - 1) == "LIKE":
+                    value = _plain_pattern(value, key_at(nodes, end), self._target)
+                position = end
                 self._note_alias(value, nodes, position)
                 tokens += value.tokens
                 types.append(value.type)
@@ -57,7 +61,7 @@ class Expressions:
             token = token_at(nodes, position)
             if token.key == "^":
                 raise refusal("the operator ^ cannot be translated", token.line, "For a power, use POWER.")
-            tokens.append(token)
+            tokens.append(token._replace(text=_COMPARISONS.get(token.key, token.text)))
             types += [] if token.key in ("DISTINCT", "ALL") else [None]
             position += 1
         return Value(tokens, types[0] if len(types) == 1 else None)
@@ -255,6 +259,16 @@ def _literal(token: Token) -> Value:
     return Value([token], "integer" if token.text.isdigit() else "fraction")
 
 
+def _plain_pattern(pattern: Value, following: str, target: Target) -> Value:
+    """Checks all that is written in the pattern of a LIKE, and makes a backslash in it an ordinary character."""
+    for token in (token for token in pattern.tokens if token.kind == "string" and "[" in token.text):
+        what = "SQL Server reads [ ] in a pattern as a set of characters, and other databases as plain text"
+        raise refusal(what, token.line, "Use SUBSTRING with IN or BETWEEN for a set, or CHARINDEX for text.")
+    if not target.like_has_escape or following == "ESCAPE":
+        return pattern
+    return placed(filled(r"replace({0}, '\', '\\')", pattern), pattern.tokens[0])
+
+
 def _column_names(value: Value) -> set[str]:
     """Returns the names of the columns that may decide its type."""
     tokens = [] if value.type else value.tokens
@@ -274,8 +288,9 @@ def _joined_text(terms: list[Value], signs: list[Token]) -> Value:
     if any(term.type not in ("text", None) for term in terms):
         advice = "To join them, cast both to VARCHAR. To add them, cast the text to a number."
         raise refusal("this + is between text and a number or a date", signs[0].line, advice)
-    if all(term.is_number_in_quotes for term in terms if term.type):
-        # SQL Server would add '1' to a column of numbers. Trimming nothing makes the engine refuse such a column.
+    if all(term.is_number_in_quotes for term in terms if term.literal):
+        # SQL Server would add '1', or LEFT(code, 2), to a column of numbers. Trimming nothing makes the engine refuse
+        # such a column.
         terms = [term if term.type else placed(filled("ltrim({0}, '')", term), term.tokens[0]) for term in terms]
     tokens = list(terms[0].tokens)
     for sign, term in zip(signs, terms[1:], strict=True):

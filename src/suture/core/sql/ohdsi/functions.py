@@ -62,7 +62,7 @@ _TEMPLATES: dict[str, list[_Template]] = {
     ],
     "GETDATE": [_Template("LOCALTIMESTAMP", [], "datetime")],
     "LEFT": [_Template("left({0}, {1})", [as_text, as_count], "text")],
-    "LEN": [_Template("length(rtrim({0}))", [as_text], "integer")],
+    "LEN": [_Template("length(rtrim({0}, ' '))", [as_text], "integer")],
     "LOG": [
         _Template("ln({0})", [_as_float], "fraction"),
         _Template("(ln({0}) / ln({1}))", [_as_float] * 2, "fraction"),
@@ -74,6 +74,8 @@ _TEMPLATES: dict[str, list[_Template]] = {
     "RIGHT": [_Template("right({0}, {1})", [as_text, as_count], "text")],
     "SQUARE": [_Template("power({0}, 2)", [_as_float], "fraction")],
     "SUBSTRING": [_Template(_SUBSTRING, [as_text, as_count, as_count], "text")],
+    # Unless it is told what to trim, DuckDB also trims spaces such as the non-breaking one.
+    **{name: [_Template(f"{name.lower()}({{0}}, ' ')", [as_text], "text")] for name in ("LTRIM", "RTRIM")},
     **{
         part: [_Template(f"CAST(EXTRACT({part} FROM {{0}}) AS INTEGER)", [as_date], "integer")]
         for part in ("YEAR", "MONTH", "DAY")
@@ -84,7 +86,7 @@ _TEMPLATES |= dict.fromkeys(("GETUTCDATE", "SYSDATETIME", "SYSUTCDATETIME"), _TE
 _NAMES = {"COUNT_BIG": "count", "STDEV": "stddev_samp", "STDEVP": "stddev_pop", "VAR": "var_samp", "VARP": "var_pop"}
 _RESULTS: dict[str, ValueType] = {
     **dict.fromkeys(("COUNT", "COUNT_BIG", "ROW_NUMBER", "RANK", "DENSE_RANK", "NTILE"), "integer"),
-    **dict.fromkeys(("LOWER", "UPPER", "LTRIM", "RTRIM", "TRIM", "REPLACE", "REVERSE"), "text"),
+    **dict.fromkeys(("LOWER", "UPPER", "REPLACE", "REVERSE"), "text"),
     **dict.fromkeys(("AVG", "STDEV", "STDEVP", "VAR", "VARP", "SQRT", "EXP", "PI"), "fraction"),
     **dict.fromkeys(("SIN", "COS", "TAN", "ASIN", "ACOS", "ATAN"), "fraction"),
 }
@@ -209,6 +211,13 @@ def _round(call: Call) -> Value:
     return filled("CAST({0} AS BIGINT)", rounded, gives="integer") if value.type == "integer" else rounded
 
 
+def _trim(call: Call) -> Value:
+    (value,) = call.arguments
+    if any(token.key == "FROM" for token in value.tokens):
+        return call.as_written._replace(type="text")
+    return filled("trim({0}, ' ')", as_text(value, call.target), gives="text")
+
+
 def _whole(call: Call) -> Value:
     """Translates FLOOR and CEILING. The engines turn an integer into a float here, and SQL Server does not."""
     (value,) = call.arguments
@@ -240,5 +249,6 @@ _SPECIAL: dict[str, tuple[Sequence[int], Callable[[Call], Value]]] = {
     "ISNUMERIC": ([1], _isnumeric),
     "ROUND": ([2], _round),
     "SUM": ([1], _sum),
+    "TRIM": ([1], _trim),
 }
 """For each function: how many arguments it takes, and what translates it."""

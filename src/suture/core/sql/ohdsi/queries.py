@@ -31,8 +31,6 @@ def rewritten(nodes: Sequence[Node], target: Target) -> list[Node]:
             raise refusal(f"{first.key} {second.key} cannot be translated", first.line, advice)
     if "WITH" in keys:
         result = _with_recursive(_without_lock_hints(result))
-    if "LIKE" in keys:
-        result = list(_with_plain_patterns(result, target))
     if keys & {"SELECT", "TOP"}:
         result = _with_columns_rewritten(_with_limits(result, target), target)
     return _with_nulls_lowest(result) if "ORDER" in keys else result
@@ -58,17 +56,6 @@ def _with_recursive(nodes: list[Node]) -> list[Node]:
             if is_table and token.name == name.name and after.key != "." and any(t.key == "UNION" for t in tokens):
                 return [*nodes[:start], Token("sql", "RECURSIVE"), *nodes[start:]]
     return nodes
-
-
-def _with_plain_patterns(nodes: list[Node], target: Target) -> Iterator[Node]:
-    for position, node in enumerate(nodes):
-        if key_at(nodes, position - 1) == "LIKE" and isinstance(node, Token) and node.kind == "string":
-            if "[" in node.text:
-                what = "SQL Server reads [ ] in a pattern as a set of characters, and other databases as plain text"
-                raise refusal(what, node.line, "Use SUBSTRING with IN or BETWEEN for a set, or CHARINDEX for text.")
-            if target.like_has_escape and key_at(nodes, position + 1) != "ESCAPE":
-                node = node._replace(text=node.text.replace("\\", "\\\\"))
-        yield node
 
 
 def _with_limits(nodes: list[Node], target: Target) -> list[Node]:

@@ -22,6 +22,7 @@ from suture.core.sql.ohdsi.tokens import (
 _PROCEDURAL = {"BEGIN", "DECLARE", "ELSE", "EXEC", "EXECUTE", "GOTO", "PRINT", "RAISERROR", "RETURN", "THROW", "WHILE"}
 _CONSTRAINTS = {"CONSTRAINT", "PRIMARY", "FOREIGN", "UNIQUE", "CHECK"}
 _VERBS = ("SELECT", "INSERT", "UPDATE", "DELETE", "MERGE")
+_FIRST_WORDS = {*_VERBS, *_PROCEDURAL, "ALTER", "CREATE", "DROP", "IF", "SET", "TRUNCATE", "USE"}
 _IF_EXISTS, _IF_NOT_EXISTS = "IF EXISTS", "IF NOT EXISTS"
 
 
@@ -69,6 +70,7 @@ def rewritten(nodes: list[Node], sql: Dialect) -> list[Statement]:
         case ["IF", _]:
             return rewritten(_without_if(nodes), sql)
         case ["UPDATE", "STATISTICS"] | ["SET", "NOCOUNT"]:
+            _refuse_another_statement(nodes[2:])
             return []
         case ["USE", _]:
             if [token.name for token in flat(nodes[1:])] != ["target"]:
@@ -82,6 +84,7 @@ def rewritten(nodes: list[Node], sql: Dialect) -> list[Statement]:
         case ["ALTER", "TABLE"]:
             return list(map(Statement, _alter_table(nodes, sql)))
         case ["DROP", "INDEX"]:
+            _refuse_another_statement(nodes[position_of(nodes, ["ON"]) :])
             return [Statement(nodes[: position_of(nodes, ["ON"])])]
         case ["CREATE", _]:
             return [Statement(_without_clustering(nodes))]
@@ -98,6 +101,13 @@ def _refuse_batches(nodes: list[Node]) -> None:
         neighbours = [*nodes[max(position - 1, 0) : position], *nodes[position + 1 : position + 2]]
         if node.key == "GO" and all(other.line != node.line for other in neighbours):
             raise refusal("GO cannot be translated", node.line, "Remove it, and end each statement with a semicolon.")
+
+
+def _refuse_another_statement(ignored: Sequence[Node]) -> None:
+    """SQL Server needs no semicolon, so the end of a statement that is left out here may be the next statement."""
+    if (start := position_of(ignored, _FIRST_WORDS)) < len(ignored):
+        advice = "End the one before it with a semicolon."
+        raise refusal(f"this {ignored[start].key} starts a new statement", ignored[start].line, advice)
 
 
 def _name_end(nodes: Sequence[Node], start: int) -> int:
@@ -179,6 +189,7 @@ def _alter_table(nodes: list[Node], sql: Dialect) -> Iterator[list[Node]]:
         yield from ([*nodes[: end + 2], *change] for change in changes)
     elif verb == "ALTER" and len(changes) == 1 and key_at(changes[0], 1) not in ("TYPE", "SET", "DROP"):
         column, (declared, rest) = nodes[: end + 3], read_type(changes[0][1:], nodes[end].line, sql)
+        _refuse_another_statement(rest)
         yield [*column, Token("sql", f"TYPE {declared.sql}")]
         yield [*column, Token("sql", "SET NOT NULL" if key_at(rest, 0) == "NOT" else "DROP NOT NULL")]
     else:
