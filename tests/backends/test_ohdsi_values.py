@@ -262,7 +262,19 @@ def test_tables_are_made_changed_and_dropped(site):
     assert tables["copied"] == [{"id": "2", "name": "b", "beds": 1}, {"id": "9", "name": "z", "beds": None}]
 
 
-@pytest.mark.parametrize("expression", ["i + '1'", "LEFT(code, 2) + i", "s + code", "i / (n - 2)", "f / (n - 2)", "m / (n - 2)", "i % (n - 2)", "CAST(s AS INT)"])
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "i + '1'",
+        "LEFT(code, 2) + i",
+        "s + code",
+        "i / (n - 2)",
+        "f / (n - 2)",
+        "m / (n - 2)",
+        "i % (n - 2)",
+        "CAST(s AS INT)",
+    ],
+)
 def test_what_only_the_engine_can_judge_fails_on_its_line(site, expression):
     with pytest.raises(suture.SutureError) as refused:
         run(site, f"{ROW}SELECT {expression} AS x\nINTO result\nFROM #r")

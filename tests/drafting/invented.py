@@ -38,12 +38,12 @@ def renamed(tables, seed):
     return result, old
 
 
-def _day(random, first_year, last_year):
+def random_day(random, first_year, last_year):
     return date(first_year, 1, 1) + timedelta(random.randrange(365 * (last_year - first_year + 1)))
 
 
 def _moment(random, first_year, last_year):
-    return datetime.combine(_day(random, first_year, last_year), datetime.min.time()) + timedelta(
+    return datetime.combine(random_day(random, first_year, last_year), datetime.min.time()) + timedelta(
         minutes=random.randrange(1440)
     )
 
@@ -56,7 +56,7 @@ def klinikum(seed=1):
     wards = ["Innere Medizin", "Chirurgie", "Neurologie", "Urologie", "Geriatrie", "Orthopädie"]
     patients, cases, diagnoses, labs, deaths, moves = [], [], [], [], [], []
     for patient in range(1, 121):
-        born = _day(random, 1930, 2000)
+        born = random_day(random, 1930, 2000)
         patients.append({"Nr": patient, "Geburtsdatum": born.strftime(day), "Geschlecht": random.choice("12")})
         patients[-1]["Kinder"] = random.randrange(4)
         for start in sorted(_moment(random, 2019, 2022) for _ in range(random.randint(1, 5))):
@@ -73,7 +73,7 @@ def klinikum(seed=1):
                 labs[-1] |= {"Abnahme": (start + timedelta(hours=1)).strftime(moment), "Einheit": unit}
                 labs[-1]["Wert"] = f"{usual * random.uniform(0.8, 1.2):.2f}".replace(".", ",")
         if born.year < 1950 and random.random() < 0.8:
-            deaths.append({"Nr": len(deaths) + 1, "PatNr": patient, "Am": _day(random, 2023, 2023).strftime(day)})
+            deaths.append({"Nr": len(deaths) + 1, "PatNr": patient, "Am": random_day(random, 2023, 2023).strftime(day)})
     return {
         "Patienten": patients,
         "Fälle": cases,
@@ -94,15 +94,15 @@ def consultorio(seed=2):
     for n in range(90):
         person, has_left = f"CS-{7000 + 13 * n}", n % 6 == 0
         people.append({"nhc": person, "año": random.randint(1935, 2005), "sexo": random.choice("HM")})
-        people[-1] |= {"alta": _day(random, 2012, 2017).strftime(day), "médico": f"M{random.randint(1, 5):03}"}
-        people[-1]["baja"] = _day(random, 2023, 2023).strftime(day) if has_left else "31/12/9999"
+        people[-1] |= {"alta": random_day(random, 2012, 2017).strftime(day), "médico": f"M{random.randint(1, 5):03}"}
+        people[-1]["baja"] = random_day(random, 2023, 2023).strftime(day) if has_left else "31/12/9999"
         for _ in range(random.randint(1, 4)):
-            noted.append({"nhc": person, "fecha": _day(random, 2018, 2022).strftime(day)})
+            noted.append({"nhc": person, "fecha": random_day(random, 2018, 2022).strftime(day)})
             noted[-1]["problema"] = f"PR{random.randint(1, 5)}"
-            start, code = _day(random, 2018, 2022), random.choice(list(DRUGS))
+            start, code = random_day(random, 2018, 2022), random.choice(list(DRUGS))
             drugs.append({"nhc": person, "desde": start.strftime(day), "producto": code, "nombre": DRUGS[code]})
             drugs[-1] |= {"hasta": (start + timedelta(30)).strftime(day), "importe": f"{random.uniform(2, 40):.2f}"}
-            vitals.append({"nhc": person, "fecha": _day(random, 2018, 2022).strftime(day)})
+            vitals.append({"nhc": person, "fecha": random_day(random, 2018, 2022).strftime(day)})
             vitals[-1] |= {"peso": random.randint(50, 110), "talla": random.choice(["", random.randint(150, 195)])}
     return {
         "población": people,
@@ -118,11 +118,11 @@ def flat_file(seed=3):
     """One table, with a row for each result. Each row repeats the patient's birth and sex."""
     random, rows = Random(seed), []
     for n in range(60):
-        about = {"who": f"S{4000 + 7 * n}", "b": _day(random, 1930, 2000).strftime("%m/%d/%Y")}
+        about = {"who": f"S{4000 + 7 * n}", "b": random_day(random, 1930, 2000).strftime("%m/%d/%Y")}
         about["s"] = random.choice(["Male", "Female"])
         for _ in range(random.randint(2, 6)):
             code, usual, unit = random.choice([("2345-7", 100, "mg/dL"), ("4548-4", 6, "%"), ("29463-7", 80, "kg")])
-            result = {"t": _day(random, 2020, 2022).strftime("%m/%d/%Y"), "c": code, "u": unit}
+            result = {"t": random_day(random, 2020, 2022).strftime("%m/%d/%Y"), "c": code, "u": unit}
             rows.append(about | result | {"v": round(usual * random.uniform(0.8, 1.2), 1)})
     return {"export": rows}
 
@@ -134,6 +134,6 @@ def study(seed=4):
     history = []
     for person in people * 2:
         first, second, third = random.sample(ICD10, 3)
-        history.append({"subject": person["subject"], "seen": _day(random, 2021, 2022).isoformat(), "dx1": first})
+        history.append({"subject": person["subject"], "seen": random_day(random, 2021, 2022).isoformat(), "dx1": first})
         history[-1] |= {"dx2": random.choice([second, ""]), "dx3": random.choice([third, "NULL", "NULL"])}
     return {"subjects": people, "history": history}

@@ -7,6 +7,7 @@ from suture.drafting.choices import Choice, either, percent
 from suture.drafting.columns import SourceColumn, number_in
 from suture.drafting.evidence import Evidence
 from suture.drafting.persons import YEAR_AND_MONTH, may_be_age, may_be_birth
+from suture.drafting.placeholders import USUAL, placeholders_in, treat_as_missing
 from suture.drafting.sexes import find_sex
 
 _YEARS_OF_A_GENERATION = 15
@@ -35,7 +36,10 @@ def find_birth(evidence: Evidence, person: SourceColumn, timeline: str) -> Birth
     own = [column for column in times if person.is_key or evidence.determines(person, column) >= 0.95]
     births = [birth for column in own if (birth := _as_birth(evidence, column, person, timeline))]
     if births := [birth for birth in births if birth.when and hints.BIRTH.fits(birth.when)] or births:
-        return _earliest(evidence, births)
+        birth = _earliest(evidence, births)
+        if birth.when and not birth.when.dates:
+            treat_as_missing(birth, birth.when, placeholders_in(birth.when, (*USUAL, 0, 1800, 1899, 1900), 10))
+        return birth
     ages = hints.AGE.narrow([column for column in table.columns if may_be_age(column) and column is not person])
     if not ages:
         if times:

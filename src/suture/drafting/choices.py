@@ -11,10 +11,13 @@ class Choice:
     evidence: list[str] = field(default_factory=list)
     """Sentences for the step's comment. They have names and shares, and never a value or a count of rows."""
     questions: list[str] = field(default_factory=list)
+    side_questions: list[str] = field(default_factory=list)
+    """These keep no step disabled, since what the step loads is right whatever the answer."""
 
     def adopt(self, part: "Choice") -> None:
         self.evidence += part.evidence
         self.questions += part.questions
+        self.side_questions += part.side_questions
 
 
 def percent(share: float) -> str:

@@ -78,7 +78,8 @@ class Codings:
 
     def _coding(self, column: SourceColumn, others: Collection[SourceColumn]) -> Coding:
         coding = Coding(column, find_label(self._evidence, column, others))
-        dictionary = find_dictionary(self._evidence, self._links, column, self._dictionaries)
+        is_own_key = column.is_key and column.table.rows >= 20
+        dictionary = None if is_own_key else find_dictionary(self._evidence, self._links, column, self._dictionaries)
         if dictionary and dictionary.label and not coding.label:
             coding.dictionary, coding.label = dictionary, dictionary.label
         systems = [c for c in others if c is not column and 0 < c.distinct <= 8 and c.share(SYSTEM.fullmatch) >= 0.9]
@@ -93,6 +94,9 @@ class Codings:
             if rivals := coding.dictionary.rivals:
                 what = f"Is the dictionary of {column.full_name} in {either([link.key.table, *rivals])}?"
                 coding.questions.append(f"{what} Their ids fit it alike. The step has {link.key.table}.")
+            elif link.may_be_chance and not (link.is_named_alike or coding.dictionary.label):
+                what = f"Is {link.key.table} the dictionary of {column.full_name}?"
+                coding.questions.append(f"{what} It has no labels, and its numbers may fit by chance.")
         elif coding.label:
             coding.evidence.append(f"{coding.label} is the label: it goes with the code.")
         return coding

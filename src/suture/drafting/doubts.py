@@ -1,4 +1,4 @@
-"""Asks about events that would be loaded wrongly although their code, person and date are clear."""
+"""Asks about rows that would be loaded wrongly although their code, person and date are clear."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -6,6 +6,7 @@ from collections.abc import Collection
 from suture.drafting import hints, words
 from suture.drafting.columns import SourceColumn
 from suture.drafting.events import Events
+from suture.drafting.placeholders import UNMISTAKABLE
 
 
 def add_doubts(events: Events, columns: Collection[SourceColumn]) -> None:
@@ -21,11 +22,26 @@ def add_doubts(events: Events, columns: Collection[SourceColumn]) -> None:
     elif tables["drug_exposure"] and events.default_table == "observation":
         what = f"Some codes of {table} are drugs, and most are not. Were those drugs taken?"
         events.questions.append(f"{what} If the rows are allergies, add `as_values: {{Drug: 43530807}}`.")
-    if status := next((column for column in few if column.share(words.NOT_DONE.fullmatch)), None):
-        what = f"{status.full_name} marks some rows as cancelled, planned or uncertain. Which of them should be loaded?"
-        events.questions.append(f"{what} Leave the others out with a `query`.")
+    if status := question_of_status(table.columns):
+        events.questions.append(f"{status} Leave the others out with a `query`.")
+    elif kin := next((column for column in few if column.share(words.RELATIVE.fullmatch) >= 0.5), None):
+        events.questions.append(f"Did the events of {table} happen to the patient? {kin} names relatives.")
     elif hints.NOT_THE_PATIENTS_OWN.fits(table):
         events.questions.append(f"Did the events of {table} happen, and to the patient? Its name suggests otherwise.")
-    for column in (c for c in (*events.result.values, *events.measures) if c.has_open_mark):
+    for column in (c for c in (*events.result.values, *(each.column for each in events.measures)) if c.has_open_mark):
         what = f"Is the mark in the numbers of {column.full_name} for decimals or for thousands?"
         events.questions.append(f"{what} Set `decimal_mark` for {column.table} under `sources:`.")
+    for column in (c for c in events.result.values if c.share(set(map(str, UNMISTAKABLE)).__contains__) >= 0.01):
+        what = f"Do numbers such as -99 or 9999 in {column.full_name} stand for a missing result?"
+        events.questions.append(f"{what} If so, list them as the column's `unknown_values` under `sources:`.")
+
+
+def question_of_status(columns: Collection[SourceColumn]) -> str | None:
+    """Asks about a column that sets some rows apart as not having happened, by its words or by its name."""
+    for column in (column for column in columns if column.filled):
+        is_a_flag = column.distinct <= 5 and column.length <= 5 and (column.distinct > 1 or column.fill < 1)
+        is_named = hints.UNDONE.fits(column) and (is_a_flag or (column.dates and column.fill < 1))
+        has_words = column.distinct <= 20 and column.share(words.NOT_DONE.fullmatch)
+        if has_words or is_named or (is_a_flag and hints.DONE.fits(column)):
+            return f"{column.full_name} marks some rows as cancelled, planned or uncertain. Which should be loaded?"
+    return None

@@ -154,6 +154,7 @@ def _draft(roles: Roles, steps: Sequence[Step], codes: int, notes: Sequence[str]
         for question in dict.fromkeys([*steps[0].questions, *step.questions]):
             waiting[question].append(step.name)
     questions = [Question(text, names) for text, names in waiting.items()]
+    questions += [Question(text, ()) for text in dict.fromkeys(text for step in steps for text in step.side_questions)]
     if not roles.sex:
         what = f"Where is the sex of the persons in {roles.persons.table}?"
         questions.append(Question(f"{what} Until it is in {steps[0].file}, they have gender concept 0.", ()))

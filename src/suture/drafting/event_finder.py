@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from suture.drafting import hints, words
-from suture.drafting.choices import Choice, either
+from suture.drafting.choices import Choice, either, percent
 from suture.drafting.codings import Coding, Codings, hinted_table
 from suture.drafting.columns import SourceColumn
 from suture.drafting.doubts import add_doubts
 from suture.drafting.drug_use import judge_drug_use
 from suture.drafting.events import Events, Setting
 from suture.drafting.evidence import Evidence
+from suture.drafting.owners import groups_rows_of_one_person
 from suture.drafting.results import Result, Unit, dependence, find_result, find_unit, likeliest
 from suture.drafting.wide_tables import find_measures
 
@@ -28,6 +29,7 @@ class EventFinder:
         unit = find_unit(columns, self._codings.vocabularies.units)
         columns = [column for column in columns if not (unit and column is unit.column)]
         codings = self._with_local_fallback(self._codings.of(columns))
+        codings = [c for c in codings if not (c.dictionary and self._is_an_id_of_stays(c.column, setting))]
         if recognised := [coding for coding in codings if coding.is_recognised]:
             codings = recognised + [c for c in codings if not c.is_recognised and any(map(c.is_like, recognised))]
         if not setting.is_about_events:
@@ -39,6 +41,10 @@ class EventFinder:
             events.adopt(setting.owner)
             events.adopt(setting.period if not setting.dated_by else _dated_by_parent(setting))
             events.evidence += [setting.period.end_evidence] * bool(events.end)
+            if events.lacks_onsets and (setting.period.entered or setting.visit):
+                events.evidence.append(f"A row with no start takes {setting.period.entered or 'that of its visit'}.")
+            elif (start := setting.period.start).fill < 1:
+                events.evidence.append(f"Only {percent(start.fill)} of the rows have {start}. The others are rejected.")
             if setting.links_by_time:
                 events.evidence.append(
                     "A row that names no visit is linked to the person's only visit at its time, or day."
@@ -87,6 +93,10 @@ class EventFinder:
             found, why = texts if has_no_other_code else [], "its values repeat, as codes do"
         return [Coding(column, evidence=[f"{column} is the code: {why}."]) for column in found]
 
+    def _is_an_id_of_stays(self, column: SourceColumn, setting: Setting) -> bool:
+        """A table of each stay's diagnosis looks like a dictionary, but real codes are shared among persons."""
+        return not setting.owner.parent and groups_rows_of_one_person(self._evidence, column, setting.owner.person)
+
     def _is_a_translation(self, other: SourceColumn, code: SourceColumn) -> bool:
         """Whether a second column has the same events in another coding system."""
         repeats = code.distinct > 2 and other.filled >= 2 * other.distinct and other.fill >= 0.5
@@ -134,6 +144,9 @@ class EventFinder:
         events.adopt(coding)
         named = hinted_table(code, setting.table, *([coding.dictionary.table] if coding.dictionary else []))
         table = coding.main_table if coding.is_recognised else named
+        if coding.dictionary and not unit and setting.is_about_events:
+            entries = [column for column in coding.dictionary.table.columns if column is not coding.label]
+            unit = find_unit(entries, self._codings.vocabularies.units)
         if (
             table in _TABLES_WITH_A_VALUE
             and setting.is_about_events
@@ -176,4 +189,10 @@ class EventFinder:
 
 def _dated_by_parent(setting: Setting) -> Choice:
     why = f"The rows have no date, so each takes the start of its row in {setting.period.start.table}."
-    return Choice(evidence=[why], questions=setting.period.questions)
+    choice = Choice(evidence=[why], questions=list(setting.period.questions))
+    if (link := setting.dated_by) and link.person:
+        choice.evidence.append(f"{link.column} and the person together find that row, by {link.key}.")
+        if not link.has_the_same_name:
+            what = f"Does {link.column.full_name} refer to {link.key.full_name} of the same person?"
+            choice.questions.append(f"{what} Its numbers may fit by chance.")
+    return choice

@@ -7,7 +7,7 @@ from typing import Any
 from suture.drafting import hints
 from suture.drafting.codings import Coding
 from suture.drafting.columns import SourceColumn
-from suture.drafting.events import Events
+from suture.drafting.events import Events, Measure
 from suture.drafting.links import Link
 from suture.drafting.scripts import select_list
 from suture.drafting.steps import Step, literals, source_table
@@ -25,7 +25,7 @@ class _EventStep:
         self._events, self._step, self._local = events, step, local_vocabulary
         coding, setting = events.coding, events.setting
         parents = [link for link in setting.parents if link == setting.owner.parent or not setting.has_date_of_visit]
-        self._joins: list[Sequence[Link]] = [[link] for link in parents]
+        self._joins: list[Sequence[Link]] = [link.parts for link in parents]
         self._aliases = {events.table: "e"}
         self._aliases |= {link.key.table: f"p{n}" if n > 1 else "p" for n, link in enumerate(parents, 1)}
         if coding and coding.dictionary:
@@ -34,7 +34,8 @@ class _EventStep:
         # A row without a code would become an event with concept 0, which is wrong if many rows lack one.
         self._skips_blanks = bool(coding and coding.column.fill < (1 if events.is_secondary else 0.8))
         has_sql = not coding or bool(coding.standard) or len(events.result.values) > 1 or self._skips_blanks
-        self._has_query = bool(self._joins) or has_sql
+        self._entered = setting.period.entered if events.lacks_onsets else None
+        self._has_query = bool(self._joins or self._entered) or has_sql
         self._selected: dict[str, str] = {}
 
     def write(self) -> Step:
@@ -49,8 +50,12 @@ class _EventStep:
             settings["visit"] = visit
         if setting.has_date_of_visit:
             settings["date_from_visit"] = "start"
+        elif self._entered:
+            dates = ", ".join(map(self._value, (setting.period.start, self._entered)))
+            settings["start"] = self._select("start", f"coalesce({dates})")
         else:
             settings["start"] = self._column("start", setting.period.start)
+            settings |= {"date_from_visit": "start"} if events.lacks_onsets and visit else {}
         if events.end:
             settings["end"] = self._column("end", events.end)
         settings |= self._result() | {"default_table": events.default_table}
@@ -123,10 +128,15 @@ class _EventStep:
         return settings
 
     def _measures(self) -> dict[str, Any]:
-        names = literals([column.name for column in self._events.measures])
-        values = ", ".join(self._number(column, as_text=True) for column in self._events.measures)
+        names = literals([measure.code for measure in self._events.measures])
+        values = ", ".join(map(self._measured, self._events.measures))
         code, value = self._select("code", f"unnest([{names}])"), self._select("value", f"unnest([{values}])")
         return {"code": code, "vocabulary": self._local, "label": code, "value": value}
+
+    def _measured(self, measure: Measure) -> str:
+        if measure.part:
+            return f"nullif(trim(split_part({self._value(measure.column)}, '/', {measure.part})), '')"
+        return self._number(measure.column, as_text=True)
 
     def _result(self) -> dict[str, str]:
         values, unit, settings = self._events.result.values, self._events.unit, {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from suture.drafting import hints
 from suture.drafting.choices import Choice
@@ -39,6 +40,13 @@ class Setting:
         return bool(self.dated_by and self.dated_by.column is self.visit)
 
 
+class Measure(NamedTuple):
+    code: str
+    column: SourceColumn
+    part: int = 0
+    """1 or 2 for a side of the slash in a blood pressure, and 0 for the whole cell."""
+
+
 @dataclass(eq=False)
 class Events(Choice):
     setting: Setting
@@ -47,7 +55,7 @@ class Events(Choice):
     default_table: str = "observation"
     result: Result = field(default_factory=Result)
     unit: SourceColumn | None = None
-    measures: Sequence[SourceColumn] = ()
+    measures: Sequence[Measure] = ()
     days_supply: SourceColumn | None = None
     are_allergies: bool = False
     is_secondary: bool = False
@@ -58,6 +66,12 @@ class Events(Choice):
         return self.setting.table
 
     @property
+    def lacks_onsets(self) -> bool:
+        """Whether it has conditions with no start. They are still real, unlike an operation that has no date."""
+        is_dated_here = not self.setting.dated_by and self.setting.is_about_events
+        return self.default_table == "condition_occurrence" and is_dated_here and self.setting.period.start.fill < 1
+
+    @property
     def end(self) -> SourceColumn | None:
         """A later date may only say when the row was entered, so it must also look like this kind of event's end."""
         setting, period = self.setting, self.setting.period
@@ -65,6 +79,11 @@ class Events(Choice):
             return None
         if hints.DISCHARGE.fits(period.end) or self.default_table in ("measurement", "observation", "specimen"):
             return None
-        lasts_as_long = {"drug_exposure": period.usual_days >= 5, "procedure_occurrence": 0 < period.usual_days < 1}
-        is_an_end = hints.END.fits(period.end) or period.end.fill < 0.98 or lasts_as_long.get(self.default_table)
-        return period.end if is_an_end else None
+        if hints.END.fits(period.end):
+            return period.end
+        if self.default_table == "procedure_occurrence":
+            return period.end if 0 < period.usual_days < 1 else None
+        if self.coding and "CVX" in self.coding.vocabularies:
+            return None
+        lasts_as_long = self.default_table == "drug_exposure" and period.usual_days >= 5
+        return period.end if period.end.fill < 0.98 or lasts_as_long else None

@@ -76,6 +76,23 @@ BOOKKEEPING = Hint(
     "erfass geaendert geandert saisie",
     "load(ed)? etl sys.?(date|time)",
 )
+NOT_YET = Hint(
+    "schedul planned expir geplant verfall prevu previst programm prochain proxim gepland volgende",
+    "due next review follow.?up (nae?chste|faellig)[rs]? valid.until",
+)
+"""A date that is set beforehand, and on which nothing need have happened."""
+UNDONE = Hint(
+    "cancel storn delet geloescht geloscht supprim ausgeschl refut suspect verdacht certainty sicherheit vervall",
+    r"ann?ul\w* void(ed)? ruled.out no.?show dna",
+)
+DONE = Hint(
+    "verabreicht durchgef antwort reponse respuesta",
+    "administered administree? administrad[oa] given performed attended done realisee? confirmed answer",
+)
+"""These two name a column that marks which rows happened."""
+PLACE = Hint(
+    "zimmer station chambre habitac", "room bed ward unit site dept bett raum lit salle sala cama kamer device user"
+)
 CODE = Hint("code codi kod item test analy param icd concept schlussel コード код", "cd cod ndc atc")
 VALUE = Hint("value result wert ergebnis valeur valor waarde uitslag varde wynik tulos risultat 値", "val")
 DOSE = Hint("dose dosis dosag strength quantit", "qty")

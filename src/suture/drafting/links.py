@@ -25,6 +25,17 @@ class Link(NamedTuple):
     key: SourceColumn
     share: float
     """The share of the column's filled cells that are among the key's values."""
+    person: "Link | None" = None
+    """The two tables' columns of persons, if the key tells apart only the rows of one person."""
+
+    @property
+    def parts(self) -> "list[Link]":
+        """The pairs of columns that a join compares."""
+        return [self.person, self] if self.person else [self]
+
+    @property
+    def has_the_same_name(self) -> bool:
+        return plain_words(self.column.name) == plain_words(self.key.name)
 
     @property
     def may_be_chance(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from suture.drafting.columns import SourceColumn
 from suture.drafting.events import Events
 from suture.drafting.evidence import Evidence
 from suture.mappings.model import SiteCode, origin_of
@@ -18,11 +19,13 @@ def local_codes(evidence: Evidence, events: Events, vocabulary: str) -> list[Sit
     domain = None if events.default_table == "observation" else DOMAINS[events.default_table].id
     if not coding:
         rows = evidence.row(
-            f"SELECT {', '.join(f'count({column.cell})' for column in events.measures)} FROM {table.whole}"
+            f"SELECT {', '.join(_count(evidence, each.column) for each in events.measures)} FROM {table.whole}"
         )
         return [
-            SiteCode(vocabulary, column.name, column.name, domain, {origin_of(table.name, column.name): count})
-            for column, count in zip(events.measures, rows, strict=True)
+            SiteCode(
+                vocabulary, measure.code, measure.code, domain, {origin_of(table.name, measure.column.name): count}
+            )
+            for measure, count in zip(events.measures, rows, strict=True)
         ]
     if not coding.has_local_codes:
         return []
@@ -49,6 +52,10 @@ def local_codes(evidence: Evidence, events: Events, vocabulary: str) -> list[Sit
         WHERE {" AND ".join(conditions)} GROUP BY 1 ORDER BY 3 DESC, 1 LIMIT {_MOST_CODES}""")
     origin = origin_of(table.name, coding.column.name)
     return [SiteCode(vocabulary, value, words or "", domain, {origin: rows}) for value, words, rows in counted]
+
+
+def _count(evidence: Evidence, column: SourceColumn) -> str:
+    return f"count_if(lower({column.cell}) NOT IN ({evidence.texts(['', *column.missing_words])}))"
 
 
 def table_of_labels(vocab: str, labels: list[str]) -> str | None:

@@ -124,6 +124,31 @@ class Owners:
         share = self._evidence.share(is_near, link.join)
         return None if share is None else share >= 0.7
 
+    def numbered_parent(self, table: SourceTable) -> Link | None:
+        """Finds a link to dated rows that are numbered within each person, as in "visit 2 of patient 17"."""
+        ours, found = self.of[table].person, list[Link]()
+        for parent in (each for each in self.periods if not (self.of[each].parent or self.of[table].parent)):
+            theirs = self.of[parent].person
+            for key in _numberings(parent, theirs):
+                if self._evidence.count_distinct(theirs, key) == parent.rows and not theirs.is_key:
+                    links = (Link(column, key, 1, Link(ours, theirs, 1)) for column in _numberings(table, ours))
+                    found += filter(self._has_every_pair, links)
+        return max(found, key=lambda link: link.has_the_same_name, default=None)
+
+    def _has_every_pair(self, link: Link) -> bool:
+        ours = ", ".join(part.column.cell for part in link.parts)
+        theirs = ", ".join(part.key.cell for part in link.parts)
+        is_found = f"coalesce(({ours}) IN (SELECT ({theirs}) FROM {link.key.table.whole}), FALSE)"
+        return (self._evidence.share(is_found, link.column.table.sample) or 0) >= 0.98
+
+    def question_of_key(self, link: Link) -> str | None:
+        """A key may repeat in a few rows. If those are of different persons, a join could take the wrong one."""
+        key, count = link.key, self._evidence.count_distinct
+        if link.person or key.uniqueness == 1 or count(key, self.of[key.table].person) <= count(key):
+            return None
+        what = f"Some values of {key.full_name} belong to several persons. Which row does {link.column.full_name} mean?"
+        return f"{what} Add what tells them apart to the join and to the table's `key`."
+
     def timeline(self, *, without: SourceTable | None = None) -> str:
         """A query for each `person`, with the `first_day` and `last_day` on which a row of theirs starts."""
         starts = [
@@ -134,6 +159,21 @@ class Owners:
         days = union_all(starts or ["SELECT '' AS person, TIMESTAMP '2000-01-01' AS day WHERE FALSE"])
         ends = "min(day) AS first_day, max(day) AS last_day"
         return f"(SELECT person, {ends} FROM ({days}) d WHERE day IS NOT NULL GROUP BY person)"
+
+
+def _numberings(table: SourceTable, person: SourceColumn) -> list[SourceColumn]:
+    counters = [c for c in table.columns if c.whole == 1 and c.fill >= 0.98 and c.low in (0, 1) and c.distinct > 1]
+    return [column for column in counters if column is not person and not column.is_key]
+
+
+def groups_rows_of_one_person(evidence: Evidence, column: SourceColumn, person: SourceColumn) -> bool:
+    """Whether its values repeat, and each is only one person's, as the id of a stay is in a row for each ward."""
+    is_an_id = column.may_identify and column.whole == column.numeric and not column.wordy
+    if not is_an_id or column.distinct < max(20, person.distinct + 1):
+        return False
+    # A large table's sample seldom has an id twice.
+    values = evidence.count_distinct(column)
+    return values < 0.9 * column.fill * column.table.rows and values >= 0.99 * evidence.count_distinct(column, person)
 
 
 def _may_be_to_a_parent(link: Link) -> bool:

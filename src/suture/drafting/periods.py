@@ -18,6 +18,8 @@ class Period(Choice):
     end_evidence: str = ""
     usual_days: float = 0
     """The median time from the start to the end."""
+    entered: SourceColumn | None = None
+    """When the rows were recorded."""
 
 
 def find_period(evidence: Evidence, table: SourceTable, taken: Collection[SourceColumn] = ()) -> Period | None:
@@ -25,6 +27,8 @@ def find_period(evidence: Evidence, table: SourceTable, taken: Collection[Source
     dates = [c for c in table.dates if c not in taken and not hints.BIRTH.fits(c) and not hints.DEATH.fits(c)]
     # A column with one date throughout has the day of the export.
     dates = [c for c in dates if c.distinct > 1 or c.filled < 20]
+    dates = [c for c in dates if not hints.NOT_YET.fits(c) and not hints.UNDONE.fits(c)] or dates
+    entered = max(filter(hints.BOOKKEEPING.fits, dates), key=lambda column: column.fill, default=None)
     dates = [c for c in dates if not hints.BOOKKEEPING.fits(c)] or dates
     dates = _without_copies(evidence, sorted(dates, key=lambda column: -column.fill)[:_MOST_DATES])
     if not dates:
@@ -38,7 +42,8 @@ def find_period(evidence: Evidence, table: SourceTable, taken: Collection[Source
 
     full = [column for column in dates if column.fill >= 0.9 * max(each.fill for each in dates)]
     starts = hints.START.narrow([column for column in full if not hints.END.fits(column)] or full)
-    period = Period(start := min(starts, key=lateness))
+    start = min(starts, key=lateness)
+    period = Period(start, entered=None if entered is start else entered)
     ends = [column for column in dates if column is not start and follows(column, start) >= 0.95]
     ends = hints.END.narrow(ends)
     ends = [column for column in ends if column.fill >= 0.7 * max(each.fill for each in ends)]
@@ -53,6 +58,8 @@ def find_period(evidence: Evidence, table: SourceTable, taken: Collection[Source
         period.questions.append(
             f"Do the rows of {table} start on {start}? Most of them lack it, and would be rejected."
         )
+    elif hints.NOT_YET.fits(start):
+        period.questions.append(f"Did the rows of {table} happen on {start}? Its name suggests that it is only a plan.")
     elif len(dates) == 1:
         period.evidence.append(f"{start} is the start: it is the only date that can be.")
     elif len(starts) == 1 or (len(starts) == 2 and period.end in starts):

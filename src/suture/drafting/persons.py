@@ -69,6 +69,7 @@ def find_persons(evidence: Evidence, links: Links) -> Persons | None:
     close = [
         c for c in close if c is best or (ranks[c].signs >= ranks[best].signs > 1 and not have_same_values(c, best))
     ]
+    close = [c for c in close if not any(_is_about_some_of(links, c, other) for other in close)]
     best, *close = sorted(close, key=lambda column: -column.table.rows)
     persons, rank = Persons(best), ranks[best]
     why = "is unique" if best.uniqueness == 1 else "is nearly unique" if best.is_key else "always has the same birth"
@@ -80,10 +81,39 @@ def find_persons(evidence: Evidence, links: Links) -> Persons | None:
     alike = [c for c in ranks if c.table is best.table and use[c] == use[best] != (0, 0) and c.whole == best.whole == 1]
     if len(alike := hints.PERSON.narrow(alike)) > 1:
         persons.questions.append(f"Do other tables refer to {either(alike)} of {best.table}? The step has {best}.")
-    if not best.is_key and not _has_one_row_each(evidence, best):
-        what = f"Some persons in {best.table} have rows that differ in birth or sex. Which row is right?"
-        persons.questions.append(f"{what} Make the script choose one.")
+    if best.uniqueness < 1 and not _has_one_row_each(evidence, best):
+        _ask_about_repeated_ids(evidence, persons)
     return persons
+
+
+def _ask_about_repeated_ids(evidence: Evidence, persons: Persons) -> None:
+    id, differ = persons.id, f"Some ids in {persons.id.full_name} have rows that differ in birth or sex."
+    if site := _site_of(evidence, id):
+        advice = "If so, join the two into one id in every step, or one person gets another's rows."
+        persons.questions.append(f"{differ} Is a person known only by {site} and {id} together? {advice}")
+    elif id.is_key:
+        persons.side_questions.append(f"{differ} Which row is right? A run loads the first, and rejects the others.")
+    else:
+        persons.questions.append(f"{differ} Which row is right? Make the script choose one.")
+
+
+def _site_of(evidence: Evidence, id: SourceColumn) -> SourceColumn | None:
+    """Finds a column of a few values, which other tables have too, within which the id is unique."""
+    table, sex = id.table, find_sex(evidence, id.table)
+    elsewhere = [c for other in evidence.tables if other is not table for c in other.columns if 1 < c.distinct <= 50]
+    for site in (c for c in table.columns if 1 < c.distinct <= 50 and c is not id and not (sex and c is sex.column)):
+        is_shared = any(other.common.keys() <= site.common.keys() for other in elsewhere)
+        if is_shared and id.distinct * site.distinct >= table.sampled:
+            together = evidence.count_distinct(id, site)
+            if together >= 0.99 * table.rows and together > evidence.count_distinct(id):
+                return site
+    return None
+
+
+def _is_about_some_of(links: Links, key: SourceColumn, other: SourceColumn) -> bool:
+    """Whether a table has the ids of only some of another's persons, as one of their next of kin does."""
+    is_within = any(link.column is key and link.share >= 0.95 and not link.may_be_chance for link in links.to(other))
+    return is_within and key.table.rows < other.table.rows and _use(links, key)[1] < 0.9 * _use(links, other)[1]
 
 
 def _use(links: Links, key: SourceColumn) -> tuple[int, float]:
@@ -131,7 +161,8 @@ def _ids(evidence: Evidence, table: SourceTable, births: list[SourceColumn], sex
 
     repeating = list(filter(repeats_a_person, ids)) if sex or any(map(hints.BIRTH.fits, births)) else []
     if not repeating:
-        return [column for column in ids if column.is_key]
+        numbered = [c for c in ids if c.distinct > 50 and c.share(_DIGIT.search) == 1] if sexes and births else []
+        return [column for column in ids if column.is_key or (column in numbered and _site_of(evidence, column))]
     # The id of a visit also has one birth and sex, but there are more visits than persons.
     return [min(hints.PERSON.narrow(repeating), key=evidence.count_distinct)]
 

@@ -97,7 +97,8 @@ def _rows(events: Events) -> str:
     setting, code = events.setting, f"e.{events.coding.column.cell}"
     aliases = {setting.table: "e"} | {link.key.table: f"p{n}" for n, link in enumerate(setting.parents)}
     joins = "".join(
-        f" JOIN {link.key.table.sample} p{n} ON p{n}.{link.key.cell} = e.{link.column.cell}"
+        f" JOIN {link.key.table.sample} p{n} ON "
+        + " AND ".join(f"p{n}.{part.key.cell} = e.{part.column.cell}" for part in link.parts)
         for n, link in enumerate(setting.parents)
     )
     person, start = setting.owner.person, setting.period.start

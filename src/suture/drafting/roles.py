@@ -57,9 +57,15 @@ def decide_roles(evidence: Evidence, table_of_labels: Callable[[list[str]], str 
         elif not (setting := _setting(table, owners, roles)):
             roles.why_no_events[table] = "it is about persons, but has no date, and no visit to take one from"
         else:
-            taken |= {setting.owner.person, setting.visit, *(link.column for link in owners.parents[table])}
+            taken |= {
+                setting.owner.person,
+                setting.visit,
+                *(link.column for link in (*owners.parents[table], *setting.parents)),
+            }
             spare = [c for c in table.columns if c.filled and not (c in taken or c.dates or hints.STAFF.fits(c))]
-            roles.events += finder.find(setting, spare)
+            for events in finder.find(setting, spare):
+                events.questions += filter(None, map(owners.question_of_key, setting.parents))
+                roles.events.append(events)
             roles.why_no_events[table] = "it has persons and dates, but no codes or results that Suture recognises"
     roles.events = without_repeats(evidence, roles.events)
     if (
@@ -79,6 +85,7 @@ def _setting(table: SourceTable, owners: Owners, roles: Roles) -> Setting | None
     dated_parents = [link for link in owners.parents[table] if link.key.table in owners.periods]
     dated_by = max(dated_parents, key=lambda link: (round(link.column.fill, 1), link.key is not visit_id), default=None)
     period = owners.periods.get(table)
+    dated_by = dated_by or (None if period or table is roles.persons.table else owners.numbered_parent(table))
     if dated_by and (not period or period.start.fill < 0.5 <= dated_by.column.fill):
         setting = Setting(table, owners.of[table], owners.periods[dated_by.key.table], dated_by)
     elif period:

@@ -93,7 +93,11 @@ def visits_step(visits: Visits) -> Step:
     values["visit_type_concept_id"] = "32827"
     if visits.id:
         values["visit_source_value"], step.keys[visits.table] = step.text("s", visits.id), [visits.id]
-    step.script = _insert("visit_occurrence", values, [f"FROM {source_table(visits.table)} s", person])
+    clauses = [f"FROM {source_table(visits.table)} s", person]
+    if status := visits.status:
+        missed = sorted(set(filter(words.NOT_ATTENDED.fullmatch, map(str.lower, status.common))))
+        clauses.append(f"WHERE lower(coalesce({step.text('s', status)}, '')) NOT IN ({literals(missed)})")
+    step.script = _insert("visit_occurrence", values, clauses)
     if end:
         step.script = f"{_ENDS_ON_ITS_START}\n{step.script}"
     return step

@@ -25,6 +25,8 @@ def find_sex(evidence: Evidence, table: SourceTable) -> Sex | None:
     few = [column for column in table.columns if 0 < column.distinct <= 12 and column.fill >= 0.3 and not column.dates]
     spelt = {column: spellings for column in few if (spellings := words.sexes(column))}
     named = [column for column in few if hints.SEX.fits(column)]
+    # M and W are also married and widowed, but then other letters are common too.
+    spelt = {c: each for c, each in spelt.items() if c in named or c.length > 1 or words.sexes(c, least=0.9)}
     if candidates := [column for column in named if column in spelt] or ([] if named else list(spelt)):
         column = max(candidates, key=lambda each: each.fill)
         sex = Sex(column, *spelt[column])

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from suture.drafting import hints, words
 from suture.drafting.choices import Choice, either, percent
 from suture.drafting.columns import SourceColumn, SourceTable
+from suture.drafting.doubts import question_of_status
 from suture.drafting.evidence import Evidence
 from suture.drafting.links import Link
-from suture.drafting.owners import Owners
+from suture.drafting.owners import Owners, groups_rows_of_one_person
 from suture.drafting.periods import Period
 from suture.drafting.results import find_unit
 from suture.drafting.visit_ends import VisitEnd, judge_end
@@ -20,6 +21,8 @@ class Visits(Choice):
     id: SourceColumn | None = None
     kind: SourceColumn | None = None
     end: VisitEnd | None = None
+    status: SourceColumn | None = None
+    """The column that says which of them took place."""
     referrers: list[Link] = field(default_factory=list)
 
     @property
@@ -80,7 +83,32 @@ def find_visits(evidence: Evidence, owners: Owners) -> Visits | None:
     elif not visits.id and evidence.count_distinct(visits.person, visits.period.start) < 0.9 * table.rows:
         what = f"Is each row of {table} a visit of its own? It has no key, and rows share a person and a start."
         visits.questions.append(f"{what} If not, make the script select each visit once.")
+    elif not referrers and (
+        stay := next((c for c in table.columns if groups_rows_of_one_person(evidence, c, visits.person)), None)
+    ):
+        what = f"Is each row of {table} a visit of its own? Those with the same {stay} may be parts of one."
+        visits.questions.append(f"{what} If so, make the script select each visit once.")
+    _judge_status(visits)
+    for other in (each.table for each in others if each.table not in close and (each.kind or each.is_named)):
+        if not any(link.key.table is table for link in owners.parents[other]):
+            what = f"Are the rows of {other} visits too?"
+            visits.side_questions.append(f"{what} If so, add a statement for them to scripts/visits.sql.")
     return visits
+
+
+def _judge_status(visits: Visits) -> None:
+    """Leaves out the visits that a status clearly says did not take place, and asks about any other such mark."""
+    columns = [column for column in visits.table.columns if column.distinct <= 20 or column.dates]
+    # Beside "emergency", the word "planned" says how a stay began.
+    columns = [column for column in columns if not words.visit_kinds(column)]
+    is_clear = (
+        c for c in columns if c.share(words.ATTENDED.fullmatch) >= 0.3 and c.share(words.NOT_ATTENDED.fullmatch)
+    )
+    if status := next(is_clear, None):
+        visits.status = status
+        visits.evidence.append(f"Rows whose {status} says that the visit has not taken place are left out.")
+    if what := question_of_status([column for column in columns if column is not status]):
+        visits.questions.append(f"{what} Leave the others out with a WHERE in scripts/visits.sql.")
 
 
 def _as_visits(owners: Owners, table: SourceTable) -> Visits:

@@ -29,11 +29,20 @@ VISIT_KINDS = {
 }
 """The words for each standard concept of a visit."""
 
+_CANCELLED = (
+    "entered.in.error|in.error|cancell?ed|deleted|void(ed)?|did.not.attend|no.?show|storniert|storno|abgesagt"
+    "|nicht.erschienen|annul[eé]e?|anulad[oa]|annullat[oa]|cancelad[oa]|geannuleerd"
+)
 NOT_DONE = re.compile(
-    "entered.in.error|in.error|cancell?ed|refuted|ruled.out|not.done|not.given|deleted|void(ed)?|planned|suspected"
-    "|family.history|storniert|storno|ausgeschlossen|verdacht|annul[eé]e?|anulad[oa]|annullat[oa]"
+    f"{_CANCELLED}|refuted|ruled.out|not.done|not.given|planned|suspected|family.history|ausgeschlossen|verdacht"
 )
 """A status which says that an event did not happen, or may not have."""
+ATTENDED = re.compile("attended|arrived|seen|finished|completed?|fulfilled|abgeschlossen|erschienen|r[eé]alis[eé]e?")
+NOT_ATTENDED = re.compile(f"{_CANCELLED}|dna|missed|planned|booked|scheduled|geplant")
+"""Beside `ATTENDED`, the status of a visit that has not taken place. Elsewhere, a planned stay is an elective one."""
+RELATIVE = re.compile(
+    "(grand)?(mother|father|parent)|sister|brother|sibling|mutter|vater|[mp]ère|[mp]adre|moeder|vader|mãe"
+)
 DEAD = re.compile(
     "dead|died|death|deceased|verstorben|gestorben|tod|tot|decedee?|deces|fallecid[oa]|exitus|defuncion"
     "|decedut[oa]|decesso|obito|falecid[oa]|overleden|avliden"

@@ -1,6 +1,6 @@
 """Rewrites the clauses in which SQL Server's queries differ from the engines'."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 from suture.core.sql.ohdsi.markup import refusal
