@@ -160,11 +160,20 @@ def test_one_of_two_targets_can_be_given_up(project, ward, upgrade):
     assert (approved(project.code("GLU")), concepts(ward)["GLU"]) == ([IN_URINE], IN_URINE)
 
 
-def test_a_successor_that_was_rejected_is_not_accepted(project, ward, upgrade):
-    project.decide("GLU", "rejected", [to(IN_URINE)])
-    map_glucose(project)
+def test_a_successor_that_is_approved_already_keeps_its_author_and_reviews(project, ward, upgrade):
+    project.decide("GLU", "approved", [to(GLUCOSE), to(IN_URINE)])
+    _, successor = project.review("GLU", "approved", by="bob").mappings
     upgrade(GLUCOSE, links=[(GLUCOSE, IN_URINE, REPLACED_BY)])
-    assert "its successor was rejected" in cli(ward, "accept-successors", status=3)
+    cli(ward, "accept-successors", "--by", "cy")
+    assert project.code("GLU").approved() == [successor]
+
+
+@pytest.mark.parametrize("status", ["rejected", "flagged"])
+def test_a_successor_that_someone_doubted_is_not_accepted(project, ward, upgrade, status):
+    project.decide("GLU", "approved", [to(GLUCOSE)])
+    project.decide("GLU", status, [to(IN_URINE)], by="bob")
+    upgrade(GLUCOSE, links=[(GLUCOSE, IN_URINE, REPLACED_BY)])
+    assert f"its successor was {status}" in cli(ward, "accept-successors", status=3)
 
 
 def test_a_remapped_code_does_not_fall_back_on_the_vocabularys_mapping(project, ward, upgrade):

@@ -163,6 +163,15 @@ def test_many_codes_must_still_fit_when_they_are_saved(project, ward):
     assert (len(plan.codes), apply_bulk(project, plan), project.code("GLU").mappings) == (1, 0, ())
 
 
+def test_many_codes_leave_out_those_that_someone_commented_on(project):
+    suggest(project, GLU=[(GLUCOSE, 0.95)], NA=[(SODIUM, 0.95)])
+    project.comment("GLU", "This one is in urine", by="bo")
+    plan = plan_bulk(project, "approved", project.codes().codes)
+    assert [each.code.code for each in plan.codes] == ["NA"]
+    project.comment("NA", "So is this", by="bo")
+    assert apply_bulk(project, plan) == 0
+
+
 def test_a_flagged_misfit_cannot_be_approved_by_a_review(project):
     project.decide("GLU", "flagged", [to(MG_DL)])
     with pytest.raises(SutureError, match="domain Unit"):

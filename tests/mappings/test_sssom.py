@@ -121,3 +121,13 @@ def test_the_sssom_package_parses_an_export_and_its_copy_comes_back(tmp_path, ss
     call(sssom, "parse", "ours.sssom.tsv", "--output", "theirs.sssom.tsv", cwd=tmp_path)
     again, notes = imported(tmp_path / "second", (tmp_path / "theirs.sssom.tsv").read_text("utf-8"))
     assert (facts(again), notes) == (facts(project), [])
+
+
+def test_a_file_that_agrees_still_brings_its_new_comments(tmp_path):
+    header, row = f"{HEADER}\tcomment", f"lab:a\tskos:exactMatch\tOMOP:7\t{MANUAL}\t"
+    project, _ = imported(tmp_path, header, f"{row}not serum")
+    for comment in ("serum", "serum", "not serum; serum"):
+        (file := tmp_path / "again.sssom.tsv").write_text(f"{header}\n{row}{comment}\n")
+        suture.import_mappings(project, file)
+    code = project.code("a")
+    assert [each.text for each in (*code.mappings[0].comments, *code.comments)] == ["not serum", "serum"]

@@ -66,7 +66,7 @@ def import_(*, project: MappingProject, file: Path, as_json: bool, **options: An
     if as_json:
         echo_json(done)
         return
-    click.echo(f"Read {counted(done.codes, 'code')} as {done.format}: {done.new:,} new, {done.taken:,} given mappings.")
+    click.echo(done.words)
     click.echo(project.coverage().headline)
     if done.kept:
         why = "locked" if options["overwrite"] else "decided already, and --overwrite would change them"

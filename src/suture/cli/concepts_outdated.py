@@ -46,7 +46,8 @@ def outdated(*, project: MappingProject, as_json: bool) -> None:
     elif found:
         echo_outdated(found)
     else:
-        click.echo("Every target is valid and standard.")
+        click.echo("Every target is valid and standard, in the mapping project and in the mapping tables.")
+        click.echo("For concept ids that a rules file or a script writes directly, use `suture check` after a run.")
     if found:
         what = f"this vocabulary outdates {counted(len(found), 'mapping')}, {rows_in_words(found)}"
         advice = [ACCEPT_SUCCESSORS] if any(each.is_approved for each in found) else []

@@ -61,7 +61,7 @@ def plan_bulk(
     planned, left_out = [], Counter[str]()
     project.usage().in_vocabulary(codes)
     for code in codes:
-        if code.status not in PENDING or any(mapping.author or mapping.is_locked for mapping in code.mappings):
+        if _has_been_looked_at(code):
             left_out["someone has decided or commented on them"] += 1
         elif status == "ignored":
             planned.append(PlannedCode(code, outcome(project, code).main))
@@ -81,15 +81,20 @@ def apply_bulk(project: MappingProject, plan: BulkPlan, *, by: str | None = None
             approved = targets if plan.status == "approved" else ()
             code = now.get(seen.key)
             # The pipeline may have changed since the plan was made, and with it the code's column.
-            if code and code.mappings == seen.mappings and (not approved or _fits(usage, code, approved)):
+            is_as_seen = code and (code.mappings, code.comments) == (seen.mappings, seen.comments)
+            if code and is_as_seen and (not approved or _fits(usage, code, approved)):
                 decided.append(act.decide(code, plan.status, approved))
         project.store(decided, act.by, plan.status)
     return len(decided)
 
 
+def _has_been_looked_at(code: Code) -> bool:
+    has_a_name = any(comment.by for comment in code.comments) or any(m.author or m.is_locked for m in code.mappings)
+    return has_a_name or code.status not in PENDING
+
+
 def _best_guess(code: Code) -> list[ConceptMapping]:
-    imported = [mapping for mapping in code.mappings if mapping.concept_id and not mapping.is_set_aside]
-    return imported or [mapping_to(match) for match in code.suggestions[:1]]
+    return code.targets or [mapping_to(match) for match in code.suggestions[:1]]
 
 
 def _obstacle(project: MappingProject, planned: PlannedCode, min_score: float) -> str | None:

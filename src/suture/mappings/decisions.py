@@ -139,7 +139,9 @@ class UserAction:
         history = (*old.comments, Comment(act.comment, self.by, self.at))
         mappings[old.target] = replace(old, status="invalid" if targets else "rejected", comments=history, imported={})
         for new in (mapping_to(target, old.relationship) for target in targets):
-            mappings[new.target] = act._with_status(mappings.get(new.target, new), "approved", None)
+            # A target that is approved already keeps its author and its reviews.
+            if (present := mappings.get(new.target, new)).standing != "approved":
+                mappings[new.target] = act._with_status(present, "approved", None)
         return code._replace(mappings=tuple(mappings.values()))
 
     def flag_approved(self, code: Code) -> Code:

@@ -1,7 +1,7 @@
 """Imports and exports mappings in other tools' formats."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import takewhile
@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Literal, NamedTuple
 
 from suture.core import limits
+from suture.core.display import counted
 from suture.core.errors import InputError, OutputError, Problem, listed
 from suture.core.schema import ReadOptions
 from suture.core.stored import json_keys
@@ -21,7 +22,7 @@ from suture.mappings.formats import source_to_concept_map, sssom, table, usagi
 from suture.mappings.formats.shared import Notes, export_status, joined_comments
 from suture.mappings.local_ids import keep_imported_ids
 from suture.mappings.lookup import concept_lookup, is_bound, with_concept_names
-from suture.mappings.model import PENDING, Code, Key, Rule, SiteCode, Status
+from suture.mappings.model import PENDING, Code, Comment, Key, Rule, SiteCode, Status, every_comment
 from suture.mappings.project import MappingProject
 from suture.mappings.storage import write_whole
 from suture.mappings.usage import CodeUsage
@@ -54,6 +55,10 @@ class ImportedMappings(NamedTuple):
     kept: list[Key]
     """The codes whose existing decision was kept although the file disagrees with it."""
     notes: list[str]
+
+    @property
+    def words(self) -> str:
+        return f"Read {counted(self.codes, 'code')} as {self.format}: {self.new:,} new, {self.taken:,} given mappings."
 
 
 class Exported(NamedTuple):
@@ -203,15 +208,20 @@ def _merged_misfit(current: Code, incoming: Code, action: UserAction) -> tuple[C
 
 
 def _merged(current: Code, incoming: Code, overwrite: bool) -> tuple[Code, _Outcome]:
-    comment_text = joined_comments(current.mappings, current.comments)
-    new_comments = (c for c in incoming.comments if c.text not in comment_text)
-    current = current._replace(comments=(*current.comments, *new_comments))
-    if not incoming.mappings or _agrees(current, incoming) or (_is_decided(current) and not _is_decided(incoming)):
+    current = _with_comments(current, incoming.comments)
+    if _agrees(current, incoming):
+        return _with_comments(current, every_comment((), incoming.mappings)), "unchanged"
+    if not incoming.mappings or (_is_decided(current) and not _is_decided(incoming)):
         return current, "unchanged"
     if any(mapping.is_locked for mapping in current.mappings) or (_is_decided(current) and not overwrite):
         return current, "kept"
-    earlier = [c for m in current.mappings for c in m.comments if c.text not in joined_comments(incoming.mappings)]
-    return current._replace(mappings=incoming.mappings, comments=(*current.comments, *earlier)), "taken"
+    return _with_comments(current._replace(mappings=incoming.mappings), every_comment((), current.mappings)), "taken"
+
+
+def _with_comments(code: Code, comments: Iterable[Comment]) -> Code:
+    """Adds those that the code lacks. An export joins a code's comments, so they may come back as one."""
+    known = set(joined_comments(code.mappings, code.comments).split("; "))
+    return code._replace(comments=(*code.comments, *(c for c in comments if not known.issuperset(c.text.split("; ")))))
 
 
 def _is_decided(code: Code) -> bool:

@@ -141,10 +141,10 @@ def accept_successors(
     `choices` gives the new targets for an old concept id, where the vocabulary does not settle them. 0 means none.
     """
     action, usage = UserAction(user_name(by), comment.strip()), project.usage()
-    found = [each for each in outdated_mappings(project) if each.is_approved]
-    chosen = _chosen_concepts(project, choices or {}, found)
-    done, scripts = AcceptedSuccessors([], []), MappingScripts(PipelineDefinition(project.folder))
     with project.writing():
+        found = [each for each in outdated_mappings(project) if each.is_approved]
+        chosen = _chosen_concepts(project, choices or {}, found)
+        done, scripts = AcceptedSuccessors([], []), MappingScripts(PipelineDefinition(project.folder))
         codes = {code.key: code for code in project.codes(limit=None, suggestions=False).codes}
         changed = {}
         for each in found:
@@ -198,8 +198,9 @@ def _obstacle(outdated: OutdatedMapping, targets: Sequence[Concept], *, is_chose
         return "it has several successors" if targets else "it has no successor"
     if outdated.successor_values:
         return "its successor needs a value"
-    rejected = {mapping.target for mapping in outdated.code.mappings if mapping.standing in ("rejected", "disputed")}
-    return "its successor was rejected" if (outdated.mapping.relationship, targets[0].concept_id) in rejected else None
+    standings = {mapping.target: mapping.standing for mapping in outdated.code.mappings}
+    standing = standings.get((outdated.mapping.relationship, targets[0].concept_id))
+    return f"its successor was {standing}" if standing in ("rejected", "disputed", "flagged") else None
 
 
 def _history(outdated: OutdatedMapping, targets: Sequence[Concept]) -> str:

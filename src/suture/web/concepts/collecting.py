@@ -111,6 +111,7 @@ class Jobs:
             note(self._messages, " ".join([loads, *made.notes, "From now on, each run takes your latest decisions."]))
             if made.outdated:
                 outdated = f"Approved mappings that are outdated, and will not be loaded: {len(made.outdated):,}."
-                note(self._messages, outdated, "warn")
+                advice = "A run stops if they have rows. Update them with `suture concepts accept-successors`."
+                note(self._messages, f"{outdated} {advice}", "warn")
 
         await self._messages.fill(write, draw, "Writing the script")

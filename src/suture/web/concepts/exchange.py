@@ -131,15 +131,13 @@ class Exchange:
             )
 
         async def done(result: ImportedMappings) -> None:
-            words = f"Read {counted(result.codes, 'code')} as {result.format}: "
-            words += f"{result.new:,} new, {result.taken:,} given mappings."
             notes = list(result.notes)
             if result.kept:
                 why = "locked" if overwrite.value else "decided already"
                 notes.append(f"The file differs on codes that are {why}: {listed([key.code for key in result.kept])}.")
             with self._messages.clear():
-                note(self._messages, " ".join([words, *notes]), "warn" if notes else "fine")
-            await self._done(words)
+                note(self._messages, " ".join([result.words, *notes]), "warn" if notes else "fine")
+            await self._done(result.words)
 
         about = "Usagi, SSSOM, source_to_concept_map and OHDSI's custom mappings are recognised by their headers."
         form = _FileDialog("Import mappings", about)
