@@ -26,3 +26,7 @@ def test_a_rerun_of_one_scenario_leaves_the_other(on_both):
         ("half", 2.0, ""),
         ("tenth", 3 * 0.1, " a "),
     ]
+    found = on_both(PIPELINE, {}, scenarios=["half"], drop_results=["tenth"])
+    assert [row["scenarioname"] for table in ("doses", "scenario_values") for row in found.tables[table]] == [
+        "half"
+    ] * 2

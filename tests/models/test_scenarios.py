@@ -1,8 +1,10 @@
 """Scenarios and studies."""
 
+import json
 import subprocess
 import sys
 
+import duckdb
 import pytest
 from models.building import refusal, with_model
 from pipeline.helpers import contents, query, resume, rows, run, validate
@@ -74,6 +76,95 @@ def test_later_steps_read_their_own_scenario_a_named_one_the_study_or_all(tmp_pa
     assert "step 'model' has not run for scenario 'none'" in str(refusal(tmp_path, steps=["own"], scenarios=["none"]))
     run(tmp_path, steps=["model", "own"], scenarios=["none"])
     assert rows(tmp_path, "own", "scenarioname, n") == [("default", 2), ("high", 1), ("low", 2), ("none", 0)]
+
+
+COMPARE = "CREATE TABLE target.sizes AS SELECT scenarioname, count(*) AS n FROM target.out GROUP BY 1"
+ADULTS = "CREATE TABLE target.adults AS SELECT * FROM source.people"
+HEAVIER = "id,weight,born\n7,85,\n8,95,\n9,55,\n"
+
+
+def compared(folder, **settings):
+    """The model reads a table that a script makes, and a later script compares its scenarios."""
+    files = {"adults.sql": ADULTS, "compare.sql": COMPARE, **settings.pop("files", {})}
+    steps = {"before": [{"name": "adults", "sql": "adults.sql"}], "after": [{"name": "compare", "sql": "compare.sql"}]}
+    return heavy(folder, inputs={"data": "target.adults"}, files=files, **steps, **settings)
+
+
+def test_results_are_compared_only_if_they_were_made_from_the_same_things(tmp_path):
+    run(compared(tmp_path), studies=["range"])
+    high = SETTINGS["scenarios"] | {"high": {"cutoff": 10}}
+    for changed, words in (
+        ({"files": {"source/people.csv": HEAVIER}}, "target.adults has changed"),
+        ({"files": {"adults.sql": f"{ADULTS} WHERE id > 1"}}, "target.adults has changed"),
+        ({"source": HEAVY.replace("greater", "less")}, "step 'model' or its model has changed"),
+        ({"scenarios": high}, "the value of $cutoff has changed"),
+        ({"studies": {"range": ["low"]}}, "its study has changed"),
+    ):
+        error = refusal(compared(tmp_path, **changed), scenarios=["low"])
+        assert f"step 'compare' would use the results of scenario 'high' in target.out, but {words}" in str(error)
+        assert "suture pipeline run --scenario low --scenario high --pipeline" in error.epilogue
+    # None of these changes what the other scenarios would give.
+    run(compared(tmp_path, files={"adults.sql": f"{ADULTS} -- all"}), parameters={"cutoff": 70})
+    assert rows(tmp_path, "sizes") == [("default", 1), ("high", 1), ("low", 2)]
+    compared(tmp_path, files={"source/people.csv": HEAVIER})
+    run(tmp_path, scenarios=["low", "high"], drop_results=["default"])
+    run(tmp_path, steps=["compare"])
+    assert rows(tmp_path, "sizes") == [("high", 2), ("low", 3)]
+    assert rows(tmp_path, "scenario_values", "scenarioname") == [("high",), ("low",)]
+
+
+def test_a_baseline_stays_old_and_a_removed_scenario_is_never_counted(tmp_path):
+    run(compared(tmp_path), studies=["range"])
+    run(compared(tmp_path, files={"source/people.csv": HEAVIER}, baselines=["high"]), scenarios=["low"])
+    assert rows(tmp_path, "sizes") == [("high", 1), ("low", 3)]
+    error = refusal(compared(tmp_path, scenarios={"low": {"cutoff": 50}}, studies={}), scenarios=["low"])
+    assert "'high' in target.out, but pipeline.yaml no longer has that scenario" in str(error)
+    assert "run --scenario low --drop-results high --pipeline" in error.epilogue
+    assert "hihg names no results" in str(refusal(tmp_path, scenarios=["low"], drop_results=["hihg"]))
+    run(tmp_path, scenarios=["low"], drop_results=["high"])
+    assert rows(tmp_path, "sizes") == [("low", 2)]
+    assert [result.scenario for result in suture.step_results("model", tmp_path)] == ["low"]
+
+
+def test_a_model_is_refused_only_for_the_results_that_lie_behind_its_inputs(tmp_path):
+    study = counting("study", scope="study") | {"inputs": {"data": {"from": "own", "scope": "study"}}}
+    run(heavy(tmp_path, after=[counting("own"), study]), studies=["range"])
+    (tmp_path / "source/people.csv").write_text(HEAVIER)
+    run(tmp_path, scenarios=["none"])
+    assert rows(tmp_path, "own", "scenarioname, n") == [("high", 1), ("low", 2), ("none", 0)]
+    error = refusal(tmp_path, scenarios=["low"])
+    assert "step 'study' would use the results of scenario 'high' in target.out, but source.people has" in str(error)
+
+
+def test_a_history_may_be_old_and_a_dropped_table_starts_from_nothing(tmp_path):
+    outputs = {"out": {"into": "target.out", "style": "append"}}
+    run(compared(tmp_path, outputs=outputs), studies=["range"])
+    compared(tmp_path, outputs=outputs, files={"source/people.csv": HEAVIER})
+    for scenario in ("low", "high", "low"):
+        run(tmp_path, scenarios=[scenario])
+    assert rows(tmp_path, "sizes") == [("high", 3), ("low", 5)]
+    with duckdb.connect(tmp_path / "target.duckdb") as target:
+        target.execute("DROP TABLE out")
+    run(tmp_path, scenarios=["low"])
+    assert [result[3:] for result in suture.step_results("model", tmp_path)] == [("low", 3)]
+
+
+def test_results_with_no_record_as_from_an_earlier_release_are_kept_but_not_compared(tmp_path):
+    place = compared(tmp_path) / "tables"
+    run(tmp_path, studies=["range"], target=place)
+    state = json.loads((place / "suture.json").read_text())
+    for stored in state["pipelines"].values():
+        del stored["scenario_results"]
+    (place / "suture.json").write_text(json.dumps(state))
+    assert "'high' in target.out, but Suture has no record" in str(refusal(tmp_path, scenarios=["low"], target=place))
+    run(compared(tmp_path, baselines=["range"]), scenarios=["low"], target=place)
+    assert rows(place, "out") == STUDY
+
+
+def test_a_standardise_step_cannot_convert_every_scenarios_rows(tmp_path):
+    events = {"from": "target.out", "code": "id", "vocabulary": "Ours", "person": "id", "start": "id"}
+    step = {"name": "events", "standardise": events | {"default_table": "observation"}}
+    assert "would convert them all" in str(refusal(heavy(tmp_path, after=[step], cdm="5.4")))
 
 
 def test_get_results_follows_the_scope(tmp_path):
@@ -168,6 +259,7 @@ def test_a_script_cannot_mix_or_lose_scenarios(tmp_path, script, words):
         ({}, {"studies": ["other"]}, "There are: range."),
         ({}, {"studies": ["range"], "parameters": {"cutoff": 1}}, "would mislabel its results"),
         ({"studies": {"a": ["low"], "b": ["low"]}}, {}, "in the study 'a' already"),
+        ({"baselines": ["hihg"]}, {}, "no scenario or study 'hihg'"),
         ({"studies": {"a": []}}, {}, "has no scenario"),
         ({"studies": {}, "scenarios": {"a": {"cutof": 1}}}, {}, "no parameter 'cutof'"),
         ({"studies": {}, "scenarios": {"a": {"cutoff": "x"}}}, {}, "takes a number"),

@@ -150,6 +150,7 @@ class Pipeline:
         from_step: str | None = None,
         scenarios: Names = (),
         studies: Names = (),
+        drop_results: Names = (),
         take_over: Names = (),
         accept_delivery: bool = False,
         ids_from: str | PathLike[str] | None = None,
@@ -163,7 +164,8 @@ class Pipeline:
 
         options = self._options(from_step, steps=steps, scenarios=scenarios, studies=studies, take_over=take_over)
         options = replace(options, accept_delivery=accept_delivery, ids_from=ids_from, new_ids=new_ids)
-        return run_pipeline(self.folder, replace(options, full=full, sample=sample), watch)
+        options = replace(options, drop_results=_as_tuple(drop_results), full=full, sample=sample)
+        return run_pipeline(self.folder, options, watch)
 
     def plan(
         self,

@@ -112,6 +112,7 @@ def _run(method: Callable[..., RunRecord], as_json: bool, **options: Any) -> Non
 @click.option("--from", "from_step", metavar="NAME", help="Run this step and those after it.")
 @click.option("--full", is_flag=True, help="Redo every step, even those that no change reaches.")
 @click.option("--sample", metavar="N", type=click.IntRange(1), help="Convert only N persons, into a scratch target.")
+@click.option("--drop-results", metavar="NAME", multiple=True, help="Delete the results of this scenario or study.")
 @_accept_option
 @_ids_from_option
 @_new_ids_option

@@ -57,6 +57,13 @@ class PipelineError(SutureError):
     """A pipeline is malformed, or cannot run as it is bound."""
 
 
+class OutdatedResultsError(PipelineError):
+    """A step would use a scenario's outdated results, so a run with other options is needed."""
+
+    options = ""
+    """Those options, as they are typed."""
+
+
 class ScriptError(SutureError):
     """A user's SQL is refused, or failed."""
 

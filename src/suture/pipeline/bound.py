@@ -43,6 +43,7 @@ from suture.pipeline.row_counts import row_counts_of, save_row_counts, save_same
 from suture.pipeline.rows_written import RowsWritten
 from suture.pipeline.runner import MoreStepsNeeded, Run
 from suture.pipeline.samples import discard_sample
+from suture.pipeline.scenario_results import ScenarioResults
 from suture.pipeline.scope import chosen_steps, inputs_behind, inputs_of, source_fingerprint, watching_inputs
 from suture.pipeline.session import PreparedPlan, Session
 from suture.pipeline.skipped_mappings import require_applied_mappings, tables_for_mappings_check
@@ -136,6 +137,8 @@ class BoundPipeline:
             self._exclusion = Exclusion(pipeline, persons, self._session, self._tracker, self._ids, staged, self.target)
         if sample := self._session.roles.sample:
             record.notes.append(sample.note)
+        self._scenarios = ScenarioResults(pipeline, self._session.roles, staged.state, staged.steps)
+        self._scenarios.drop(options.drop_results)
         self._read_sources(run)
         if self._exclusion:
             self._exclusion.before_steps()
@@ -175,7 +178,7 @@ class BoundPipeline:
             # A run that began without skipping goes on in that way.
             return False
         is_whole = self._chosen is None and not (options.full or self._why_full)
-        is_usual = not (options.new_ids or options.ids_from or options.take_over)
+        is_usual = not (options.new_ids or options.ids_from or options.take_over or options.drop_results)
         return is_whole and is_usual and self._lists.are_in_place(self._destination, self._staged.before.run)
 
     @contextmanager
@@ -273,6 +276,7 @@ class BoundPipeline:
     @contextmanager
     def building(self, step: StepRecord) -> Iterator[Results]:
         planned, start = self._planned(step), perf_counter()
+        self._scenarios.begin(planned)
         self._tracker.begin(planned)
         lists = self._lists.emptied(step.name)
         written = RowsWritten(planned.footprint, planned.step.sql_script(self._pipeline.project))
@@ -303,6 +307,8 @@ class BoundPipeline:
             self._control.check()
             step.rows += (rows := prepared.apply(change) or 0)
             written.add(change, rows)
+        for removal in self._scenarios.finish(self._planned(step)):
+            prepared.apply(removal)
         self._tracker.end()
         left_empty = written.left_empty()
         if self._selection and (tables := self._selection.untouched[step.name] - left_empty):

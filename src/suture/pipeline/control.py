@@ -13,7 +13,7 @@ from threading import RLock, current_thread, main_thread
 from typing import TYPE_CHECKING, Literal, NoReturn
 
 from suture.backends.registry import clear_staging
-from suture.core.errors import OutputError, PipelineError, Problem, SutureError
+from suture.core.errors import OutdatedResultsError, OutputError, PipelineError, Problem, SutureError
 from suture.core.files import exclusive
 from suture.core.threads import repeating
 from suture.core.urls import is_url
@@ -119,6 +119,8 @@ class RunControl:
             change = self.record.target_change
             outcome = f"{headline}. {change}" if change else f"{headline}, and the target is as it was."
             ending = f"{outcome} Fix it, then run: suture pipeline resume{option}"
+            if isinstance(error, OutdatedResultsError):
+                ending = f"To bring the results up to date, run: suture pipeline run {error.options}{option}"
             is_unmentioned = self.lists.has_any_rows and str(self.lists.folder) not in (error.epilogue or "")
             lists = f"This run's lists, such as its rejected rows, are in {self.lists.folder}." * is_unmentioned
             error.epilogue = "\n".join(filter(None, [error.epilogue, lists, ending]))

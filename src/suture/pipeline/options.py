@@ -48,6 +48,8 @@ class RunOptions(SiteOptions):
     scenarios: Sequence[str] = ()
     studies: Sequence[str] = ()
     """Run these scenarios, and those of these studies, in place of the default one."""
+    drop_results: Sequence[str] = ()
+    """Delete the results of these scenarios or studies."""
     take_over: Collection[str] = ()
     """Tables in the target that the pipeline may empty or replace though it did not make them."""
     accept_delivery: bool = False

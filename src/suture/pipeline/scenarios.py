@@ -17,7 +17,7 @@ _NAME = re.compile(r"\w(?:[\w .-]{0,58}[\w-])?")
 def declared_scenarios(
     file: PipelineFile,
     typed: Callable[[Mapping[str, object]], Mapping[str, object]],
-    locating_errors: Callable[[str, str], AbstractContextManager[None]],
+    locating_errors: Callable[[str, str | int], AbstractContextManager[None]],
 ) -> dict[str, Scenario]:
     """Checks and returns the scenarios. `typed` converts a scenario's values to their parameters' types."""
     scenarios, study_of = {}, dict[str, str]()
@@ -36,6 +36,10 @@ def declared_scenarios(
             _check_name(name, "scenario", file.scenarios)
             values = typed(written or {})
             scenarios[name] = Scenario(name, study_of.get(name, DEFAULT), {key: values[key] for key in written or ()})
+    for position, name in enumerate(file.baselines):
+        with locating_errors("baselines", position):
+            if name != DEFAULT:
+                _require(name, "scenario or study", [*file.scenarios, *file.studies])
     return scenarios
 
 
@@ -113,6 +117,12 @@ def scenario_conflicts(
                 what = f"step '{step.written_name}' writes target.{table}, which '{owner}' keeps by scenario"
                 yield Problem(what, PIPELINE_FILE, line, advice="Write to another table.")
         yield from _unlabelled_reads(step, owners, project)
+        for table, (_, scope) in owners.items() if step.assigns_concepts else ():
+            query, label = step.source_query(project), LABELS[scope][-1]
+            is_read = TableName("target", table) in footprint.reads | footprint.scans
+            if is_read and not (query and label in query.text.lower()):
+                what = f"target.{table} holds every {scope}'s rows, and step '{step.name}' would convert them all"
+                yield Problem(what, PIPELINE_FILE, line, advice=f"Give the step a `query` that filters by {label}.")
 
 
 def _unlabelled_reads(step: Step, owners: Mapping[str, tuple[str, Scope]], project: Project) -> Iterator[Problem]:

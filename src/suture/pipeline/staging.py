@@ -239,14 +239,16 @@ class StagedTarget(StagedTables):
 
     def _update_memory(self, dropped: Collection[str]) -> None:
         """Drops what a step remembers if one of its kept tables is gone, and moves it if the step was renamed."""
-        gone = self.state.memory.keys() - {step.name for step in self._pipeline.file.steps}
+        names = {step.written_name for step in self._pipeline.file.steps}
+        gone = {name for name in self.state.memory if name.partition(" [")[0] not in names}
         for planned in self._pipeline.steps:
             kept = [table for table, effect in planned.footprint.writes.items() if effect == "keep"]
             if any(table in dropped or table not in self.published.names for table in kept):
                 self.state.memory.pop(planned.name, None)
                 continue
             for name, done in self.before.done.items():
-                if name in gone and set(kept) & set(done.writes):
+                is_same_scenario = name.partition(" [")[2] == planned.name.partition(" [")[2]
+                if name in gone and is_same_scenario and set(kept) & set(done.writes):
                     self.state.memory[planned.name] = self.state.memory[name]
 
     def _note_other_steps(self, scope: RunScope, chosen: Collection[str]) -> None:

@@ -17,7 +17,7 @@ _FIELDS = {
     "fresh": "done_in_run",
     "matched": "matched_kinds_of_id",
     **{key: key for key in ("done", "memory", "run", "unlisted", "rows", "columns", "highest_ids", "first_numbered")},
-    **{key: key for key in ("exclusions", "circumstances", "source_listing")},
+    **{key: key for key in ("exclusions", "circumstances", "source_listing", "scenario_results")},
 }
 """The field of `TargetState` for each stored key."""
 
@@ -73,6 +73,8 @@ class TargetState:
     """The fingerprint of what affected all the steps. Empty if they may be out of step, as after `run --step`."""
     source_listing: str = ""
     """The fingerprint of all the source's tables, which the ledger lists whether or not a step reads them."""
+    scenario_results: dict[str, dict[str, dict[str, str]]] = field(default_factory=dict)
+    """For each repeated step and scenario, the fingerprints of what its results were made from."""
     origins: Tracking = field(default_factory=Tracking)
 
     @classmethod
@@ -92,6 +94,7 @@ class TargetState:
         state = TargetState(ownership, dict(self.done), dict(self.memory), run=run, rows=dict(self.rows))
         state.checksums, state.columns, state.origins = self.checksums, self.columns, deepcopy(self.origins)
         state.highest_ids, state.matched_kinds_of_id = dict(self.highest_ids), self.matched_kinds_of_id
+        state.scenario_results = deepcopy(self.scenario_results)
         return state
 
     def claim(

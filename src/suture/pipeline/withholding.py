@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from suture.backends.messages import without_names, words_in
-from suture.core.errors import Problem, SutureError
+from suture.core.errors import OutdatedResultsError, Problem, SutureError
 from suture.core.schema import ROLES
 from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.roles import RoleTables
@@ -21,6 +21,9 @@ def withholding_names(pipeline: PipelineDefinition, roles: RoleTables) -> Iterat
     """
     try:
         yield
+    except OutdatedResultsError:
+        # It may name a scenario that the pipeline's files had earlier, and names no column.
+        raise
     except SutureError as error:
         text = pipeline.authored_text
         if _PIVOT.search(text) or any(planned.step.runs_code for planned in pipeline.steps):

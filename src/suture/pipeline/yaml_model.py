@@ -66,6 +66,8 @@ class PipelineFile(Settings):
     """Named sets of values for parameters. A Python step that takes one runs for each, and keeps the results apart."""
     studies: Mapping[str, Sequence[str]] = {}
     """Named groups of scenarios."""
+    baselines: Sequence[str] = ()
+    """Scenarios and studies whose results steps may read as they are, although what made them has since changed."""
     sources: Mapping[str, SourceSettings] = {}
     """How source tables are read, by table name."""
     source_ddl: str | None = None

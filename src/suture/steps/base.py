@@ -26,7 +26,7 @@ from suture.readers.declared_types import Declared
 from suture.readers.text import read_text
 from suture.steps.codes import CodedColumn, CodedRows, Expected, Reader, RowsWithCode
 from suture.steps.forms import Form, required_questions
-from suture.steps.scenarios import Scenario, Scope
+from suture.steps.scenarios import DEFAULT, RowFilter, Scenario, Scope
 
 if TYPE_CHECKING:
     from suture.core.column_graph.graph import TracedRule
@@ -98,6 +98,11 @@ class Step(Settings):
     def written_name(self) -> str:
         """The name in pipeline.yaml, without the [scenario] that a run adds to a step which it repeats."""
         return self.name.partition(" [")[0]
+
+    @property
+    def label(self) -> str:
+        """The scenario or study that this copy of a repeated step runs for."""
+        return self.name.partition(" [")[2].removesuffix("]") or DEFAULT
 
     @property
     def main_file(self) -> str:
@@ -210,6 +215,14 @@ class Step(Settings):
     def result_tables(self, project: Project) -> dict[str, str]:
         """The target tables that hold its results, by the names that the step gives them."""
         return {table: table for table in self.footprint(project).writes}
+
+    def appended_tables(self) -> Collection[str]:
+        """Those of a repeated step's tables that keep a history, in which earlier runs' rows are never outdated."""
+        return ()
+
+    def row_filters(self, project: Project, running: Scenario) -> Mapping[str, Sequence[RowFilter]]:
+        """Which scenarios' rows it reads from each target table. It is taken to read all of any other table."""
+        return {}
 
     # The workbench.
 

@@ -15,6 +15,9 @@ SCOPES: tuple[Scope, ...] = ("model", "study", "scenario")
 LABELS: Mapping[Scope, tuple[str, ...]] = {"model": (), "study": (STUDY,), "scenario": (STUDY, SCENARIO)}
 """The columns added to the results of a step that runs once for each study or scenario. The last tells runs apart."""
 
+RowFilter = tuple[str, str] | None
+"""The column and value that select one scenario's or study's rows. None selects all rows."""
+
 
 class Scenario(NamedTuple):
     name: str = DEFAULT

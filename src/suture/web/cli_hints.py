@@ -49,6 +49,7 @@ HINTS = {
     "--column": Hint("open Name the columns, in the dialog Import mappings"),
     "--renumber": Hint("tick Renumber, in the dialog Import mappings"),
     "--source-vocabulary": Hint("use the field Source vocabulary"),
+    "--drop-results": _terminal("pipeline run --drop-results NAME"),
     "--take-over": _terminal("pipeline run --take-over TABLE"),
     "--accept-delivery": _terminal("pipeline resume --accept-delivery"),
     "--full": _button("Redo every step"),

@@ -17,7 +17,6 @@ from suture.steps.python.process import Environment, ModelJob
 from suture.steps.python.settings import ModelSettings
 from suture.steps.python.wiring import InputTable, Wiring
 from suture.steps.scenarios import (
-    DEFAULT,
     LABELS,
     RUNS_TABLE,
     SCENARIO,
@@ -51,7 +50,7 @@ class ModelCall:
         for step_name, views in wiring.views.items():
             for view in filter(None, views.values()):
                 self._require_run(view)
-                self._read(f"{step_name}.{view.table.name}", view._replace(scope=wider(view.scope, wiring.scopes[0])))
+                self._read(f"{step_name}.{view.table.name}", wiring.widest(view))
         self._check_lineage()
 
     def operations(self) -> Plan:
@@ -70,12 +69,6 @@ class ModelCall:
             advice = "Install that in their Python, or run `suture pipeline prepare` on a machine that is like them."
             raise PipelineError(Problem(what, file, advice=advice))
 
-    def _row_filter(self, reading: InputTable) -> tuple[str, str] | None:
-        """The column and value that select one scenario's or study's rows. None if all rows are read."""
-        known = {DEFAULT: Scenario(), **self._context.project.scenarios}
-        scenario = known[reading.scenario] if reading.scenario else self._scenario
-        return next(((label, scenario.labels[label]) for label in LABELS[reading.scope][-1:]), None)
-
     def _read(self, name: str, reading: InputTable, hidden: Sequence[str] = ()) -> None:
         roles, sql = self._context.roles, self._context.sql
         self._require_run(reading)
@@ -84,7 +77,7 @@ class ModelCall:
             advice = did_you_mean(reading.table.name, roles.tables(reading.table.role))
             raise PipelineError(Problem(f"there is no table {reading.table}", place=f"input {name}", advice=advice))
         self._columns[name] = [column for column in columns if column.name not in hidden] or columns
-        row_filter = self._row_filter(reading)
+        row_filter = reading.row_filter(self._context.project, self._scenario)
         where = f" WHERE {row_filter[0]} = {sql.literal(row_filter[1])}" if row_filter else ""
         if reading.origin:
             self._reads[name] = self.origins.read(name, reading.table, self._columns[name], where, reading.origin)
@@ -95,7 +88,8 @@ class ModelCall:
 
     def _require_run(self, reading: InputTable) -> None:
         """Refuses to read a scenario that has not run, since it would look like one with no rows."""
-        roles, sql, row_filter = self._context.roles, self._context.sql, self._row_filter(reading)
+        roles, sql = self._context.roles, self._context.sql
+        row_filter = reading.row_filter(self._context.project, self._scenario)
         if row_filter is None or self._context.dry_run:
             return
         ran = f"step = {sql.literal(str(reading.writer))} AND {row_filter[0]} = {sql.literal(row_filter[1])}"

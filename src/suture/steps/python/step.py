@@ -11,7 +11,7 @@ from suture.steps.base import Context, Footprint, Project
 from suture.steps.forms import Form, source_table, target_table
 from suture.steps.load_styles import with_notes
 from suture.steps.python.settings import ModelSettings
-from suture.steps.scenarios import DEFAULT, LABELS, RUNS_TABLE, VALUES_TABLE, Scenario, Scope, varied
+from suture.steps.scenarios import DEFAULT, LABELS, RUNS_TABLE, VALUES_TABLE, RowFilter, Scenario, Scope, varied
 
 if TYPE_CHECKING:
     from suture.core.column_graph.scripts import StepTracer
@@ -57,6 +57,16 @@ class PythonStep(ModelSettings):
 
     def runs_per(self, project: Project) -> Scope:
         return self.wiring(project).runs_per
+
+    def appended_tables(self) -> list[str]:
+        return [output.table for output in self.outputs.values() if output.style == "append"]
+
+    def row_filters(self, project: Project, running: Scenario) -> dict[str, list[RowFilter]]:
+        wiring, filters = self.wiring(project), dict[str, list[RowFilter]]()
+        views = (wiring.widest(view) for views in wiring.views.values() for view in views.values() if view)
+        for reading in (each for each in (*wiring.tables.values(), *views) if each.table.role == "target"):
+            filters.setdefault(reading.table.name, []).append(reading.row_filter(project, running))
+        return filters
 
     def in_scenario(self, scenario: Scenario, label: str) -> PythonStep:
         name = self.name if label == DEFAULT else f"{self.name} [{label}]"

@@ -16,7 +16,7 @@ from suture.readers.formats import table_name
 from suture.steps.base import Project, Step
 from suture.steps.python.declaration import AKUMEN_API, Kind, Mentions, Needs, checked, declared, mentions, parsed
 from suture.steps.python.settings import ModelSettings, TableInput
-from suture.steps.scenarios import DEFAULT, SCOPES, Scenario, Scope, narrowest, varied, wider
+from suture.steps.scenarios import DEFAULT, LABELS, SCOPES, RowFilter, Scenario, Scope, narrowest, varied, wider
 
 DATA_VIEW = "data_vw"
 """Akumen's name for a connector's table."""
@@ -35,6 +35,10 @@ class InputTable(NamedTuple):
     """The scenario whose rows are read, if not the running one."""
     origin: str | None = None
     """The name of the column in which the model gets each row's origin, if it asks for one."""
+
+    def row_filter(self, project: Project, running: Scenario) -> RowFilter:
+        scenario = {DEFAULT: Scenario(), **project.scenarios}[self.scenario] if self.scenario else running
+        return next(((label, scenario.labels[label]) for label in LABELS[self.scope][-1:]), None)
 
 
 class Scalar(NamedTuple):
@@ -76,6 +80,10 @@ class Wiring:
     @property
     def readings(self) -> list[InputTable]:
         return [*self.tables.values(), *(view for views in self.views.values() for view in views.values() if view)]
+
+    def widest(self, view: InputTable) -> InputTable:
+        """A view, with all the rows that `get_results` may ask for."""
+        return view._replace(scope=wider(view.scope, self.scopes[0]))
 
     @property
     def needs(self) -> Needs:
