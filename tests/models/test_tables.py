@@ -12,21 +12,18 @@ from pipeline.helpers import query, rows, run, write_files
 from pipeline.valid_cdm import accepting_blanks
 from pyarrow import parquet
 
+from suture.steps.python.child import Refusal
+from suture.steps.python.child.inputs import Batches
+from suture.steps.python.child.outputs import write_outputs
+
 pytestmark = pytest.mark.slow
 
 PEOPLE = [(1, "Ann", 61.5, date(1980, 2, 29)), (2, "Bob", None, date(1975, 12, 1)), (3, None, 90.0, None)]
 DATA = {"data": "source.people"}
 
 
-@pytest.fixture(scope="module")
-def child():
-    from suture.steps.python import child
-
-    return child
-
-
-def written(child, folder, result):
-    table = child.write_outputs(result, {"out": "table"}, folder)["tables"]["out"]
+def written(folder, result):
+    table = write_outputs(result, {"out": "table"}, folder)["tables"]["out"]
     stored = parquet.read_table(table["file"])
     assert stored["line"].to_pylist() == list(range(1, table["rows"] + 1))
     return {name: (kind, stored[f"v{n}"].to_pylist()) for n, (name, kind, *_) in enumerate(table["columns"])}
@@ -149,7 +146,7 @@ def test_the_pipelines_folder_may_have_any_name(tmp_path, name):
     assert rows(folder, "out") == PEOPLE
 
 
-def test_frames_types_become_the_targets(child, tmp_path):
+def test_frames_types_become_the_targets(tmp_path):
     import pandas as pd
 
     frame = pd.DataFrame(
@@ -163,7 +160,7 @@ def test_frames_types_become_the_targets(child, tmp_path):
         },
         index=pd.Index([5, 6], name="key"),
     )
-    assert written(child, tmp_path, frame) == {
+    assert written(tmp_path, frame) == {
         "key": ("integer", [5, 6]),
         "site": ("text", ["a", None]),
         "at": ("datetime", [datetime(2019, 12, 31, 23), None]),
@@ -194,9 +191,9 @@ def test_frames_types_become_the_targets(child, tmp_path):
         (pa.table({"a": pa.array([2**63], pa.uint64())}), "does not fit"),
     ],
 )
-def test_a_result_that_cannot_be_stored_as_it_is_is_refused(child, tmp_path, result, words):
-    with pytest.raises(child.Refusal, match=words):
-        written(child, tmp_path, result)
+def test_a_result_that_cannot_be_stored_as_it_is_is_refused(tmp_path, result, words):
+    with pytest.raises(Refusal, match=words):
+        written(tmp_path, result)
 
 
 _CELLS = st.one_of(st.none(), st.integers(-9, 9), st.sampled_from([0.5, -2.25]))
@@ -204,22 +201,23 @@ _CELLS = st.one_of(st.none(), st.integers(-9, 9), st.sampled_from([0.5, -2.25]))
 
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(st.lists(st.lists(st.dictionaries(st.sampled_from("abc"), _CELLS, min_size=1), min_size=1, max_size=4)))
-def test_how_rows_are_batched_does_not_change_the_table(child, tmp_path_factory, batches):
+def test_how_rows_are_batched_does_not_change_the_table(tmp_path_factory, batches):
     every = [row for batch in batches for row in batch]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(child, "GROUP_ROWS", 5)
-        found = written(child, tmp_path_factory.mktemp("out"), {"out": iter(batches)})
+        patch.setattr("suture.steps.python.child.outputs.GROUP_ROWS", 5)
+        patch.setattr("suture.steps.python.child.returned._ROWS_AT_ONCE", 1)
+        found = written(tmp_path_factory.mktemp("out"), {"out": iter(batches)})
     assert {name: cells for name, (_, cells) in found.items()} == {
         name: [row.get(name) for row in every] for row in every for name in row
     }
 
 
-def test_long_texts_come_in_small_batches(child, tmp_path):
+def test_long_texts_come_in_small_batches(tmp_path):
     from suture.steps.python.process import write_table
 
     notes = pa.record_batch({"note": [f"{n:2000}" for n in range(40_000)]})
     assert write_table(tmp_path / "notes.arrow", [notes], ()) == 40_000
-    batches = list(child.Batches(str(tmp_path / "notes.arrow"), "pyarrow"))
+    batches = list(Batches(str(tmp_path / "notes.arrow"), "pyarrow"))
     assert pa.concat_batches(batches) == notes
     assert max(batch.nbytes for batch in batches) <= 16 * 2**20
 

@@ -129,7 +129,7 @@ def _call(command: Sequence[str | Path], file: str) -> None:
         raise PipelineError(problem, epilogue=f"uv said:\n{done.stderr.strip()}")
 
 
-_CHILD = Path(__file__).with_name("child.py")
+_CHILD = Path(__file__).with_name("child")
 _TICK_SECONDS = 0.02
 _GRACE_SECONDS = 5
 _SHOWN_FRAMES = 8
@@ -203,7 +203,7 @@ class ModelProcess:
 
     def _wait(self, passed: Mapping[str, str], deadline: float | None) -> tuple[int, bool]:
         process = subprocess.Popen(
-            [self._python, "-u", _CHILD, self._work],
+            [self._python, "-u", _CHILD / "__main__.py", self._work],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -255,7 +255,7 @@ class ModelProcess:
             for name, line in places
             if Path(name).is_relative_to(self._root)
             and "site-packages" not in Path(name).parts
-            and Path(name) != _CHILD
+            and Path(name).parent != _CHILD
         ][-_SHOWN_FRAMES:]
         file, line = user_frames[-1] if user_frames else (self._model.file, self._model.line)
         excerpts = "\n".join(map(self._excerpt, user_frames))
