@@ -96,6 +96,12 @@ BY_WARD = "ward,beds\nNorth,12\nNorth,8\n{}North{},20\nSouth,5\n{}South{},5\nEas
         (LONG + ",East Total,,99\nMean,,,3\n" + MORE, [2105, 2106]),
         (BEDS + "Subtotal,20\nEast,2\nWest,3\nSubtotal,5\nTotal,25\nAnnex,1\n", [4, 7, 8]),
         (BY_WARD.format("", " Total", "", " Total"), [4, 6]),
+        (BY_WARD.format("", " Total", "", " Total").replace("20", "23"), [4, 6]),
+        (BEDS + "Zwischensumme,23\nEast,2\nGrand Total,26\nAnnex,1\n", [4, 6]),
+        ("icd,cases\nI10,3\nI10,4\nI10 Total,9\nE11,1\n", [4]),
+        ("patient_id,kg\nABC,70\nDEF,80\nTotal,151\nGHI,60\n", [4]),
+        (STAYS + "Subtotal,All,2020-02-01,18\n" + MORE * 2100 + "A4 Total,North,2020-03-01,9\n" + MORE, [5, 2106]),
+        ("day,mrn,days\n2020-01-03,A1,3\n2020-01-03,A2,4\n2020-01-03,Total,8\n2020-01-04,A1,1\n", [4]),
         (BY_WARD.format("Total ", "", "Total ", "") + "Total care unit,3\nWest,1\n", [4, 6]),
     ],
     ids=lambda value: value[-48:] if isinstance(value, str) else "",
@@ -111,6 +117,8 @@ def test_a_subtotal_is_rejected(rejected, text, lines):
         LABS + "A1,Albumin,2020-01-04,4\n" * 2100 + ",Total protein,,7\nA1,Total,,7\nA2,Albumin,2020-01-03,4\n",
         "mrn,item,score,answer\nA1,Q1,1,Some\nA1,Q2,3,Most\nA1,Total,4,\nA2,Q1,0,None\n",
         "item,mrn,score\nMood,2,1\nPain,2,3\nTotal,2,4\nSleep,3,0\n",
+        "item,mrn,score\nQ1,2,1\nQ2,2,3\nTotal,2,4\nQ1,3,0\n",
+        "test,price\nBilirubin,3\nBilirubin Total,4\nCalcium,2\nCalcium Total,5\nUrea,1\n",
         "test,value\nDirect bilirubin,1\nIndirect bilirubin,2\nTotal bilirubin,3\nUrea,5\n",
         "operation,at,days\nHip pinning,2020-01-03,4\nSubtotal colectomy,,4\nBiopsy,2020-01-03,1\n",
         "extent,cases\nPartial,3\nSubtotal,5\nTotal,9\nUnknown,1\n",
@@ -135,6 +143,17 @@ def test_units_and_repeated_headers_are_rejected(rejected, units):
     assert found == dict.fromkeys([3, 9, 2112], Reason.UNITS) | dict.fromkeys(
         [7, 8, 2110, 2111], Reason.REPEATED_HEADER
     )
+
+
+@pytest.mark.parametrize("above", [STAYS, LONG], ids=["short", "long"])
+@pytest.mark.parametrize("header", ["mrn,ward,at,beds", "days,ward,at,mrn", "MRN,at,ward,days", "ward,days,,"])
+def test_a_second_header_with_other_columns_is_refused(rejected, above, header):
+    with pytest.raises(SutureError, match=f"line {above.count(chr(10)) + 1}: a second header starts here"):
+        rejected(f"{above}{header}\n{MORE}")
+
+
+def test_labels_just_below_the_header_are_no_second_header(rejected):
+    assert rejected(STAYS.replace("\n", "\nMRN,Ward,Day of admission,Length of stay\n", 1)) == {}
 
 
 def test_files_joined_end_to_end_give_their_rows_wherever_they_are_split(tmp_path, monkeypatch):

@@ -321,7 +321,7 @@ class DelimitedFile(FileTable):
             end = next(n for n in count(line + 1) if n not in block.continuations)
             text = b"\n".join(texts[line - block.first_line : end - block.first_line].to_pylist())
             for row in _head_rows(text.decode(), self.delimiter):
-                found |= {line: reason} if (reason := self._non_data.reason(row.cells)) else {}
+                found |= {line: reason} if (reason := self._non_data.reason_at(row.cells, self.origin, line)) else {}
         return found
 
     def _is_empty(self, row: str) -> bool:

@@ -7,12 +7,15 @@ the *witness*, and only the rows that do are looked at whole.
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import dropwhile, takewhile
 from typing import TypeVar
 from unicodedata import normalize
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from suture.core.errors import InputError, Problem
 from suture.core.reasons import Reason
 from suture.readers.formats import footers
 from suture.readers.formats.subtotals import FIGURE, TOTAL_WORD, Subtotals
@@ -22,6 +25,7 @@ from suture.readers.table import bytes_of
 
 _ROWS_FOR_A_WITNESS = 200
 _LONGEST_WORD = 60
+_NAMES_IN_THE_WITNESS, _NAMES_IN_A_LINE = 50, 3
 _AFTER_A_MARK = re.compile('^\ufeff("?)(.*)\\1$')
 _Part = TypeVar("_Part")
 
@@ -31,16 +35,26 @@ class NonDataRows:
         self._layout, self._width = layout, len(layout.columns)
         keys = map(self._key, (*layout.titles, layout.columns))
         self._headings = dict.fromkeys(filter(any, keys), Reason.REPEATED_HEADER)
+        names = (name for name in self._key(layout.columns) if name != name.upper() and len(name) <= _LONGEST_WORD)
+        self._names = dict.fromkeys(sorted(names, key=len, reverse=True))
+        """The columns' names, the longest first, by which another header is found."""
         rows = [self._trimmed(row) for row in layout.sample]
         texts = pa.array(["\t".join(row) for row in rows], pa.string())
         self._learn_headings(rows, self._with_telling_words(texts, None))
         suspects = self._with_telling_words(texts, r"^\t")
         headings = {n for n in suspects if self._key(rows[n]) in self._headings}
-        self._subtotals = Subtotals(rows, self._width, suspects, headings)
+        self._subtotals = Subtotals(rows, layout.columns, suspects, headings)
         left_out = headings | {n for n in suspects if self._subtotals.includes(rows[n])}
         self.data = [row for n, row in enumerate(layout.sample) if n not in left_out]
         """The table's first rows, without those that are not data."""
-        self.witness = _witness([row for n, row in enumerate(rows[:_ROWS_FOR_A_WITNESS]) if n not in left_out])
+        first = (row for n, row in enumerate(rows[:_ROWS_FOR_A_WITNESS]) if n not in left_out)
+        usual = [row for row in first if not self._has_names(map(str.lower, row))]
+        self.witness = _witness(usual)
+        # A total of each day has its date, and only its patient gives it away.
+        unseen = (rows[n] for n in left_out if rows[n][self.witness])
+        if self._subtotals.patient is not None and any(map(self._subtotals.is_of_no_patient, unseen)):
+            self.witness = self._subtotals.patient
+        self._is_witness_dated = bool(usual) and is_date(usual[0][self.witness])
 
     def _trimmed(self, row: Sequence[str]) -> list[str]:
         return [cell.strip() for cell in row[: self._width]] + [""] * (self._width - len(row))
@@ -72,6 +86,8 @@ class NonDataRows:
     def suspects(self, witness: pa.Array) -> pa.Array:
         """Returns the positions of the rows that may not be data, from their cleaned cells in the witness column."""
         written = [cell[:_LONGEST_WORD] for heading in self._headings if (cell := heading[self.witness])]
+        if self._is_witness_dated:
+            written += [name for name in self._names if len(name) > 1][:_NAMES_IN_THE_WITNESS]
         names, is_suspect, text = list(map(re.escape, written)), pc.is_null(witness), bytes_of(witness)
         # Dates and numbers seldom have a letter, which takes next to no time to check.
         may_tell = (pc.max(text).as_py() or 0) >= ord("A") or not all(re.search("[A-Za-z]", cell) for cell in written)
@@ -80,12 +96,36 @@ class NonDataRows:
             pattern = "|".join([rf"\b{TOTAL_WORD}", *(rf"^\W*{name}" for name in names)])
             telling = distinct.filter(pc.match_substring_regex(distinct, pattern, ignore_case=True)).to_pylist()
             unusual = [cell for cell in telling if not self._subtotals.is_label_of_data(cell, self.witness)]
+            # Another header may be among the first rows, which would make its names look like data.
+            unusual += [cell for cell in telling if self._is_witness_dated and cell.lower() in self._names]
             is_suspect = pc.or_(is_suspect, pc.is_in(witness, pa.array(unusual, pa.string())))
         return pc.indices_nonzero(is_suspect)
 
     def closer_suspects(self, lines: pa.Array) -> list[int]:
         """Narrows suspects down by their lines of text, since a big file may have many rows with a blank."""
-        return self._with_telling_words(lines, r"^[^a-z]*$" if self._subtotals.has_unlabelled else None)
+        others = [rf"(^|\W){re.escape(name)}(\W|$)" for name in [*self._names][:_NAMES_IN_A_LINE]]
+        return self._with_telling_words(lines, "|".join(others + [r"^[^a-z]*$"] * self._subtotals.has_unlabelled))
+
+    def reason_at(self, row: Sequence[str], file: str, line: int) -> Reason | None:
+        """Works like `reason`, but refuses a different header, since the rows below it would fill the wrong columns."""
+        if (reason := self.reason(row)) or not self._has_names(key := self._key(row)):
+            return reason
+        is_misplaced = any(cell in self._names and self._first_table.is_among_numbers(n) for n, cell in enumerate(key))
+        if not is_misplaced or key == self._key(self.data[0]):
+            return None
+        if all(cell in ("", name) for cell, name in zip(key, self._key(self._layout.columns), strict=True)):
+            return Reason.REPEATED_HEADER
+        what = "a second header starts here, with other columns or in another order"
+        raise InputError(Problem(what, file, line, advice="Save the rows from here on as a table of their own."))
+
+    def _has_names(self, key: Iterable[str]) -> bool:
+        return len(self._names.keys() & key) > 1
+
+    @cached_property
+    def _first_table(self) -> RowPattern:
+        """The rows above any second header. A survey's export may have labels like its names just below the first."""
+        rows = dropwhile(self._has_names, map(self._key, self.data[:_ROWS_FOR_A_WITNESS]))
+        return RowPattern(list(takewhile(lambda key: not self._has_names(key), rows)), self._width)
 
     def reason(self, row: Sequence[str]) -> Reason | None:
         """Says why a row is not data, or returns None if it is."""

@@ -5,13 +5,15 @@ itself, so the verdict does not depend on where a file is split.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property, lru_cache
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from math import isclose
 from typing import NamedTuple
 
+from suture.core.privacy import is_named_as_patient
+from suture.core.schema import Column
 from suture.readers.formats.text_layout import RowPattern
 
 TOTAL_WORD = (
@@ -32,6 +34,8 @@ FIGURE = re.compile(r"[-+£$€]?\s?[0-9][0-9.,' ]*[%€]?|\?")
 # Short words such as SUM and COUNT are also used as codes.
 _CLEAR_WORD = re.compile("tota|summe")
 _OF_A_REPORT = re.compile("grand|sub|sous|zwischen")
+# "Subtotal" and "Total" are also kinds of operation, but these words are never data.
+_ONLY_OF_A_REPORT = re.compile("grand|sous|zwischen|gesamtergebnis|eindtotaal")
 _MOST_GROUPS = 50
 
 
@@ -80,10 +84,13 @@ def _candidate(cells: Sequence[str]) -> _Candidate | None:
 
 class Subtotals:
     def __init__(
-        self, rows: Sequence[Sequence[str]], width: int, suspects: Collection[int], headings: Collection[int]
+        self, rows: Sequence[Sequence[str]], names: Sequence[str], suspects: Collection[int], headings: Collection[int]
     ) -> None:
         """`rows` are the table's first, trimmed. Only those at the positions in `suspects` can be totals."""
-        self._rows, self._width = [row for n, row in enumerate(rows) if n not in headings], width
+        self.patient = next((n for n, name in enumerate(names) if is_named_as_patient(Column(name))), None)
+        """The column of patients' ids, if one is named so."""
+        headings = {*headings, *(n for n in suspects if self.is_of_no_patient(rows[n]))}
+        self._rows, self._width = [row for n, row in enumerate(rows) if n not in headings], len(names)
         positions, suspects = (n for n in range(len(rows)) if n not in headings), set(suspects)
         found = ((place, _candidate(rows[n])) for place, n in enumerate(positions) if n in suspects)
         self._candidates = {place: candidate for place, candidate in found if candidate}
@@ -112,10 +119,26 @@ class Subtotals:
 
     def includes(self, cells: Sequence[str]) -> bool:
         """Whether a row, with its cells trimmed, is a total."""
+        if self.is_of_no_patient(cells):
+            return True
         found = _candidate(cells)
         if not (found and self._data) or (found.label and self.is_label_of_data(found.label, found.kind.column)):
             return False
+        if found.label and self._is_a_patients_score(cells, found.kind):
+            return False
         return found.kind in self._proven or self._is_plainly_a_total(found)
+
+    def is_of_no_patient(self, cells: Sequence[str]) -> bool:
+        """Whether a row has "Total" or "H0017 Total" in place of a patient's id. Its other cells then do not matter."""
+        if self.patient is None or len(label := cells[self.patient]) > _LONGEST_LABEL:
+            return False
+        match = TOTAL.fullmatch(label) or _AFTER_GROUP.fullmatch(label)
+        return bool(match and _CLEAR_WORD.search(match["word"].lower()) and not match.groupdict().get("figure"))
+
+    def _is_a_patients_score(self, cells: Sequence[str], kind: _Kind) -> bool:
+        """Whether a whole row has a patient's id after its label, as a questionnaire's total score may."""
+        has_id = self.patient is not None and self.patient > kind.column and cells[self.patient]
+        return bool(has_id and not self._gaps(kind) and not _OF_A_REPORT.match(kind.word))
 
     def _gaps(self, kind: _Kind) -> set[int]:
         return self._pattern.never_blank - kind.filled
@@ -127,6 +150,8 @@ class Subtotals:
         """Judges a row whose figures cannot be checked, by what it lacks that every row of data has."""
         kind, pattern = found.kind, self._pattern
         gaps, lacks_date = self._gaps(kind), self._lacks_date(kind)
+        if kind.spelling is TOTAL and _ONLY_OF_A_REPORT.match(kind.word):
+            return True
         if not _CLEAR_WORD.search(kind.word):
             return kind.spelling is TOTAL and kind.starts_with_label and lacks_date
         if not kind.starts_with_label:
@@ -135,6 +160,8 @@ class Subtotals:
         if not found.group:
             return lacks_date or is_among_numbers or len(gaps) > (0 if _OF_A_REPORT.match(kind.word) else 1)
         is_a_group = kind.spelling is _AFTER_GROUP or any(pattern.has(found.group, n) for n in range(self._width))
+        if is_among_numbers and pattern.has(found.group, kind.column):
+            return True
         return lacks_date and (is_among_numbers or (is_a_group and len(gaps) > 1))
 
     def _kinds_that_add_up(self) -> set[_Kind]:
@@ -142,20 +169,32 @@ class Subtotals:
             if not self._may_be_a_total(found, n):
                 self._labels_of_data.add(self._candidates.pop(n).label)
         # For each candidate, the number of rows that it sums, which is 0 if it sums none.
-        summed, ends = defaultdict[_Kind, list[int]](list), [0]
+        summed, ends, closing = defaultdict[_Kind, list[int]](list), [0], self._kinds_that_close_groups()
         for before, (n, found) in enumerate(self._candidates.items()):
             end = n - before
             # A hospital's total goes back past those of its wards.
             sizes = (end - start for start in {0, *ends[-_MOST_GROUPS:]} if self._sums(n, start, end))
             summed[found.kind].append(size := max(sizes, default=0))
-            if found.group and not (size or self._is_plainly_a_total(found)):
+            if found.group and not (size or found.kind in closing or self._is_plainly_a_total(found)):
                 self._labels_of_data.add(found.label)
             ends.append(end)
-        return {
+        return closing | {
             kind
             for kind, sizes in summed.items()
             if max(sizes) > 1 and (all(sizes) or (self._gaps(kind) and 2 * sizes.count(0) < len(sizes)))
         }
+
+    def _kinds_that_close_groups(self) -> set[_Kind]:
+        """Finds totals whose figures may be rounded or filtered: each ends a run of the rows that it names."""
+        runs = defaultdict[_Kind, list[int]](list)
+        labels = Counter(found.label for found in self._candidates.values())
+        for n, (kind, label, group) in self._candidates.items():
+            if group and _CLEAR_WORD.search(kind.word):
+                above = takewhile(group.__eq__, (self._rows[m][kind.column] for m in reversed(range(n))))
+                below = (row[kind.column] for row in self._rows[n + 1 : n + 2])
+                is_last = {group, label}.isdisjoint(below) and labels[label] == 1
+                runs[kind].append(len(list(above)) if is_last else 0)
+        return {kind for kind, sizes in runs.items() if len(sizes) > 1 and all(sizes) and max(sizes) > 1}
 
     def _may_be_a_total(self, found: _Candidate, n: int) -> bool:
         """A questionnaire's total score adds up too, and so does "Total bilirubin", but they are whole rows."""
@@ -163,7 +202,7 @@ class Subtotals:
         if not kind.word:
             return 0 in self._gaps(kind)
         if not kind.starts_with_label:
-            return self._lacks_date(kind)
+            return self._lacks_date(kind) or bool(_ONLY_OF_A_REPORT.match(kind.word))
         return not found.group or self._lacks_date(kind) or (n > 0 and found.group in self._rows[n - 1])
 
     def _sums(self, n: int, start: int, end: int) -> bool:

@@ -294,7 +294,8 @@ class WorkbookSheet(FileTable):
     def _non_data_rows(self, first_line: int, rows: Rows) -> dict[int, Reason]:
         witness = self._cleaned(pa.array([cell_text(row[self._non_data.witness]) for row in rows], pa.string()))
         suspects = (n for n in self._non_data.suspects(witness).to_pylist() if _is_filled(rows[n]))
-        reasons = {first_line + n: self._non_data.reason(list(map(cell_text, rows[n]))) for n in suspects}
+        texts = {first_line + n: list(map(cell_text, rows[n])) for n in suspects}
+        reasons = {line: self._non_data.reason_at(row, self.origin, line) for line, row in texts.items()}
         return {line: reason for line, reason in reasons.items() if reason}
 
     def _below_header(self, parts: Iterable[tuple[int, Rows]]) -> Iterator[tuple[int, Rows]]:
