@@ -20,7 +20,7 @@ def labs(separator=";", **columns):
     return "".join(separator.join(f'"{cell}"' for cell in line) + "\n" for line in lines)
 
 
-@pytest.mark.parametrize("slips", [1, 3])
+@pytest.mark.parametrize("slips", [1, 3, 40])
 def test_stray_dates_settle_nothing_and_the_option_rejects_them(convert, slips):
     table = labs(seen=[*FIRSTS, *["21/01/2020"] * slips])
     said = convert.refused(MEASUREMENTS, labs=table)

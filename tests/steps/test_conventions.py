@@ -5,6 +5,7 @@ from datetime import date, datetime, timedelta
 
 import pytest
 from pipeline.helpers import query, rows, run
+from ruamel.yaml import YAML
 from steps.coded import CONCEPTS, coded, listed, of_codes, vocabulary
 from steps.test_standardise import account, records, site_concept, site_map
 
@@ -52,6 +53,16 @@ def test_a_code_with_two_concepts_on_its_date_gets_neither_and_reconciles(tmp_pa
     assert listed(tmp_path, "losses", "line") == [("3",), ("4",)]
     lines = suture.reconcile(tmp_path, ReconcileOptions(only=["concepts"])).concepts.lines
     assert {line.concept_id: line.verdict for line in lines} == {0: "Unmapped", 1: "OK", 9: "OK"}
+
+
+def test_a_placeholder_start_gets_no_end_beyond_the_calendar_and_starts_no_period(tmp_path):
+    coded(tmp_path, on_days("drug", "9999-12-31", "1901-01-01", "2020-01-02"), type=32838)
+    settings = YAML().load(tmp_path / "pipeline.yaml")
+    settings["steps"].append({"name": "periods", "derive": ["observation_period"]})
+    YAML().dump(settings, tmp_path / "pipeline.yaml")
+    run(tmp_path)
+    assert query(tmp_path, "SELECT CAST(max(drug_exposure_end_date) AS TEXT) FROM drug_exposure") == [("9999-12-31",)]
+    assert rows(tmp_path, "observation_period", "observation_period_start_date") == [(DAY,)]
 
 
 def test_a_sites_mapping_settles_a_reused_code(tmp_path):

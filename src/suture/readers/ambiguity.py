@@ -42,6 +42,8 @@ class DateEvidence(NamedTuple):
     short_years: int = 0
     short_and_numeric: int = 0
     whole_years: int = 0
+    clear_days: int = 0
+    either_days: int = 0
 
     @property
     def orders(self) -> set[DateOrder]:
@@ -49,8 +51,13 @@ class DateEvidence(NamedTuple):
         return {order for order, cells in seen.items() if cells}
 
     @property
-    def clear(self) -> int:
+    def in_one_order(self) -> int:
         return self.day_first + self.month_first
+
+    @property
+    def clear(self) -> int:
+        """The cells that count as proof. A typing error or placeholder that was copied to many rows counts once."""
+        return self.in_one_order if is_enough(self.clear_days, self.either_days) else self.clear_days
 
     @property
     def is_settled(self) -> bool:
@@ -254,7 +261,7 @@ class ColumnSpellings:
             what, lines = "its dates may be day first or month first", None
             few = (n for n in (column, *evidence) if _is_stray(evidence[n].clear, counts.either, evidence[n].either))
             if (stray := next(few, None)) is not None:
-                what += self._too_few(column, stray, evidence[stray].clear, counts.either)
+                what += self._too_few(column, stray, evidence[stray].in_one_order, counts.either)
                 lines = self._date_lines(stray, min(evidence[stray].orders))
             self._refuse(column, what, f"Say which with {either_order}.", lines)
         from_year = options.spell("two_digit_years_from", "1930")

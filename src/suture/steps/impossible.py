@@ -61,4 +61,5 @@ def assumed_end(sql: Dialect, start: str, supply: str | None, drug_type: str | N
     """Returns SQL for a required end date that is unknown. By OHDSI's convention, the supply or type gives it."""
     usual = " ".join(f"WHEN {concept} THEN {length}" for concept, length in _USUAL_SUPPLY.items())
     days = coalesce([supply and f"nullif({supply}, 0)", drug_type and f"CASE {drug_type} {usual} END", "1"])
-    return sql.add_days(start, f"{days} - 1")
+    # No days are added to a placeholder such as 9999-12-31, since few programs can read a later date.
+    return sql.add_days(start, case((f"{start} < DATE '9000-01-01'", f"{days} - 1"), otherwise=0))

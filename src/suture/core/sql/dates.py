@@ -96,7 +96,8 @@ def evidence(parts: str) -> str:
     """Counts, for each `col`, the cells that show the order of day and month.
 
     The counts are: valid only day first, valid only month first, valid both ways with different meanings, with a
-    two-digit year, with a two-digit year and a numeric month, and with a four-digit year.
+    two-digit year, with a two-digit year and a numeric month, and with a four-digit year. Then come the numbers of
+    different days that are valid in one order only, and in both.
     """
     conditions = (
         valid_only_as("dmy"),
@@ -107,7 +108,9 @@ def evidence(parts: str) -> str:
         "kind IS NOT NULL AND NOT short_year",
     )
     counts = ", ".join(f"sum({case((condition, 'cells'), otherwise=0)})" for condition in conditions)
-    return f"SELECT col, {counts} FROM {parts} GROUP BY col"
+    kinds = (f"({conditions[0]}) OR ({conditions[1]})", conditions[2])
+    days = ", ".join(f"count(DISTINCT {case((kind, 'y * 10000 + a * 100 + b'))})" for kind in kinds)
+    return f"SELECT col, {counts}, {days} FROM {parts} GROUP BY col"
 
 
 def assemble(sql: Dialect, parts: str, orders: dict[int, DateOrder], first_year: int | None) -> str:

@@ -28,8 +28,8 @@ EVENT_TABLES = (
 _EARLIEST_OPEN_END = date(2038, 1, 1)
 """The earliest placeholder for an open end that systems use: 32-bit clocks overflow in 2038."""
 _TEN_YEARS = 3660
-_NEVER_REAL_UNTIL = date(1900, 1, 1)
-"""The date that SQL Server and spreadsheets give for a blank. Other systems use earlier ones."""
+_NEVER_REAL_UNTIL = date(1901, 12, 31)
+"""Systems write a blank as 1900-01-01, 1901-01-01, the earliest day of a 32-bit clock, or some day before those."""
 _NEVER_REAL_FROM = date(4000, 1, 1)
 _NEVER_REAL = (date(2099, 12, 31), date(2999, 1, 1), date(2999, 12, 31), date(3000, 1, 1), date(3000, 12, 31))
 

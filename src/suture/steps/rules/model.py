@@ -96,8 +96,12 @@ PERSON_IDS = (Column("SOURCE_SUBJECT"), Column("TARGET_SUBJECT", "integer"))
 # How R, pandas, SAS, Stata, Excel and databases write a missing value. Case matters, since `Na` is sodium.
 MISSING_VALUES = (
     *("NA", "na", "N/A", "n/a", "N.A.", "n.a.", "#N/A", "<NA>", "NaN", "nan", "NaT"),
-    *("NULL", "Null", "null", "(null)", "None", "\\N", "."),
+    *("N/a", "NAN", "NA_real_", "NA_integer_", "NA_character_"),
+    *("NULL", "Null", "null", "(null)", "(NULL)", "(Null)", "<null>", "<NULL>", "[null]", "[NULL]"),
+    *("None", "\\N", ".", "._", "(blank)"),
     *("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!"),
+    # Excel writes #N/A, #VALUE! and #REF! in the language of its user.
+    *("#NV", "#N/B", "#N/D", "#WERT!", "#VALEUR!", "#WAARDE!", "#¡VALOR!", "#VALORE!", "#BEZUG!", "#VERW!", "#¡REF!"),
 )
 
 
