@@ -59,7 +59,7 @@ def test_tables_and_id_maps_stay_exact(tmp_path):
 def test_the_scan_report_can_be_read_as_rabbit_in_a_hat_reads_it(tmp_path):
     """It joins `xl/` to each target, looks for attributes as plain text, and needs every figure that it parses."""
     (tmp_path / "t.csv").write_text("kind,blank\n" + "a&b,\n" * 5)
-    suture.write_scan(suture.scan_source(tmp_path / "t.csv"), tmp_path / "scan.xlsx")
+    suture.write_scan(suture.scan_source(tmp_path / "t.csv", suture.ScanOptions(person=["t"])), tmp_path / "scan.xlsx")
     with ZipFile(tmp_path / "scan.xlsx") as book:
         links = re.findall("<Relationship [^>]+>", book.read("xl/_rels/workbook.xml.rels").decode())
         files = {re.search('Id="(.+?)"', link)[1]: "xl/" + re.search('Target="(.+?)"', link)[1] for link in links}

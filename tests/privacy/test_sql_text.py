@@ -46,6 +46,7 @@ def sent(sql, engine="duckdb"):
         "CREATE TABLE t (mrn TEXT, n INT); INSERT INTO t VALUES " + ", ".join(f"('SECRET{n}x', 2)" for n in range(70)),
         "UPDATE p SET birth_date = '1977-01-02' WHERE id = E'SECRET\\'s'",
         "SELECT 1 FROM p WHERE x = 'secret@example.org' /* a /* b */ SECRET */ -- SECRET's",
+        "SELECT 1 FROM p WHERE zq <> 'H0077' AND qz NOT IN (4477903) AND Fallnr <> '77' AND achternaam <> 'Secret'",
         "SELECT 1 FROM p WHERE WHERE id = 'SECRET'",
     ],
 )
@@ -95,6 +96,13 @@ def test_docs_lineage_and_the_report_hold_no_id_and_no_comment(tmp_path):
     assert all(word in page for word in ("South", "8532"))
     commented = suture.pipeline_docs(tmp_path, comments=True)
     assert ("Ann Secret" in commented, "H001" in commented) == (True, False)
+
+
+def test_a_column_that_the_pipeline_takes_for_persons_is_identifying_whatever_its_name(tmp_path):
+    scripts = {"a": "CREATE TABLE target.t AS SELECT * FROM source.p WHERE wer <> 'Secret'"}
+    files = {"source/p.csv": "wer,n\nA,1\n", "source/out.csv": "wer\nB1\n"}
+    make_pipeline(tmp_path, files, scripts=scripts, exclude_persons={"from": "source.out", "column": "wer"})
+    assert "Secret" not in suture.pipeline_docs(tmp_path)
 
 
 def test_a_failing_statement_is_shown_without_them(tmp_path):

@@ -56,7 +56,7 @@ def test_figures_are_those_of_counting_every_row(tmp_path):
 
 def test_extremes_are_in_the_order_of_the_type(tmp_path):
     write(tmp_path / "t.csv", seen=["31/01/2019"] * 5 + ["01/02/2021"] * 5, dose=["9.5"] * 5 + ["10.25"] * 4 + ["99"])
-    found = columns_of(tmp_path)
+    found = columns_of(tmp_path, person=["t"])
     assert [(c.minimum, c.maximum) for c in found.values()] == [("2019-01-31", "2021-02-01"), ("9.5", None)]
 
 
@@ -100,7 +100,7 @@ def test_exact_times_are_not_listed_however_many_rows_share_them(tmp_path):
     columns |= {"seen": [spellings["seen"]] * 5 + ["pending"] * 5}
     kept = {"day": "2020-03-04", "slot": "08:00-09:00", "finding": "1583307719", "titre": "1:160"}
     write(tmp_path / "t.csv", **columns, **{name: [cell] * 10 for name, cell in kept.items()})
-    found = columns_of(tmp_path)
+    found = columns_of(tmp_path, person=["t"])
     assert {column.name: column.values[0].value for column in found.values() if column.values} == kept
     assert {name: (c.minimum, c.maximum) for name, c in found.items() if c.withheld and (c.minimum or c.maximum)} == {
         "t.drawn": ("2020-03-04", "2021-05-06")
@@ -113,7 +113,7 @@ def test_awkward_names_and_cells_give_a_workbook_that_is_accepted(tmp_path):
     (source := tmp_path / "source").mkdir()
     for name in ("a_very_long_name_of_a_table_number_1", "a_very_long_name_of_a_table_number_2", "w[1]"):
         (source / f"{name}.csv").write_text("=1+1,kind,kind\n" + "=2+2,#N/A,a\x07b\n" * 5 + "x,y,z\n1,2,3,4\n")
-    profile = suture.scan_source(source)
+    profile = suture.scan_source(source, suture.ScanOptions(person=["w[1]"]))
     assert (profile.tables[0].rows, profile.tables[0].unreadable) == (6, 1)
     suture.write_scan(profile, tmp_path / "scan.xlsx")
     assert len(accepted(tmp_path / "scan.xlsx")[2]) == 3
@@ -136,7 +136,7 @@ def test_a_database_keeps_its_own_types(tmp_path):
     with duckdb.connect(tmp_path / "s.duckdb") as db:
         db.execute("CREATE TABLE t AS SELECT 1e-7::DOUBLE AS dose, DATE '2020-02-29' AS seen FROM range(5)")
         db.execute("CREATE TABLE none (kind TEXT)")
-    found = columns_of(tmp_path / "s.duckdb")
+    found = columns_of(tmp_path / "s.duckdb", person=["t"])
     assert {name: (c.type, c.maximum) for name, c in found.items()} == {
         "none.kind": ("text", None),
         "t.dose": ("float", "1e-07"),
@@ -167,12 +167,32 @@ def test_what_one_patient_has_in_many_rows_is_not_listed(tmp_path, name):
     }
     write(tmp_path / "t.csv", **{name: ids}, row_id=range(11), site_id=[1] * 11, **cells)
     found = columns_of(tmp_path)
-    assert {c.name: (c.values, c.minimum, c.maximum) for c in found.values() if c.values or c.minimum or c.maximum} == {
+    listed = {c.name: (c.values, c.minimum, c.maximum) for c in found.values() if c.values or c.minimum or c.maximum}
+    expected = {
         "relative": ([("none", 5)], None, None),
         "her_day": ([("2020-01-01", 5)], None, "2020-01-01"),
         "kg": ([("70", 5)], "70", None),
         "taken": ([], None, "2021-05-06"),
     }
+    # These may be the ids of visits, so dates are not shown.
+    unsure = ("her_day", "taken") if name in ("hadm_id", "Name", "who") else ()
+    assert listed == {column: figures for column, figures in expected.items() if column not in unsure}
+
+
+@pytest.mark.parametrize("ids", [{}, {"id": range(12)}, {"hadm_id": [*range(6)] * 2}, {"zq": ["90017"] * 12}])
+def test_no_name_or_number_is_listed_where_patients_cannot_be_counted(tmp_path, ids):
+    secrets = {
+        "a": "Secret",
+        "b": "ann secret",
+        "c": 9434765919,
+        "d": "1950-02-03",
+        "some_code": "SCRT50B43",
+        "e": 51.5074,
+    }
+    plain = {"f": "F", "g": "yes", "h": "36.6"}
+    write(tmp_path / "t.csv", **{name: [cell] * 12 for name, cell in (secrets | plain).items()}, **ids)
+    found = columns_of(tmp_path).values()
+    assert {c.name: c.values[0].value for c in found if c.values or c.minimum or c.maximum} == plain
 
 
 def test_patients_are_counted_by_a_column_that_refers_to_another_table(tmp_path):
@@ -194,7 +214,10 @@ def test_values_are_those_that_enough_patients_have(tmp_path):
 def test_the_column_of_patients_can_be_named(tmp_path):
     write(tmp_path / "t.csv", kind=["x"] * 6, whose=["a"] * 6)
     assert columns_of(tmp_path)["t.kind"].values == [("x", 6)]
+    write(tmp_path / "u.csv", kind=["usual"] * 6, n=range(6))
+    assert columns_of(tmp_path, person=["u"])["u.kind"].values == [("usual", 6)]
     said = CliRunner().invoke(command, ["scan", str(tmp_path), "--person", "t.whose"]).output
+    assert "--person u.COLUMN" in said and "usual" not in said
     assert ("x (6)" in said, "fewer than 5 patients have, by whose," in said) == (False, True)
 
 

@@ -67,7 +67,9 @@ _VALUES_SHOWN, _LONGEST_SHOWN = 3, 24
     "--show", metavar="[TABLE.]COLUMN", multiple=True, help="List its values, even if they look like ids or text."
 )
 @click.option("--hide", metavar="[TABLE.]COLUMN", multiple=True, help="Do not list its values.")
-@click.option("--person", metavar="[TABLE.]COLUMN", multiple=True, help="Count patients by this column.")
+@click.option(
+    "--person", metavar="[TABLE.]COLUMN", multiple=True, help="Count patients by this column, or by a TABLE's rows."
+)
 @click.option("--spark", metavar="MASTER", help="Do the work on Spark: a master URL, or sc:// for Spark Connect.")
 @resource_options
 @reading_options(cells=False)
@@ -105,7 +107,11 @@ def _echo_profile(profile: SourceProfile) -> None:
         rows = [(c.name, c.type, c.empty, c.distinct, c.max_length, _most_frequent(c)) for c in table.columns]
         echo_table(("column", "type", "empty", "distinct", "longest", "most frequent"), rows)
         counted = f"patients have, by {table.patient_column}," if table.patient_column else "rows have"
-        click.echo(printable(f"Values that fewer than {profile.min_cell_count} {counted} are left out.") + "\n")
+        said = f"Values that fewer than {profile.min_cell_count} {counted} are left out."
+        if table.needs_patient_column:
+            said += f" To list more, name the column of patients with --person {table.name}.COLUMN, or give"
+            said += f" --person {table.name} if no two rows are about the same patient."
+        click.echo(printable(said) + "\n")
 
 
 def _most_frequent(column: ColumnProfile) -> str:

@@ -45,12 +45,22 @@ def private_literals(pipeline: PipelineDefinition) -> set[str]:
         if names_someone(key) or names_someone(str(settings.get("from", ""))):
             recoded |= {str(value) for pair in (settings.get("recode") or {}).items() for value in pair if value}
     models = pipeline.project.cdm.tables if pipeline.project.cdm else {}
-    literals = identifying_literals(statements, sql, {name: list(model.columns) for name, model in models.items()})
+    tables = {name: list(model.columns) for name, model in models.items()}
+    literals = identifying_literals(statements, sql, tables, _person_columns(pipeline))
     for parameters in (pipeline.file.parameters, *filter(None, pipeline.file.scenarios.values())):
         for value in (str(value) for name, value in parameters.items() if f"${name}" in literals):
             # A parameter may hold a list of ids.
             literals |= {value, *re.split(r"[,;|\s]+", value)} - {"", "0"}
     return literals | recoded
+
+
+def _person_columns(pipeline: PipelineDefinition) -> Iterator[str]:
+    """Yields the columns that the pipeline takes for persons' ids, whatever they are called."""
+    for step in pipeline.project.steps:
+        with suppress(SutureError):
+            yield from (column for _, column in step.person_columns(pipeline.project))
+    if excluded := pipeline.file.exclude_persons:
+        yield excluded.column
 
 
 def lines_to_review(pipeline: PipelineDefinition) -> list[LinesToReview]:

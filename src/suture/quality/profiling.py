@@ -59,6 +59,11 @@ class TableProfile:
     patient_column: str | None = None
     """The column used to count patients for `min_cell_count`. If None, rows were counted instead."""
 
+    @property
+    def needs_patient_column(self) -> bool:
+        """Whether more values could be listed if the column that identifies its patients were known."""
+        return any(column.withheld == privacy.NO_PATIENT_COLUMN for column in self.columns)
+
 
 @json_keys("format", "tables", "min_cell_count", "max_values")
 @dataclass(frozen=True)
@@ -85,6 +90,8 @@ class Scanned(NamedTuple):
     hidden: Collection[int] = ()
     patient: int | None = None
     """The column that identifies the patient, if the user named one."""
+    rows_are_patients: bool = False
+    """Whether the user said that no two rows are about the same patient."""
 
 
 @dataclass
@@ -105,11 +112,23 @@ class ProfiledTable:
     withheld: dict[int, str | None] = field(default_factory=dict)
     linked: dict[int, str] = field(default_factory=dict)
     """The columns found to be ids because they match another column's values, each with the reason."""
+    refers_to_patients: bool = False
+    """Whether the values of `patient` are the ids of a table of patients."""
 
     @property
     def has_named_patient(self) -> bool:
         is_named = self.patient is not None and privacy.is_named_as_patient(self.proposals[self.patient].column)
         return is_named or self.scanned.patient is not None
+
+    @property
+    def counts_patients_for_sure(self) -> bool:
+        """False if what is counted may be visits or rows, of which one patient can have any number."""
+        if self.scanned.rows_are_patients or self.has_named_patient or self.refers_to_patients:
+            return True
+        ids = [n for n in (self.patient, *self.linked) if n is not None and self.facts[n].is_unique]
+        if ids and privacy.is_table_of_patients(self.scanned.name):
+            return True
+        return (n := self.patient) is not None and privacy.is_repeated_subject(self.proposals[n].column, self.facts[n])
 
     @property
     def has_row_for_each_patient(self) -> bool:
@@ -307,7 +326,10 @@ class Profiling:
                 table.linked[n] = f"its values are those of {key}, which is like an id"
                 keyed.linked.setdefault(key_n, "unique, and other columns refer to it")
                 if privacy.may_be_of_patients(table.proposals[n].column) and not table.has_named_patient:
-                    patients.setdefault(table.rows, (table, n))
+                    is_named = privacy.is_named_as_patient(keyed.proposals[key_n].column)
+                    is_of_patients = is_named or privacy.is_table_of_patients(keyed.scanned.name)
+                    if table.rows not in patients or (is_of_patients and not table.refers_to_patients):
+                        patients[table.rows], table.refers_to_patients = (table, n), is_of_patients
         for table, n in patients.values():
             table.patient = n
         again = _in_groups((table for table, _ in patients.values()), self._names)
@@ -357,10 +379,15 @@ class Profiling:
         ends = {n: pair for n, *pair in table.own(extremes)}
         for n in table.linked.keys() - set(table.scanned.shown):
             table.withheld[n], values[n], ends[n] = table.withheld[n] or table.linked[n], [], [None, None]
+        # Whatever the columns' names suggest, a value that may be one patient's must not be able to identify them.
+        is_sure = self._least == 1 or table.counts_patients_for_sure
         (patients,) = results.get(f"{table.rows}_patients") or [[table.facts[n].filled for n in table.proposals]]
         for (n, proposal), with_a_value in zip(table.proposals.items(), patients, strict=True):
             facts, (name, kind, *_) = table.facts[n], proposal.column
             low, high = (_spelt(end, "date" if table.withheld[n] else kind) for end in ends.get(n, (None, None)))
+            shown = filter(None, [low, high, *(each.value for each in values[n])])
+            if not (is_sure or n in table.scanned.shown or all(map(privacy.is_harmless, shown))):
+                table.withheld[n], values[n], low, high = table.withheld[n] or privacy.NO_PATIENT_COLUMN, [], None, None
             longest = facts.longest if with_a_value >= self._least or not facts.filled else None
             counts = (rows - facts.filled, facts.distinct, longest)
             profile = ColumnProfile(name, kind, *counts, values[n], low, high, table.withheld[n], proposal.why_text)

@@ -28,13 +28,13 @@ class ScanOptions:
     tables: Collection[str] = ()
     """Profile only these tables."""
     min_cell_count: int = 5
-    """Leave out a value that fewer patients have. In a table with no patient column, rows are counted."""
+    """Leave out a value that fewer patients have. A table with no patient column lists only plain values."""
     max_values: int = 1000
     show: Collection[str] = ()
     """Columns, as `column` or `table.column`, whose values are listed even if they look like ids or free text."""
     hide: Collection[str] = ()
     person: Collection[str] = ()
-    """The columns that identify patients. By default they are guessed."""
+    """The columns that identify patients, or the tables in which no two rows are about the same patient."""
     reading: ReadOptions = field(default_factory=ReadOptions)
     memory_limit: str | None = None
     threads: int | None = None
@@ -111,9 +111,13 @@ def _tables(store: Store, workers: Workers, options: ScanOptions) -> tuple[list[
     if not tables:
         advice = " ".join([*store.passed_over(), *notes]) or "Name a file, a folder or a database."
         raise InputError(Problem("it has no tables", store.label, advice=advice))
-    shown, hidden, person = (_columns(names, tables) for names in (options.show, options.hide, options.person))
+    columns = {fold(column) for table in tables for column in header_of(table.source)} if options.person else ()
+    whole = {name for name in map(fold, options.person) if name in present and name not in columns}
+    named = [name for name in options.person if fold(name) not in whole]
+    shown, hidden, person = (_columns(names, tables) for names in (options.show, options.hide, named))
     for n, table in enumerate(tables):
-        tables[n] = table._replace(shown=shown[n], hidden=hidden[n], patient=min(person[n], default=None))
+        table = table._replace(shown=shown[n], hidden=hidden[n], patient=min(person[n], default=None))
+        tables[n] = table._replace(rows_are_patients=table.name in whole)
     return tables, notes
 
 

@@ -12,6 +12,7 @@ from suture.core.schema import Column, words_of
 from suture.core.sql import Dialect
 
 FREE_TEXT = "free text"
+NO_PATIENT_COLUMN = "they may be one patient's, since no column is known to identify patients"
 MOMENTS = "an exact time can identify a patient"
 _NAMED_LIKE_AN_ID, _SHAPED_LIKE_IDS = "named like an id", "its values are shaped like ids"
 _ENOUGH_ROWS = 20
@@ -37,7 +38,7 @@ _PERSON = "patient|pat|pt|person|subject|participant|member|mother|father|doctor
 _CODE = re.compile(r"\b(\w*codes?|cd|concept|icd\w*|opcs\w*|cpt|drg|ndc|loinc|snomed|rxnorm|atc|item ?id)\b")
 _NAMED_ID = re.compile(
     r"\b(ids?|[ug]uid|key|identifier|mrn|nhs\w*|chi|ssn|npi|udi|passport|drivers|licen[cs]e|accession|pseudonym)\b"
-    r"|\w (no|nr|num|number)$"
+    r"|\w (no|nr|num|number)$|(?<!\b[id])(nr|nummer)$|\b(bsn|cpr|ipp|nir|nhc|dni|pesel|hetu|numero)\b"
     rf"|^({_PERSON}|encounter|visit|admission|case|record)( ?(no|nr|num|number|code|ref|source value))?$"
     # As in hadmid, but not in valid, acid, lipid, covid or thyroid.
     r"|(?<!val)(?<!ac)(?<!lip)(?<!cov)(?<!o)(?<!flu)(?<!pa)(?<!morb)(?<!liqu)ids?\b"
@@ -45,7 +46,9 @@ _NAMED_ID = re.compile(
 _PERSONAL = re.compile(
     r"\b(surname|forenames?|maiden|initials|address\w*|street|e ?mail|\w*phone|tel|mobile|fax|zip\w*|post ?code|postal"
     r"|lat|lon|lng|latitude|longitude|dob|dod|born|birth ?(date|day|place)\w*|date ?of ?(birth|death)|death ?date\w*)\b"
-    r"|\b(next ?of ?kin|nok)\b"
+    r"|\b(next ?of ?kin|nok|nom|prenom|prénom|nombre|apellidos?|nome|cognome|plz|strasse|straße|adres\w*|telefo\w*)\b"
+    r"|(naam|namn|navn)$|geburts(datum|tag|ort)|geboortedatum|naissance|nacimiento|nascita"
+    r"|^(gp|consultant|surgeon|nurse|author|\w*arzt|\w+ed by)$"
     r"|^(first|middle|last)$|(name|names|nm)( ?[0-9])?$|^name\b"
 )
 _NAME_OF_A_THING = re.compile(
@@ -59,14 +62,21 @@ _ID_OF_A_THING = re.compile(
     r"|row|line|version|dose|arm|cohort)\b"
 )
 _STAFF = re.compile(r"\b(doctor|provider|physician|clinician|user|nurse|caregiver|consultant|gp|npi|cgid)\b")
-_PATIENT = "patient|pat|pt|person|subject|participant|member|client|resident|child"
-_NUMBER = "no|nr|num|number"
+_PATIENT = "patient(?:en)?|pat|pt|person|subject|participant|member|client|resident|child"
+_NUMBER = "no|nr|num|number|nummer"
 _PATIENT_ID = re.compile(
     rf"(^| )({_PATIENT}) ?((unique|master|study) ?)?([ug]?u?id|identifier|{_NUMBER}|code|ref|key)\b"
     rf"|^({_PATIENT})( source value)?$|\b(mrn|chi|ssn|u?subjid|pid|eid|empi|pseudonym|pseudo ?id)\b"
     rf"|^nhs ?({_NUMBER})?$|^(hospital|medical record|unit record) ?({_NUMBER})$"
 )
 _PATIENT_NAME = re.compile(rf"(({_PATIENT}|full|last|family|sur) ?)?name")
+_TABLE_OF_PATIENTS = re.compile(rf"({_PATIENT})s?|people|demographics?")
+_ID_OF_A_SUBJECT = re.compile("(record |study )?id")
+_HARMLESS = re.compile(
+    r"[-+<>]?[0-9]{0,3}([.,][0-9]{1,3})?|\w|yes|no|true|false|male|female|other|unknown|none|null|n/?a"
+    "|positive|negative|normal|abnormal|low|high|left|right",
+    re.IGNORECASE,
+)
 _SERIAL = re.compile(r"[A-Za-z]{1,4}[-_]?[0-9]{4,}|[0-9]{6,}")
 _NAMED_MOMENT = re.compile(r"(time|timestamp|date|epoch|\b(ts|dt|dttm|at))( ?(ms|s|utc))?$")
 _NAMED_TEXT = re.compile(r"(^| )(notes?|comments?|remarks?|narrative|free ?text|memo|(note|report) ?text)$|^text$")
@@ -156,10 +166,30 @@ def is_named_as_patient(column: Column) -> bool:
     return bool(_PATIENT_ID.search(words_of(column.name)))
 
 
+def is_table_of_patients(name: str) -> bool:
+    return bool(_TABLE_OF_PATIENTS.fullmatch(words_of(name)))
+
+
+def is_repeated_subject(column: Column, facts: Facts) -> bool:
+    """Whether a column has a plain name such as `id`, and repeats, so that it numbers subjects and not rows."""
+    return bool(_ID_OF_A_SUBJECT.fullmatch(words_of(column.name))) and facts.alone * 2 < facts.filled
+
+
+def is_harmless(value: str) -> bool:
+    """Whether a value is too plain to be a name, a date or a record number, even if only one person has it."""
+    return bool(_HARMLESS.fullmatch(value))
+
+
 def may_be_of_patients(column: Column) -> bool:
     """Whether, judging by its name, the column could be an id of patients or of their visits."""
     words = words_of(column.name)
     return not (is_named_as_code(column) or _ID_OF_A_THING.search(words) or _STAFF.search(words))
+
+
+def may_be_a_record_number(constant: str, columns: Collection[str]) -> bool:
+    """Whether a constant looks like H0017 or 4471903, and goes with columns that are not named like codes."""
+    is_serial = _SERIAL.fullmatch(constant) and not constant.endswith("000")
+    return bool(is_serial and columns and all(may_be_of_patients(Column(name)) for name in columns))
 
 
 WITHHELD = "[withheld]"

@@ -9,7 +9,8 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
-from suture.core.privacy import ID_SHAPE, constants_in, names_someone
+from suture.core.privacy import ID_SHAPE, constants_in, may_be_a_record_number, names_someone
+from suture.core.schema import bare
 from suture.core.sql import Dialect
 from suture.core.sql.script import ScriptStatement
 
@@ -36,12 +37,15 @@ class _Group(NamedTuple):
 
 
 def identifying_literals(
-    statements: Iterable[ScriptStatement], dialect: Dialect, tables: Mapping[str, list[str]] | None = None
+    statements: Iterable[ScriptStatement],
+    dialect: Dialect,
+    tables: Mapping[str, list[str]] | None = None,
+    known: Iterable[str] = (),
 ) -> set[str]:
     """Returns the constants to withhold. A parameter is among them as `$name`.
 
-    A column is identifying if its name says so, or if it is compared with or copied from such a column. `tables` has
-    the columns of tables that no statement creates, for an INSERT that names none.
+    A column is identifying if it is `known` to be or its name says so, or if it is compared with or copied from such a
+    column. `tables` has the columns of tables that no statement creates, for an INSERT that names none.
     """
     statements, found = list(statements), set[str]()
     trees = [statement.tree for statement in statements if statement.tree]
@@ -51,7 +55,7 @@ def identifying_literals(
         if isinstance(tree, exp.Create) and isinstance(schema := tree.this, exp.Schema)
     }
     groups = [list(_groups(statement.tree, definitions)) if statement.tree else [] for statement in statements]
-    columns = _identifying_columns(list(chain(*groups)))
+    columns = _identifying_columns(list(chain(*groups)), set(map(bare, known)))
     for statement, its_groups in zip(statements, groups, strict=True):
         tree, constants = statement.tree, _constants(its_groups, columns)
         if tree is None or isinstance(tree, exp.Command):
@@ -74,11 +78,17 @@ def _whole_tree(statement: ScriptStatement, dialect: Dialect) -> exp.Expr | None
 
 
 def _constants(groups: Iterable[_Group], columns: set[str]) -> set[str]:
-    return {text for group in groups if group.columns & columns for text in group.constants}
+    return {
+        text
+        for group in groups
+        for text in group.constants
+        if group.columns & columns or may_be_a_record_number(text, group.columns)
+    }
 
 
-def _identifying_columns(groups: list[_Group]) -> set[str]:
-    found = set(filter(names_someone, {name for group in groups for name in group.columns}))
+def _identifying_columns(groups: list[_Group], known: set[str]) -> set[str]:
+    names = {name for group in groups for name in group.columns}
+    found = {name for name in names if bare(name) in known or names_someone(name)}
     pairs = [group.columns for group in groups if len(group.columns) == 2]
     while more := {name for pair in pairs if pair & found for name in pair if not _CATEGORY.search(name)} - found:
         found |= more
