@@ -2,7 +2,10 @@
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from ids.hospital import PEOPLE, VISITS
+
+from suture import SutureError
 
 GONE, SECRET = "QX77123", "zebra-finch"
 OPT_OUTS = {"from": "source.opt_outs", "column": "mrn"}
@@ -52,3 +55,8 @@ def assert_opt_out_reaches_every_table(site):
     assert record.ledger["opt_outs"]["lookup"] == 2
     assert "nothing of the 2 persons in source.opt_outs remains" in record.notes[-1]
     assert "1 of the list's ids matched nobody" in record.notes[-1]
+
+
+def assert_they_do_not_come_back_unnoticed(site):
+    with pytest.raises(SutureError, match="1 person whom an earlier run excluded would come back"):
+        site.write(ward()[0], {"source/opt_outs.csv": "mrn\nH2\n"}).run()

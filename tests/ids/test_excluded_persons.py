@@ -75,7 +75,13 @@ def test_every_kind_of_step_leaves_them_out_and_others_keep_their_ids(tmp_path, 
 
 @pytest.mark.parametrize(
     ("people", "listed", "left"),
-    [("007,8", "7.0", ["8"]), ("7,ab1,8", " 007 \nAB1", ["8"]), ("007,7", "007", ["7"]), ("7,8", "", ["7", "8"])],
+    [
+        ("007,8", "7.0", ["8"]),
+        ("m2,h2,h3,h4", "h2\nh3", ["h4", "m2"]),
+        ("7,ab1,8", " 007 \nAB1", ["8"]),
+        ("007,7", "007", ["7"]),
+        ("7,8", "", ["7", "8"]),
+    ],
 )
 def test_ids_may_be_spelt_differently_unless_the_spellings_are_two_persons(site, people, listed, left):
     files = {"source/people.csv": "mrn\n" + people.replace(",", "\n"), LIST: f"mrn\n{listed}\n"}
@@ -155,7 +161,7 @@ def test_a_changed_list_stops_a_partial_run_and_restarts_a_resumed_one(site):
     assert site.run(steps=["two"]).ledger["people"]["excluded"] == 1
     assert "Run every step" in refusal(site.write(pipeline, {LIST: "mrn\nH1\nH2\n"}).run, steps=["two"])
     refusal(site.write(pipeline, {"two.sql": "CREATE TABLE target.other AS SELECT error('no') AS n"}).run)
-    record = site.write(pipeline, {"two.sql": files["two.sql"], LIST: "mrn\nH3\n"}).resume()
+    record = site.write(pipeline, {"two.sql": files["two.sql"], LIST: "mrn\nH3\n"}).resume(accept_withdrawals=1)
     assert column(site, "copied", "mrn") == ["H1", "H2"]
     assert record.ledger["people"]["excluded"] == 1
 

@@ -11,7 +11,7 @@ from origins.published import Published
 from suture.core.origins import published_tables
 
 BY_NHS = OPT_OUTS | {"column": "nhs", "person_columns": {"source.calls": "mrn"}}
-MAYBE_NOBODY = BY_NHS | {"may_match_nobody": True}
+MAYBE_NOBODY = BY_NHS | {"min_matched": 0}
 BOTH = {"source/people.csv": "mrn,nhs,born\nH1,91,1970\nH2,92,1971\n", "source/calls.csv": "mrn,about\nH1,a\nH2,b\n"}
 H1_HAS_LEFT = {"source/people.csv": "mrn,nhs,born\nH2,92,1971\n", "source/calls.csv": "mrn,about\nH2,c\n"}
 BY_PERSON_ID = "SELECT person_id, about FROM source.calls JOIN target.person ON person_source_value = mrn"
@@ -49,9 +49,13 @@ def test_kept_rows_of_someone_who_has_left_need_a_list_by_the_id_that_they_have(
     assert record.notes[-1].startswith("Checked that nothing of the 1 person")
 
 
-def test_someone_whom_only_the_table_of_persons_has_lost_is_not_loaded_again(site):
+def test_someone_whom_only_the_table_of_persons_has_lost_is_not_loaded(site):
     with_calls(site, BOTH | {LIST: "nhs\n91\n"}, style="replace").run()
     with_calls(site, {"source/people.csv": H1_HAS_LEFT["source/people.csv"]}, style="replace")
+    site.run()
+    assert column(site, "calls", "about") == ["b"]
+    # Nothing says whose H3 is, and the list has an id that may be theirs.
+    with_calls(site, {"source/calls.csv": "mrn,about\nH3,c\n", LIST: "nhs\n91\n93\n"}, style="replace")
     assert "target.calls may have rows of excluded persons" in refusal(site.run)
 
 
@@ -121,7 +125,7 @@ def test_an_id_that_a_spreadsheet_has_damaged_is_refused_with_its_line(site, lis
 def test_a_list_that_matches_nobody_is_refused_unless_the_site_expects_that(site):
     site.script(COPY, PERSONS | {LIST: "mrn\n1234567890123457\nH9\n"}, exclude_persons=OPT_OUTS)
     assert "has 2 ids and matches nobody" in refusal(site.run, accept_delivery=True)
-    record = site.script(COPY, exclude_persons=OPT_OUTS | {"may_match_nobody": True}).run()
+    record = site.script(COPY, exclude_persons=OPT_OUTS | {"min_matched": 0}).run()
     assert record.notes[-1].startswith("Nobody was excluded")
 
 
@@ -153,7 +157,7 @@ def test_someone_who_has_left_is_found_however_the_list_spells_their_id(site, tm
         record = with_calls(site, files, OPT_OUTS, query=BY_PERSON_ID).run()
     assert set(column(site, "calls", "about")) == {"b", "c"}
     assert [row["id"] for row in Published(tmp_path / "omop.duckdb").rows(published_tables("ward").ids)] == [2]
-    assert record.notes[-1].endswith("or the ledger's lists.")
+    assert record.notes[-1].endswith("the digests that keep them out.")
 
 
 def test_a_table_that_punctuates_an_excluded_persons_id_is_refused_unless_that_is_another_person(site):

@@ -72,4 +72,6 @@ def test_a_job_reads_each_nights_list_and_keeps_nothing_of_them_from_any_release
         roll_back_job(job)
     assert run_job(job).status == "done" and column(site, "people", "mrn") == ["H2"]
     deploy_pipeline(job, site.write({"steps": steps}).folder, site.options())
-    assert "so those persons come back" in Path(run_job(job).log).read_text()
+    assert "1 person whom an earlier run excluded would come back" in run_job(job).problems[0]
+    assert "so those persons come back" in Path(run_job(job, accept_withdrawals=1).log).read_text()
+    assert run_job(job).status == "done"

@@ -153,6 +153,7 @@ class Pipeline:
         drop_results: Names = (),
         take_over: Names = (),
         accept_delivery: bool = False,
+        accept_withdrawals: int = 0,
         ids_from: str | PathLike[str] | None = None,
         new_ids: bool = False,
         full: bool = False,
@@ -163,9 +164,9 @@ class Pipeline:
         from suture.api.running import run_pipeline
 
         options = self._options(from_step, steps=steps, scenarios=scenarios, studies=studies, take_over=take_over)
-        options = replace(options, accept_delivery=accept_delivery, ids_from=ids_from, new_ids=new_ids)
+        options = replace(options, accept_delivery=accept_delivery, accept_withdrawals=accept_withdrawals)
         options = replace(options, drop_results=_as_tuple(drop_results), full=full, sample=sample)
-        return run_pipeline(self.folder, options, watch)
+        return run_pipeline(self.folder, replace(options, ids_from=ids_from, new_ids=new_ids), watch)
 
     def plan(
         self,
@@ -174,13 +175,15 @@ class Pipeline:
         studies: Names = (),
         take_over: Names = (),
         accept_delivery: bool = False,
+        accept_withdrawals: int = 0,
         watch: Watcher | None = None,
     ) -> RunPlan:
         """Does all of a run but its publishing, and returns what it would add, remove and change."""
         from suture.api.running import plan_pipeline
 
         options = self._options(scenarios=scenarios, studies=studies, take_over=take_over)
-        return plan_pipeline(self.folder, replace(options, accept_delivery=accept_delivery), watch)
+        options = replace(options, accept_delivery=accept_delivery, accept_withdrawals=accept_withdrawals)
+        return plan_pipeline(self.folder, options, watch)
 
     def resume(
         self,
@@ -189,6 +192,7 @@ class Pipeline:
         studies: Names = (),
         take_over: Names = (),
         accept_delivery: bool = False,
+        accept_withdrawals: int = 0,
         ids_from: str | PathLike[str] | None = None,
         new_ids: bool = False,
         watch: Watcher | None = None,
@@ -197,8 +201,8 @@ class Pipeline:
         from suture.api.running import resume_pipeline
 
         options = self._options(scenarios=scenarios, studies=studies, take_over=take_over)
-        options = replace(options, accept_delivery=accept_delivery, ids_from=ids_from, new_ids=new_ids)
-        return resume_pipeline(self.folder, options, watch)
+        options = replace(options, accept_delivery=accept_delivery, accept_withdrawals=accept_withdrawals)
+        return resume_pipeline(self.folder, replace(options, ids_from=ids_from, new_ids=new_ids), watch)
 
     def pause(self) -> RunRecord:
         """Pauses the current run, which another thread or process started."""

@@ -75,12 +75,13 @@ def validate_pipeline(folder: str | PathLike[str] = ".", options: RunOptions | N
     return found
 
 
-def run_job(job: str | PathLike[str], *, accept_delivery: bool = False) -> "JobOutcome":
+def run_job(job: str | PathLike[str], *, accept_delivery: bool = False, accept_withdrawals: int = 0) -> "JobOutcome":
     """Runs a deployed job's current release. A failure is logged, reported to the job's command, and returned."""
     from suture.sharing import job as jobs
 
     def run(folder: str | PathLike[str], options: RunOptions | None, watch: Watcher | None) -> RunRecord:
-        return run_pipeline(folder, replace(options or RunOptions(), accept_delivery=accept_delivery), watch)
+        options = replace(options or RunOptions(), accept_delivery=accept_delivery)
+        return run_pipeline(folder, replace(options, accept_withdrawals=accept_withdrawals), watch)
 
     return jobs.run_job(job, run)
 

@@ -89,6 +89,13 @@ _accept_option = click.option(
     is_flag=True,
     help="Publish even if over half of a source table is rejected, or is gone since the last run.",
 )
+_withdrawals_option = click.option(
+    "--accept-withdrawals",
+    metavar="N",
+    type=click.IntRange(0),
+    default=0,
+    help="Let up to N excluded persons come back, if they are no longer on the list.",
+)
 _ids_from_option = click.option("--ids-from", metavar="TARGET", help="Give a new target the ids of this earlier one.")
 _new_ids_option = click.option("--new-ids", is_flag=True, help="Forget the target's ids, and number rows from 1 again.")
 
@@ -114,6 +121,7 @@ def _run(method: Callable[..., RunRecord], as_json: bool, **options: Any) -> Non
 @click.option("--sample", metavar="N", type=click.IntRange(1), help="Convert only N persons, into a scratch target.")
 @click.option("--drop-results", metavar="NAME", multiple=True, help="Delete the results of this scenario or study.")
 @_accept_option
+@_withdrawals_option
 @_ids_from_option
 @_new_ids_option
 @resource_options
@@ -130,6 +138,7 @@ def run(pipeline: Pipeline, **options: Any) -> None:
 @pipeline.command()
 @with_pipeline(run_options, resource_options)
 @_accept_option
+@_withdrawals_option
 @json_option
 def plan(pipeline: Pipeline, as_json: bool, **options: Any) -> None:
     """Show which rows a run would add, remove and change, without publishing them.
@@ -145,6 +154,7 @@ def plan(pipeline: Pipeline, as_json: bool, **options: Any) -> None:
 @pipeline.command()
 @with_pipeline(run_options, resource_options)
 @_accept_option
+@_withdrawals_option
 @_ids_from_option
 @_new_ids_option
 @json_option
@@ -368,8 +378,9 @@ def rollback(job: Path, to: int | None, as_json: bool) -> None:
 @pipeline.command()
 @_job_argument
 @_accept_option
+@_withdrawals_option
 @json_option
-def job(job: Path, accept_delivery: bool, as_json: bool) -> None:
+def job(job: Path, accept_delivery: bool, accept_withdrawals: int, as_json: bool) -> None:
     """Run the job in DIR, as its entry script does. It prints only errors.
 
     \b
@@ -377,7 +388,7 @@ def job(job: Path, accept_delivery: bool, as_json: bool) -> None:
     """
     from suture.api.running import run_job
 
-    outcome = run_job(job, accept_delivery=accept_delivery)
+    outcome = run_job(job, accept_delivery=accept_delivery, accept_withdrawals=accept_withdrawals)
     if as_json:
         echo_json(outcome)
     elif outcome.exit_code:

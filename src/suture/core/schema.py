@@ -66,8 +66,8 @@ class ReadOptions:
     decimal_mark: DecimalMark | None = None
     elements: Sequence[str] = field(default=(), repr=False)
     """For FHIR resources, the elements to read beside `id`. By default every element that a resource has is read."""
-    servers: Sequence[str] = field(default=(), repr=False)
-    """For FHIR resources, the base URLs of the server that they come from."""
+    servers: Sequence[str] | None = field(default=None, repr=False)
+    """For FHIR resources, the base URLs of their server. With none it is worked out, and None checks no server."""
     declared_in: str | None = None
     """Where pipeline.yaml sets these options, such as `sources.patients`. None for command-line flags."""
 

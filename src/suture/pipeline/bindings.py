@@ -66,6 +66,11 @@ class Bindings:
         base, usual = self._usual_target
         return without_secrets(located(plain_binding(usual), base)) if usual else None
 
+    def open_usual_target(self) -> TargetStore | None:
+        """For a trial, opens the target that it stands in for."""
+        base, usual = self._usual_target
+        return open_target(located(plain_binding(usual), base), self.spark) if usual and self.is_trial else None
+
     @cached_property
     def sample_size(self) -> int | None:
         """The number of persons that are read from the source, if the target holds a sample."""

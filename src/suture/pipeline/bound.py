@@ -20,6 +20,8 @@ from suture.pipeline.changes import Comparison, RowChanges
 from suture.pipeline.control import RunControl, end_run, finish_lists
 from suture.pipeline.definition import PipelineDefinition, PlannedStep
 from suture.pipeline.deliveries import require_sound_deliveries
+from suture.pipeline.exclusion.history import History
+from suture.pipeline.exclusion.list_checks import require_withdrawals_accepted
 from suture.pipeline.exclusion.run import Exclusion
 from suture.pipeline.ids.changed import ChangedIds
 from suture.pipeline.ids.mixing import refuse_mixed_ids
@@ -49,6 +51,7 @@ from suture.pipeline.session import PreparedPlan, Session
 from suture.pipeline.skipped_mappings import require_applied_mappings, tables_for_mappings_check
 from suture.pipeline.source_tables import SourceTables
 from suture.pipeline.staging import StagedTarget
+from suture.pipeline.state import TargetState
 from suture.pipeline.withholding import withholding_names
 
 logger = logging.getLogger("suture")
@@ -133,8 +136,7 @@ class BoundPipeline:
         reopen(self._tracker, pipeline.file.name, staged.state.owned("kept"))
         self._ids.open()
         self._ids.refuse_other_ids(self.target, staged.before)
-        if persons := self._session.roles.excluded_persons:
-            self._exclusion = Exclusion(pipeline, persons, self._session, self._tracker, self._ids, staged, self.target)
+        self._prepare_exclusion([staged.before, *filter(None, [earlier.state])])
         if sample := self._session.roles.sample:
             record.notes.append(sample.note)
         self._scenarios = ScenarioResults(pipeline, self._session.roles, staged.state, staged.steps)
@@ -143,6 +145,18 @@ class BoundPipeline:
         if self._exclusion:
             self._exclusion.before_steps()
         return True
+
+    def _prepare_exclusion(self, states: list[TargetState]) -> None:
+        """Whoever was excluded from the targets with these states must not come back unnoticed."""
+        pipeline, session, staged = self._pipeline, self._session, self._staged
+        if pipeline.file.exclude_persons and (usual := self._bindings.open_usual_target()):
+            states.append(TargetState.read(usual.published().state, pipeline.file.name))
+        session.roles.earlier_states = states
+        if persons := session.roles.excluded_persons:
+            self._exclusion = Exclusion(pipeline, persons, session, self._tracker, self._ids, staged, self.target)
+        else:
+            count, reason = History(*(state.excluded for state in states)).size, "`exclude_persons` has been removed"
+            require_withdrawals_accepted(count, self._options.accept_withdrawals, reason)
 
     def _leave_as_published(self, record: RunRecord) -> bool:
         """Completes the record of a run that has nothing to do. Returns False if there is something."""
@@ -194,7 +208,7 @@ class BoundPipeline:
         if self._exclusion and self._exclusion.has_new_persons and not self._bindings.is_trial:
             discard_trial_lists(self._pipeline.folder)
             discard_sample(self._pipeline.folder)
-        record.notes += [self._exclusion.note] if self._exclusion and not self._bindings.sample_size else []
+        record.notes += self._exclusion.notes if self._exclusion and not self._bindings.sample_size else []
         record.lists, record.ledger = str(self._destination), to_json(self._ledger.sources)
         for name, account in (record.sources or {}).items():
             if table := self._ledger.sources.get(name):
@@ -336,8 +350,7 @@ class BoundPipeline:
         require_applied_mappings(pipeline, self._session, state.done_in_run)
         if self._exclusion:
             self._exclusion.after_steps()
-            if self.has_whole_source:
-                self._exclusion.require_a_match()
+            self._exclusion.check_list(self._options.accept_withdrawals, has_whole_source=self.has_whole_source)
         self._require_same_meanings()
         unchanged = self._staged.untouched_tables() if self._selection else set()
         # Opt-outs may remove rows from a skipped step's table.

@@ -54,6 +54,8 @@ class RunOptions(SiteOptions):
     """Tables in the target that the pipeline may empty or replace though it did not make them."""
     accept_delivery: bool = False
     """Publish even if a source table is mostly rejected, or has lost over half of its rows."""
+    accept_withdrawals: int = 0
+    """Let up to this many persons come back whom an earlier run excluded, and who are no longer on the list."""
     ids_from: Binding = None
     """Another target of this pipeline, whose ids the run takes over."""
     new_ids: bool = False

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from suture.backends.engine import Engine
 from suture.backends.folder import Files
 from suture.backends.messages import words_in
+from suture.backends.store import TargetStore
 from suture.core.cdm import Cdm
 from suture.core.errors import Problem, ScriptError, SutureError, near_name
 from suture.core.origins import HIDDEN, LINE, refuse_reserved_columns
@@ -16,7 +18,9 @@ from suture.core.plan import LEDGER, Decide, Names, Note, Operation, Plan, Resul
 from suture.core.schema import Column, ReadOptions, Role, Source, TableName, fold
 from suture.core.sql import Dialect
 from suture.pipeline.bindings import Bindings
+from suture.pipeline.scope import inputs_of
 from suture.pipeline.source_keys import SourceKeys, require_key_for_deletions
+from suture.pipeline.state import TargetState
 from suture.pipeline.tracking import Delivery
 from suture.readers.cells import Cells
 from suture.readers.declared_types import (
@@ -40,7 +44,7 @@ from suture.steps.base import Footprint
 
 if TYPE_CHECKING:
     from suture.pipeline.definition import PipelineDefinition
-    from suture.pipeline.exclusion.sources import ExcludedPersons
+    from suture.pipeline.exclusion.persons import ExcludedPersons
     from suture.pipeline.sampling import Sample
     from suture.steps.source_settings import SourceSettings
 
@@ -61,6 +65,8 @@ class RoleTables:
         self.workers, self.keys = engine.workers, SourceKeys(engine)
         self.opened: dict[str, dict[str, str]] = {}
         """The columns, with their stored types, of each source table that has been opened."""
+        self.earlier_states: list[TargetState] = []
+        """In a run, the states of the targets whose excluded persons must stay out."""
         self._files: dict[str, str] = {}
         """The file or table that each source table was found in."""
         self._in_place: set[Role] = set()
@@ -84,9 +90,18 @@ class RoleTables:
     def excluded_persons(self) -> "ExcludedPersons | None":
         if not (self._pipeline and (settings := self._pipeline.file.exclude_persons)):
             return None
-        from suture.pipeline.exclusion.sources import ExcludedPersons
+        from suture.pipeline.exclusion.history import History
+        from suture.pipeline.exclusion.persons import ExcludedPersons
 
-        return ExcludedPersons(self._pipeline, settings, self)
+        states = self.earlier_states or self._published_state(self._pipeline.file.name)
+        return ExcludedPersons(self._pipeline, settings, self, History(*(state.excluded for state in states)))
+
+    def _published_state(self, pipeline: str) -> list[TargetState]:
+        """Outside a run nothing is published, so the source can be read even if the target cannot."""
+        with suppress(SutureError):
+            if self._engine.purpose != "dry_run" and isinstance(target := self._bindings.store("target"), TargetStore):
+                return [TargetState.read(target.published().state, pipeline)]
+        return []
 
     @cached_property
     def sample(self) -> "Sample | None":
@@ -229,7 +244,8 @@ class RoleTables:
         """Opens a source table without applying its declared columns, so it works even if one is missing."""
         settings, file = self._settings(name), self.included_tables("source").get(table_name(name))
         store = Files(self._pipeline.project.path(file)) if self._pipeline and file else self._bindings.store("source")
-        stored, options = settings.stored_as(name, store), settings.read_options(name)
+        stored = settings.stored_as(name, store)
+        options = replace(settings.read_options(name), servers=self._own_servers.get(name))
         source = store.open_for(self.workers, stored, options, {*wanted, *settings.columns, *settings.key})
         if source is None and settings.elements and settings.optional:
             from suture.readers.formats.json.fhir import ResourceTable
@@ -241,6 +257,17 @@ class RoleTables:
         if checks_header and options.header_line is None and not isinstance(source, KeyedTable):
             self._refuse_doubtful_header(source)
         return source
+
+    @cached_property
+    def _own_servers(self) -> dict[str, Sequence[str]]:
+        """For each source table that steps read, the FHIR servers that its settings name, or else any table's."""
+        # A pipeline with a faulty step cannot run, but its source can still be looked at.
+        with suppress(SutureError):
+            if pipeline := self._pipeline:
+                named = [server for settings in pipeline.sources.values() for server in settings.servers]
+                tables = (name for role, name in inputs_of(pipeline.steps) if role == "source")
+                return {name: self._settings(name).servers or named for name in tables}
+        return {}
 
     def _refuse_doubtful_header(self, source: Source) -> None:
         """Refuses a first row that may be data, unless the pipeline's author has used one of its cells as a name."""

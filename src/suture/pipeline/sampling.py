@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from suture.core.errors import PipelineError, Problem, listed
 from suture.core.schema import Source, TableName
 from suture.pipeline.definition import PipelineDefinition
+from suture.pipeline.exclusion.history import History
+from suture.pipeline.exclusion.persons import ExcludedPersons
 from suture.pipeline.exclusion.settings import ExcludePersons
-from suture.pipeline.exclusion.sources import ExcludedPersons
 from suture.pipeline.folder import PIPELINE_FILE
 from suture.readers.formats import table_name
 from suture.readers.row_filters import Ids, distinct_cells
@@ -27,7 +28,7 @@ class Sample(ExcludedPersons):
         (table, column), excluded = _column_of_persons(pipeline), pipeline.file.exclude_persons
         given: dict[str, object] = {"from": f"source.{table}", "column": column}
         given |= {"person_columns": excluded.person_columns} if excluded else {}
-        super().__init__(pipeline, ExcludePersons.model_validate(given), roles)
+        super().__init__(pipeline, ExcludePersons.model_validate(given), roles, History())
         self._size = size
         self.tables = [name for name in self.tables if not (excluded and name == excluded.source.name)]
 
@@ -44,7 +45,7 @@ class Sample(ExcludedPersons):
 
     @cached_property
     def _everyone(self) -> set[str]:
-        return self._ask(distinct_cells, *self.require_list())
+        return self.ask(distinct_cells, *self.require_list())
 
     @cached_property
     def written(self) -> set[str]:
@@ -57,8 +58,7 @@ class Sample(ExcludedPersons):
         records = linked_records_in(source).of_same_persons(self.written)
         return self._with_identifiers(Ids(records, self._lookalikes(Ids(records), source, position)))
 
-    @cached_property
-    def listed(self) -> Ids:
+    def ids_in(self, column: str) -> Ids:
         return self.ids
 
     def _visits(self, table: TableName, column: str, others: Sequence[tuple[str, int]]) -> Ids:

@@ -62,7 +62,7 @@ def circumstances(pipeline: PipelineDefinition, bindings: Bindings) -> str:
         for step, footprint in pipeline.steps
     ]
     settings = pipeline.file.model_dump(exclude={"steps", "sources", "parameters", "description"})
-    keys = {name: each.key for name, each in pipeline.sources.items()}
+    keys = {name: (each.key, each.servers) for name, each in pipeline.sources.items()}
     removals = {table: step for table, (step, _) in last_removals(pipeline).items()}
     facts: list[object] = [VERSION, pipeline.base_fingerprint, settings, shapes, keys, removals, bindings.sample_size]
     if (excluded := pipeline.file.exclude_persons) or bindings.sample_size:

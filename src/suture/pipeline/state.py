@@ -15,9 +15,8 @@ Ownership = Literal["made", "filled", "kept"]
 _FIELDS = {
     "holds": "ownership",
     "fresh": "done_in_run",
-    "matched": "matched_kinds_of_id",
     **{key: key for key in ("done", "memory", "run", "unlisted", "rows", "columns", "highest_ids", "first_numbered")},
-    **{key: key for key in ("exclusions", "circumstances", "source_listing", "scenario_results")},
+    **{key: key for key in ("exclusions", "excluded", "circumstances", "source_listing", "scenario_results")},
 }
 """The field of `TargetState` for each stored key."""
 
@@ -67,8 +66,8 @@ class TargetState:
     """In an unfinished run, the CDM tables whose entries in the table of ids are all from this run."""
     exclusions: str = ""
     """The fingerprint of the list of excluded persons that the tables were made with. Empty if there was none."""
-    matched_kinds_of_id: list[str] = field(default_factory=list)
-    """What the ids looked like by which any list of excluded persons has ever found someone."""
+    excluded: dict[str, Any] = field(default_factory=dict)
+    """The stored `History` of whom the runs have excluded. A run fills it in just before it publishes."""
     circumstances: str = ""
     """The fingerprint of what affected all the steps. Empty if they may be out of step, as after `run --step`."""
     source_listing: str = ""
@@ -93,7 +92,7 @@ class TargetState:
         ownership = {name: kind for name, kind in self.ownership.items() if name in ours}
         state = TargetState(ownership, dict(self.done), dict(self.memory), run=run, rows=dict(self.rows))
         state.checksums, state.columns, state.origins = self.checksums, self.columns, deepcopy(self.origins)
-        state.highest_ids, state.matched_kinds_of_id = dict(self.highest_ids), self.matched_kinds_of_id
+        state.highest_ids = dict(self.highest_ids)
         state.scenario_results = deepcopy(self.scenario_results)
         return state
 

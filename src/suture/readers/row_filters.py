@@ -46,6 +46,11 @@ class Ids:
         is_other = pc.is_in(pc.utf8_trim_whitespace(_without_reference(distinct)), self._others)
         return pc.is_in(cells, distinct.filter(pc.and_not(pc.is_in(plain_spelling(distinct), self._plain), is_other)))
 
+    def among(self, cells: Collection[str]) -> set[str]:
+        """Returns the cells that are one of the ids."""
+        every = pa.array(list(cells), pa.string())
+        return set(every.filter(self.matches(every)).to_pylist())
+
     def missing_from(self, cells: Collection[str]) -> set[str]:
         """Returns the ids that none of these cells spells."""
         is_found = pc.is_in(self._plain, plain_spelling(texts(cells)))
@@ -166,6 +171,20 @@ def distinct_cells(source: Source, position: int) -> set[str]:
     return found
 
 
+def distinct_ids(source: Source, position: int) -> set[str]:
+    """Works like `distinct_cells`, but gives the id in place of FHIR's reference to a patient."""
+    return set(_without_reference(pa.array(list(distinct_cells(source, position)), pa.string())).to_pylist())
+
+
+def distinct_pairs(source: Source, first: int, second: int) -> set[tuple[str, str]]:
+    """Returns the cells of two columns in the rows where neither is blank, without the spaces around them."""
+    found: set[tuple[str, str]] = set()
+    for batch in source.read([first, second]):
+        cells = (pc.utf8_trim_whitespace(batch[f"c{n}"]).to_pylist() for n in (first, second))
+        found.update(filter(all, zip(*cells, strict=True)))
+    return found
+
+
 def has_rows(source: Source) -> bool:
     """Whether the source has a row that can be read."""
     return any(batch["fault"].null_count for batch in source.read([0]))
@@ -176,9 +195,9 @@ def first_line(source: Source) -> int | None:
 
 
 def first_unreadable_row(source: Source) -> tuple[int, Reason] | None:
-    """Returns the line and fault of the first row whose cells are hidden, unless it is known to have only headings."""
+    """Returns the line and fault of the first row whose cells are hidden, unless it only repeats the header."""
     for batch in source.read([0]):
         for row in batch.filter(pc.is_valid(batch["fault"])).to_pylist():
-            if row["fault"] not in (Reason.REPEATED_HEADER, Reason.UNITS):
+            if row["fault"] != Reason.REPEATED_HEADER:
                 return row["line"], Reason(row["fault"])
     return None

@@ -155,7 +155,7 @@ class SourceSettings(Settings):
 
     def read_options(self, table: str) -> ReadOptions:
         orders = {f"{table}.{name}": c.date_order for name, c in self.columns.items() if c.date_order}
-        plain = self.model_dump(include=set(ReadOptions.__dataclass_fields__))
+        plain = self.model_dump(include=set(ReadOptions.__dataclass_fields__) - {"servers"})
         return ReadOptions(**plain, column_date_orders=orders, declared_in=f"sources.{table}")
 
     def with_types(self, types: Mapping[str, str]) -> Self:

@@ -52,6 +52,7 @@ HINTS = {
     "--drop-results": _terminal("pipeline run --drop-results NAME"),
     "--take-over": _terminal("pipeline run --take-over TABLE"),
     "--accept-delivery": _terminal("pipeline resume --accept-delivery"),
+    "--accept-withdrawals": _terminal("pipeline resume --accept-withdrawals N"),
     "--full": _button("Redo every step"),
     "suture pipeline run": _button("Run all"),
     "suture pipeline resume": _button("Resume"),

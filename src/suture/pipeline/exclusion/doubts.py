@@ -9,7 +9,7 @@ from functools import cached_property
 
 from suture.core.display import counted
 from suture.core.errors import PipelineError
-from suture.pipeline.exclusion.sources import ExcludedPersons, LinkedIds
+from suture.pipeline.exclusion.persons import ExcludedPersons, LinkedIds
 from suture.pipeline.exclusion.target import Link, Relation, TargetRows
 
 

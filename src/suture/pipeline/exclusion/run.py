@@ -9,13 +9,19 @@ from suture.core.display import counted
 from suture.core.errors import OutputError, PipelineError, Problem
 from suture.core.origins import ORIGIN, Place, is_tracking_table, origin_in
 from suture.core.plan import Scan, Statement, Write
-from suture.core.schema import Column, ReadOptions, TableName, fold
+from suture.core.schema import Column, ReadOptions, TableName, bare, fold
 from suture.core.sql import case
 from suture.core.sql.names import Resolved
 from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.exclusion.doubts import Doubts
-from suture.pipeline.exclusion.matches import kinds_of_id, refuse_unproven_list
-from suture.pipeline.exclusion.sources import ExcludedPersons, LinkedIds
+from suture.pipeline.exclusion.history import count_persons
+from suture.pipeline.exclusion.list_checks import (
+    refuse_damaged_ids,
+    refuse_respelt_ids,
+    require_same_kind_of_id,
+    require_withdrawals_accepted,
+)
+from suture.pipeline.exclusion.persons import ExcludedPersons
 from suture.pipeline.exclusion.spelling import usual_spellings
 from suture.pipeline.exclusion.target import Relation, TargetRows, is_about_no_persons
 from suture.pipeline.folder import PIPELINE_FILE
@@ -36,7 +42,7 @@ _PERSON_TABLES = ("person", PERSON_IDS)
 
 
 class Exclusion:
-    """Call `before_steps`, `after_steps` and, once the ids are settled, `finish`."""
+    """Call `before_steps`, `after_steps`, `check_list` and, once the ids are settled, `finish`."""
 
     def __init__(
         self,
@@ -60,7 +66,8 @@ class Exclusion:
         """The excluded persons whom the table of ids has: each one's id in the source, and its digest there."""
         self._has_source_ids = True
         self._unchecked: list[str] = []
-        self.note = f"Nobody is excluded, because {persons.settings.source} lists no ids."
+        self._staged_source_ids: set[str] = set()
+        self.notes: list[str] = []
         """What the run's record says once the target is published."""
         self.may_have_removed_rows = bool(self._state.done_in_run)
         """Whether rows were deleted from staging. An earlier attempt at this run may have done so."""
@@ -91,7 +98,7 @@ class Exclusion:
         """Returns a query for the digests of the excluded persons' ids, in each spelling that a delivery has had."""
         persons, sql = self._persons, self._engine.dialect
         written = persons.ids.written | self._rows.spellings
-        written |= set() if isinstance(persons.ids, LinkedIds) else persons.spellings
+        written |= persons.ids.among(persons.person_ids())
         earlier = self._rows.work_table({str(digest) for _, digest in self._earlier})
         return (
             f"SELECT {sql.digest('cell')} AS who FROM {self._rows.work_table(written)} "
@@ -101,41 +108,53 @@ class Exclusion:
     def _unmatched(self) -> set[str]:
         """Returns the listed ids that are neither in the source nor, as far as it has been searched, in the target."""
         persons = self._persons
-        in_target = () if isinstance(persons.ids, LinkedIds) else self._rows.spellings.union(dict(self._earlier))
-        return persons.listed.missing_from(persons.spellings.union(in_target))
+        in_target = () if persons.translation else self._rows.spellings.union(dict(self._earlier))
+        return persons.on_list.missing_from(persons.spellings.union(persons.remembered, in_target))
 
     def after_steps(self) -> None:
         """Gives the hidden source rows their fate, and removes whatever else the steps made of excluded persons."""
         read = inputs_of(planned for planned in self._pipeline.steps if planned.name in self._state.done_in_run)
         for table in sorted(name for role, name in read if role == "source"):
             self._record_hidden_rows(table)
+        tables = self._staged_tables()
         if self._persons.written:
             self._require_none_in_skipped_tables()
-            tables = self._staged_tables()
             self._remove(tables, self._rows.person_ids(tables), only_certain=True)
-            is_translated = isinstance(self._persons.ids, LinkedIds)
-            self._persons.refuse_damaged_ids(self._unmatched(), () if is_translated else self._published_source_ids)
-            self._persons.refuse_respelt_ids()
+        self._staged_source_ids = self._rows.all_source_ids(tables)
+        if self._persons.written:
+            in_target = () if self._persons.translation else self._published_source_ids
+            refuse_damaged_ids(self._persons, self._unmatched(), in_target)
+            refuse_respelt_ids(self._persons)
             self._require_known_tables(tables)
             self._require_none_left(tables)
             doubts = Doubts(self._persons, self._rows, tables, self._ids.earlier_persons)
             self._require_no_doubts(doubts, tables)
             self._check_other_tables(doubts)
 
-    def require_a_match(self) -> None:
-        """Refuses a list that matches nobody for no known reason. Call it between `after_steps` and `finish`."""
-        persons, state = self._persons, self._state
-        if matched := persons.written - self._unmatched():
-            state.matched_kinds_of_id = sorted(kinds_of_id(persons, matched).union(state.matched_kinds_of_id))
-        elif persons.written and not self._published_ids:
-            refuse_unproven_list(persons, state.matched_kinds_of_id)
+    def check_list(self, accepted_withdrawals: int, *, has_whole_source: bool) -> None:
+        """Refuses a list that looks wrong, or that lets persons back in. Then remembers whom it has excluded."""
+        persons, history, listed = self._persons, self._persons.history, self._persons.settings.source
+        matched, ids = persons.written - self._unmatched(), persons.divided(self._staged_source_ids)
+        if has_whole_source:
+            require_same_kind_of_id(persons, matched, ids, keeps_rows=bool(self._state.owned("kept")))
+        withdrawn = history.coming_back(persons.written, ids)
+        if count := count_persons(withdrawn):
+            require_withdrawals_accepted(count, accepted_withdrawals, f"{listed} no longer lists them")
+            self.notes.append(f"{counted(count, 'person')} came back, because {listed} no longer lists them.")
+            history.forget(withdrawn)
+        history.remember({each: {each} for each in (() if persons.translation else matched)} | {**persons.records}, ids)
+        persons.remember_visits()
+        if matched and persons.has_list_column():
+            history.columns.add(bare(persons.settings.column))
+        self._state.excluded = history.stored()
 
     def finish(self) -> None:
-        """Removes the excluded persons' entries from the table of ids, and words the `note`."""
+        """Removes the excluded persons' entries from the table of ids, and completes the `notes`."""
         persons, listed = self._persons, self._persons.settings.source
         if not persons.written:
+            self.notes.append(f"Nobody is excluded, because {listed} lists no ids.")
             return
-        has_listed_ids = self._has_source_ids and not isinstance(persons.ids, LinkedIds)
+        has_listed_ids = self._has_source_ids and not persons.translation
         # These entries do not show whose they were, so all that are no longer in use must go.
         untraceable = [
             name
@@ -146,13 +165,15 @@ class Exclusion:
         self._rows.drop_work_tables()
         count, unmatched = len(persons.written), len(self._unmatched())
         if unmatched == count and not self._published_ids:
-            self.note = f"Nobody was excluded, because no id in {listed} is in the source or the target."
+            self.notes.append(f"Nobody was excluded, because no id in {listed} is in the source or the target.")
             return
         note = f"Checked that nothing of the {counted(count, 'person')} in {listed} remains"
-        note += " in the target, the id maps or the ledger's lists."
+        note += " in the target, the id maps or the ledger's lists, except the digests that keep them out."
         if self._unchecked:
             note += f" That leaves out these tables, which the pipeline did not make: {', '.join(self._unchecked)}."
-        self.note = note + (f" {unmatched:,} of the list's ids matched nobody." if unmatched else "")
+        if earlier := len(persons.remembered):
+            note += f" {earlier:,} of the list's ids found someone only by an earlier delivery."
+        self.notes.append(note + (f" {unmatched:,} of the list's ids matched nobody." if unmatched else ""))
 
     # The source
 
@@ -184,9 +205,8 @@ class Exclusion:
             for table in (TableName("source", name) for name in persons.tables if name not in self._pipeline.data)
             if table not in given and self._gives_personal_rows(table) and not persons.columns_of(table.name)
         ]
-        written = self._rows.all_source_ids(staged)
         if "person" in staged and self._cdm and self._engine.count("person"):
-            self._has_source_ids = persons.knows_persons_by(Ids(written))
+            self._has_source_ids = persons.knows_persons_by(Ids(self._staged_source_ids))
         for name in sorted(kept.intersection(staged)):
             links, parent = self._rows.links(name, staged[name].columns), self._rows.parent(name)
             is_traced = links or (parent and parent[1] in kept) or is_about_no_persons(name, self._cdm)
@@ -287,7 +307,7 @@ class Exclusion:
 
     def _require_none_in_skipped_tables(self) -> None:
         """The table of persons can come to link someone to the list, whom a partial run would remove only in part."""
-        if not (isinstance(self._persons.ids, LinkedIds) or self._persons.linked_ids):
+        if not (self._persons.translation or self._persons.records):
             return
         with self._published(self._staged.outcomes().unchanged & self._staged.outcomes().written) as tables:
             if any(self._rows.found_in(name, tables, self._published_ids) for name in tables):

@@ -31,8 +31,8 @@ class ExcludePersons(Settings):
     """Its column of ids."""
     person_columns: Mapping[RoleAndTable, PersonColumnEntry | None] = {}
     """For source.TABLE or target.TABLE, the column that says whose each row is, or null if it is about no persons."""
-    may_match_nobody: bool = False
-    """Whether a run goes on if none of the list's ids is a person of the source or the target."""
+    min_matched: float = Field(default=0.5, ge=0, le=1)
+    """The share of a new list's ids that must be those of persons in the source or the target."""
 
     @property
     def source(self) -> TableName:

@@ -1,7 +1,7 @@
-"""Finds the ids of excluded persons that a spreadsheet or a typist has changed too much to be matched."""
+"""Compares the spellings of ids, and finds those that a spreadsheet or a typist has changed too much to be matched."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -38,14 +38,17 @@ def _outlines(ids: Collection[str]) -> list[str]:
     return [each[:_DIGITS_KEPT].ljust(len(each), "0") if each.isdigit() else each for each in found]
 
 
-def _plain(ids: Collection[str]) -> list[str]:
+def plain_spellings(ids: Collection[str]) -> list[str]:
+    """Returns the plain spelling of each of the sorted ids."""
     return list(plain_spelling(texts(ids)).to_pylist())
 
 
-def damaged_ids(unmatched: Collection[str], in_source: Callable[[], set[str]]) -> Iterator[tuple[str, str]]:
+def damaged_ids(unmatched: Collection[str], in_source: Collection[str]) -> Iterator[tuple[str, str]]:
     """Yields those of the ids that matched nobody which may be somebody's all the same, each with the reason."""
-    others = set(_outlines(in_source())) if unmatched else set()
-    for written, plain, outline in zip(sorted(unmatched), _plain(unmatched), _outlines(unmatched), strict=True):
+    others = set(_outlines(in_source)) if unmatched else set()
+    for written, plain, outline in zip(
+        sorted(unmatched), plain_spellings(unmatched), _outlines(unmatched), strict=True
+    ):
         # A long number that does not end in zeros has all of its digits, and is simply another's.
         is_intact = plain.isdigit() and plain != outline
         if _EXPONENT.fullmatch(plain):
@@ -58,12 +61,12 @@ def damaged_ids(unmatched: Collection[str], in_source: Callable[[], set[str]]) -
 
 def usual_spellings(ids: Collection[str]) -> set[str]:
     """Returns the ids as they are written, without a spreadsheet's marks, and as a column of floats has them."""
-    return {*ids, *_plain(ids), *(f"{plain}.0" for plain in _plain(ids) if plain.isdigit())}
+    return {*ids, *plain_spellings(ids), *(f"{plain}.0" for plain in plain_spellings(ids) if plain.isdigit())}
 
 
-def forms(ids: Collection[str]) -> set[tuple[str, int]]:
-    """Returns the kinds of character that each id has, and its length. These tell kinds of id apart, not persons."""
-    return {("".join(sorted({_kind_of(character) for character in plain})), len(plain)) for plain in _plain(ids)}
+def kinds_of_character(ids: Collection[str]) -> set[frozenset[str]]:
+    """Says which mixtures of digits, letters and other signs these ids have."""
+    return {frozenset(map(_kind_of, plain)) for plain in plain_spellings(ids)}
 
 
 def _kind_of(character: str) -> str:

@@ -11,8 +11,8 @@ from suture.core.cdm import PERSON_IDS, Cdm
 from suture.core.plan import Names
 from suture.core.schema import Column, TableName, bare
 from suture.core.sql import any_of, union_all
+from suture.pipeline.exclusion.persons import ExcludedPersons
 from suture.pipeline.exclusion.settings import PERSON_ID
-from suture.pipeline.exclusion.sources import ExcludedPersons
 from suture.readers.row_filters import Ids
 from suture.steps.scenarios import RUNS_TABLE, VALUES_TABLE
 

@@ -17,6 +17,8 @@ class EarlierIds(NamedTuple):
     """The highest id that each table has had there."""
     choice: str = ""
     """The option that chose another than the run's own target, without any password."""
+    state: TargetState | None = None
+    """What that other target records about the pipeline."""
 
 
 def earlier_ids(options: RunOptions, bindings: Bindings, pipeline: str, published: TargetState) -> EarlierIds:
@@ -30,7 +32,7 @@ def earlier_ids(options: RunOptions, bindings: Bindings, pipeline: str, publishe
     if not state.done:
         what = f"the pipeline '{pipeline}' has published nothing there, so there are no ids to take"
         raise PipelineError(Problem(what, store.label, advice="Give --ids-from the target of its earlier runs."))
-    return EarlierIds(store, dict(state.highest_ids), f"--ids-from {store.label}")
+    return EarlierIds(store, dict(state.highest_ids), f"--ids-from {store.label}", state)
 
 
 def require_one_choice(options: RunOptions) -> None:

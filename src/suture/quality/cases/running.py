@@ -79,6 +79,9 @@ class _ScratchBindings(Bindings):
     def is_trial(self) -> bool:
         return True
 
+    def open_usual_target(self) -> None:
+        """The cases' persons are invented, and have nothing to do with those whom the site has excluded."""
+
 
 class _BoundCases(BoundPipeline):
     """Reads the cases' outcomes from the staging area, where a run would prepare its lists and records."""

@@ -9,7 +9,6 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
@@ -52,7 +51,7 @@ class _Entry(msgspec.Struct, rename="camel", gc=False):
     resource: Raw = NULL
 
 
-class _Deletion(msgspec.Struct):
+class _Request(msgspec.Struct):
     request: dict[str, object]
     response: dict[str, object] | None = None
 
@@ -62,6 +61,14 @@ class _Bundle(msgspec.Struct, gc=False):
 
 
 _RESOURCE, _ENTRY, _BUNDLE = map(msgspec.json.Decoder, (_Resource, _Entry, _Bundle))
+
+
+class Deletion(NamedTuple):
+    time: str
+    """Empty if the entry does not give it."""
+    server: str | None
+    """None if neither the request's `url` nor the entry's `fullUrl` is absolute."""
+    place: str
 
 
 class _Block(NamedTuple):
@@ -77,12 +84,12 @@ class SortedResources:
         self.parts: list[FilePart] = []
         self.problems: list[Problem] = []
         """Why some files could not be read. They may have held resources of any type."""
-        self.deleted: dict[str, dict[str, list[str]]] = defaultdict(dict)
-        """By type and id, the time of each deletion of a resource. It is empty if the entry does not give it."""
+        self.deleted: dict[str, dict[str, list[Deletion]]] = defaultdict(dict)
+        """By type and id."""
         self.unclear_deletions: dict[str, str] = {}
         """By type, or under ANY_TYPE, the place of the first deletion that does not name one resource by its id."""
-        self.servers: set[str] = set()
-        """The servers that the entries' `fullUrl`s name."""
+        self.servers: dict[str, dict[str, str]] = defaultdict(dict)
+        """By type, each server that the resources' `fullUrl`s name, with the place of its first entry."""
         self._file, self._lock = TemporaryFile(), Lock()  # noqa: SIM115
         finalize(self, self._file.close)
         self._blocks: dict[str, list[_Block]] = defaultdict(list)
@@ -134,25 +141,31 @@ class SortedResources:
             for entry, (_, each) in zip(entries, found, strict=True)
             if entry.full_url and each
         }
-        self.servers.update(filter(None, (server_of(entry.full_url or "") for entry in entries)))
         part, may_delete = FilePart(name, 0, "entry"), b'"DELETE"' in text
         for number, (entry, (content, resource)) in enumerate(zip(entries, found, strict=True), 1):
-            if may_delete or entry.resource == NULL:
-                self._note_deletion(texts[number - 1], f"{name}, entry {number}")
-            if resource and (entry.full_url or "").startswith("urn:"):
-                self._refuse_reused_id(resource, str(entry.full_url), content, f"{name}, entry {number}")
+            url, place = entry.full_url or "", f"{name}, entry {number}"
+            is_deletion = (may_delete or entry.resource == NULL) and self._note_deletion(texts[number - 1], url, place)
+            if resource and url.startswith("urn:"):
+                self._refuse_reused_id(resource, url, content, place)
+            elif resource and not is_deletion and (server := server_of(url)):
+                self.servers[resource.resource_type].setdefault(server, place)
             self._add(_URN_REFERENCE.sub(lambda urn: references.get(urn[1], urn[0]), content), resource, part, number)
 
-    def _note_deletion(self, text: Raw, place: str) -> None:
-        with suppress(*UNREADABLE):
-            entry = msgspec.json.decode(text, type=_Deletion)
-            if str(entry.request.get("method")).upper() != "DELETE":
-                return
-            url, time = str(entry.request.get("url", "")), str((entry.response or {}).get("lastModified", ""))
-            if one := _ONE_RESOURCE.fullmatch(url):
-                self.deleted[one[1]].setdefault(one[2], []).append(time)
-            else:
-                self.unclear_deletions.setdefault(kind[1] if (kind := _TYPE_IN_URL.fullmatch(url)) else ANY_TYPE, place)
+    def _note_deletion(self, text: Raw, full_url: str, place: str) -> bool:
+        """Returns whether the entry is a request to delete something."""
+        try:
+            entry = msgspec.json.decode(text, type=_Request)
+        except UNREADABLE:
+            return False
+        if str(entry.request.get("method")).upper() != "DELETE":
+            return False
+        url, time = str(entry.request.get("url", "")), str((entry.response or {}).get("lastModified", ""))
+        if one := _ONE_RESOURCE.fullmatch(url):
+            deletion = Deletion(time, server_of(url) or server_of(full_url), place)
+            self.deleted[one[1]].setdefault(one[2], []).append(deletion)
+        else:
+            self.unclear_deletions.setdefault(kind[1] if (kind := _TYPE_IN_URL.fullmatch(url)) else ANY_TYPE, place)
+        return True
 
     def _refuse_reused_id(self, resource: _Resource, urn: str, content: bytes, place: str) -> None:
         """Some programs number the resources of each Bundle from 1. They would pass for versions of one resource."""

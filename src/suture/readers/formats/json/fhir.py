@@ -1,15 +1,10 @@
 """Reads the FHIR resources of one type as a table, from the files of a bulk export and from Bundles alike."""
 
-import json
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,8 +15,15 @@ from suture.core.schema import ReadOptions
 from suture.readers.formats.json.bundles import ANY_TYPE, REUSED_ID_ADVICE, SortedResources, sorted_resources
 from suture.readers.formats.json.files import layout_of
 from suture.readers.formats.json.patient_links import PatientRecord, linked_records
-from suture.readers.formats.json.servers import ABSOLUTE_REFERENCE, plain_base, servers_in_logs, without_other_servers
+from suture.readers.formats.json.servers import (
+    ABSOLUTE_REFERENCE,
+    plain_base,
+    servers_in_logs,
+    unknown_server,
+    without_other_servers,
+)
 from suture.readers.formats.json.tables import JsonTable, Records
+from suture.readers.formats.json.versions import Version, oldest_first
 from suture.readers.table import FilePart, LinkedRecords, with_faults
 
 
@@ -61,38 +63,48 @@ class ResourceTable(JsonTable):
         mixed = (part._replace(lines_before=part.lines_before + line) for part in self._sorted().parts)
         return [*dict(found), *mixed]
 
-    def _with_keys(
-        self, columns: Sequence[int], keys: Sequence[str], most: int | None = None
-    ) -> Iterator[pa.RecordBatch]:
-        for batch in super()._with_keys(columns, keys, most):
-            if self.options.elements or self.options.servers:
-                cells = [self._with_local_references(column, batch["line"]) for column in batch.columns[2:]]
-                yield pa.record_batch([*batch.columns[:2], *cells], schema=batch.schema)
-            else:
-                yield batch
+    def _batches(self, columns: Sequence[int], threads: int) -> Iterator[pa.RecordBatch]:
+        return self._from_own_server(super()._batches(columns, threads))
 
     @cached_property
     def _own_servers(self) -> set[str]:
         if self.options.servers:
             return set(map(plain_base, self.options.servers))
-        named = {*self._sorted().servers, *servers_in_logs({path.parent for path in self._exported})}
+        named = set(servers_in_logs({path.parent for path in self._exported})).union(*self._sorted().servers.values())
         return named if len(named) == 1 else set()
 
+    def _from_own_server(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Makes sure that no resource of another server, or reference to one, is taken for a local one with its id."""
+        if self.options.servers is None:
+            yield from batches
+            return
+        for server, place in self._sorted().servers.get(self.resource_type, {}).items():
+            if server not in self._own_servers:
+                raise unknown_server("this resource's fullUrl is on", place, None, "Remove other servers' resources.")
+        for batch in batches:
+            cells = [self._with_local_references(column, batch["line"]) for column in batch.columns[2:]]
+            yield pa.record_batch([*batch.columns[:2], *cells], schema=batch.schema)
+
     def _with_local_references(self, cells: pa.Array, lines: pa.Array) -> pa.Array:
-        """An unknown server may be the export's own under another name, so only the user can say that it is not."""
         is_absolute = pc.fill_null(pc.match_substring_regex(cells, ABSOLUTE_REFERENCE.pattern), False)
         if not (written := cells.filter(is_absolute).to_pylist()):
             return cells
         local = [without_other_servers(cell, self._own_servers) for cell in written]
         if local != written and not self.options.servers:
-            first = next(n for n, cell in enumerate(written) if cell != local[n])
-            what = "this resource has an absolute reference to a server that is not known to be the export's own"
-            advice = (
-                "List the base URLs of the export's own server under `sources`, as in "
-                "`servers: [https://example.org/fhir]`. A reference to any other server then matches nothing."
-            )
-            raise InputError(Problem(what, self.origin, lines.filter(is_absolute)[first].as_py(), advice=advice))
+            line = lines.filter(is_absolute)[next(n for n, cell in enumerate(written) if cell != local[n])].as_py()
+            effect = "A reference to any other server then matches nothing."
+            raise unknown_server("this resource has an absolute reference to", self.origin, line, effect)
         return pc.replace_with_mask(cells, is_absolute, pa.array(local, cells.type))
+
+    def _is_deleted(self, name: str, newest: Version) -> bool:
+        deletions = self._sorted().deleted.get(self.resource_type, {}).get(name, ())
+        deletions = [deletion for deletion in deletions if not newest.is_later_than(deletion.time)]
+        if any(deletion.server is None or deletion.server in self._own_servers for deletion in deletions):
+            return True
+        if deletions and not self.options.servers:
+            effect = "A DELETE on any other server then deletes nothing."
+            raise unknown_server("this DELETE names", deletions[0].place, None, effect)
+        return False
 
     def _checked(self, batch: pa.RecordBatch, cells: dict[str, pa.Array]) -> pa.RecordBatch:
         is_other = pc.fill_null(pc.not_equal(cells["resourceType"], self.resource_type), True)
@@ -122,18 +134,17 @@ class ResourceTable(JsonTable):
         ids = pc.value_counts(rows["c0"].drop_null())
         twice = ids.field("values").filter(pc.greater(ids.field("counts"), 1))
         repeated = rows.filter(pc.is_in(rows["c0"], pa.concat_arrays([twice, pa.array(list(deleted), twice.type)])))
-        versions: dict[str, list[_Version]] = defaultdict(list)
+        versions: dict[str, list[Version]] = defaultdict(list)
         for line, _, name, meta, *whose in zip(*(column.to_pylist() for column in repeated.columns), strict=True):
-            versions[name].append(_Version.of(meta, line, *whose))
+            versions[name].append(Version.of(meta, line, *whose))
         for first, *later in versions.values():
             if other := next((version for version in later if version.is_about_another_than(first)), None):
                 what = f"this resource has the id of the one on line {first.line}, but is about another patient"
                 raise InputError(Problem(what, self.origin, other.line, advice=REUSED_ID_ADVICE))
         lines = []
         for name, each in versions.items():
-            *older, newest = _oldest_first(each)
-            is_deleted = not all(map(newest.is_later_than, deleted.get(name, ())))
-            lines += [version.line for version in (each if is_deleted else older)]
+            *older, newest = oldest_first(each)
+            lines += [version.line for version in (each if self._is_deleted(name, newest) else older)]
         return pa.array(lines, pa.int64())
 
     def linked_records(self) -> LinkedRecords:
@@ -141,62 +152,16 @@ class ResourceTable(JsonTable):
             return LinkedRecords()
         if all(batch["c0"].null_count == len(batch) for batch in self._with_keys([0], ["link"])):
             return LinkedRecords()
-        versions: dict[str, list[_Version]] = defaultdict(list)
+        versions: dict[str, list[Version]] = defaultdict(list)
         elements: dict[int, tuple[str | None, str | None]] = {}
-        for batch in self._with_keys(range(4), ["id", "meta", "link", "identifier"]):
+        for batch in self._from_own_server(self._with_keys(range(4), ["id", "meta", "link", "identifier"])):
             for line, _, name, meta, links, identifiers in zip(*(c.to_pylist() for c in batch.columns), strict=True):
                 if name:
-                    versions[name].append(_Version.of(meta, line, None, None, None, None))
+                    versions[name].append(Version.of(meta, line))
                     elements[line] = links, identifiers
-        deleted, patients = self._sorted().deleted.get("Patient", {}), {}
+        patients = {}
         for name, each in versions.items():
             # Only the newest version counts, since a merge can be undone.
-            newest = _oldest_first(each)[-1]
-            is_deleted = not all(map(newest.is_later_than, deleted.get(name, ())))
-            patients[name] = PatientRecord(*elements[newest.line], is_deleted)
+            newest = oldest_first(each)[-1]
+            patients[name] = PatientRecord(*elements[newest.line], self._is_deleted(name, newest))
         return linked_records(patients)
-
-
-_REFERRED_ID = re.compile(r'"reference":\s*"[^"]*?([^"/:]+)(/_history/[^"]*)?"')
-_NO_TIME = datetime.min.replace(tzinfo=UTC)
-
-
-class _Version(NamedTuple):
-    number: int
-    updated: datetime
-    line: int
-    whose: Sequence[str | None]
-    """The patient that it refers to, or a person's own name and date of birth."""
-
-    def is_about_another_than(self, other: "_Version") -> bool:
-        """A version may correct whose a resource is, so this is never said of one that is marked as a version."""
-        is_unmarked = (self.number, self.updated) == (-1, _NO_TIME)
-        return is_unmarked and all(a and b and a != b for a, b in zip(self.whose, other.whose, strict=False))
-
-    def is_later_than(self, deletion: str) -> bool:
-        """Whether the resource is known to have been made again after its deletion at this time."""
-        with suppress(ValueError):
-            return self.updated > _moment(deletion)
-        return False
-
-    @classmethod
-    def of(cls, meta: str | None, line: int, *elements: str | None) -> "_Version":
-        subject, patient, name, born = elements
-        reference = _REFERRED_ID.search(subject or patient or "")
-        number, updated = -1, _NO_TIME
-        with suppress(ValueError, LookupError, TypeError):
-            number = int(json.loads(meta or "{}")["versionId"])
-        with suppress(ValueError, LookupError, TypeError):
-            updated = _moment(json.loads(meta or "{}")["lastUpdated"])
-        return cls(number, updated, line, [reference[1]] if reference else [name, born])
-
-
-def _moment(text: str) -> datetime:
-    written = datetime.fromisoformat(text)
-    return written.replace(tzinfo=written.tzinfo or UTC)
-
-
-def _oldest_first(versions: Sequence[_Version]) -> list[_Version]:
-    """Orders by `lastUpdated` if all have it, since FHIR does not promise that version ids increase."""
-    are_dated = all(version.updated != _NO_TIME for version in versions)
-    return sorted(versions, key=lambda version: (version.updated if are_dated else _NO_TIME, version))

@@ -1,4 +1,4 @@
-"""Tells the absolute references to an export's own FHIR server from those to other servers, whose ids mean nothing."""
+"""Tells the URLs of an export's own FHIR server from those of other servers, whose ids mean other resources."""
 
 import json
 import re
@@ -6,8 +6,10 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from urllib.parse import quote
 
-ABSOLUTE_REFERENCE = re.compile(r'"reference"\s*:\s*("https?:(?:[^"\\]|\\.)*")')
-_RESOURCE_URL = re.compile(r"(https?://[^?]*)/[A-Z][A-Za-z]+(?:/|\?_id=)[^/?]+(?:/_history/.*)?")
+from suture.core.errors import InputError, Problem
+
+ABSOLUTE_REFERENCE = re.compile(r'"reference"\s*:\s*("(?i:https?):(?:[^"\\]|\\.)*")')
+_RESOURCE_URL = re.compile(r"((?i:https?)://[^?]*)/[A-Z][A-Za-z]+(?:/|\?_id=)[^/?]+(?:/_history/.*)?")
 _EXPORT_URL = re.compile(r'"exportUrl"\s*:\s*"([^"?]*?)(?:/Patient|/Group/[^"/]+)?/(?:\$|%24)export')
 
 
@@ -21,6 +23,15 @@ def plain_base(url: str) -> str:
     """Removes what may differ between two spellings of one server's base URL."""
     host, _, path = url.split("://")[-1].partition("/")
     return f"{host.lower().removesuffix(':443').removesuffix(':80')}/{path}".rstrip("/")
+
+
+def unknown_server(subject: str, place: str, line: int | None, effect: str) -> InputError:
+    """An unknown server may be the export's own under another name, so only the user can say that it is not."""
+    advice = (
+        "List the base URLs of the export's own server under `sources`, as in `servers: [https://example.org/fhir]`."
+    )
+    what = f"{subject} a server that is not known to be the export's own"
+    return InputError(Problem(what, place, line, advice=f"{advice} {effect}"))
 
 
 def servers_in_logs(folders: Iterable[Path]) -> Iterator[str]:

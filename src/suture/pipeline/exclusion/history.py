@@ -1,0 +1,169 @@
+"""Remembers whom a target's runs have excluded, so that they do not come back when the source or the list changes.
+
+It keeps only salted one-way digests. An id cannot be read from them, so it is looked for among the ids of a delivery.
+"""
+
+from base64 import b64decode, b64encode
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache
+from hashlib import pbkdf2_hmac
+from heapq import nsmallest
+from itertools import chain
+from secrets import token_hex
+from typing import Any, NamedTuple
+from zlib import crc32
+
+from suture.pipeline.exclusion.spelling import plain_spellings
+
+_ROUNDS = 64
+"""More would slow down guessing, but a run may have to digest every id of the source and of the list."""
+_BYTES = 8
+_WITNESSES = 16
+
+Records = Mapping[str, set[str]]
+"""For each listed id, the ids that its person has in the source."""
+
+
+class Pair(NamedTuple):
+    """The digests of a listed id, and of an id in the source that was excluded because of it."""
+
+    listed: bytes
+    person: bytes
+
+
+class SourceIds(NamedTuple):
+    """The persons' ids in one delivery."""
+
+    excluded: set[str]
+    included: set[str]
+    lookalikes: Collection[str]
+    """The included ids that are another spelling of an excluded one, as 7 is of 007."""
+
+
+class History:
+    def __init__(self, *stored: Mapping[str, Any]) -> None:
+        """Takes what `stored` gave for one target or more. Each may have had its own salt."""
+        self._salts = list(dict.fromkeys(salt for each in stored for salt in each.get("salts", ()))) or [token_hex(16)]
+        self._digests_of = cache(self._digest)
+
+        def digests(key: str) -> list[bytes]:
+            joined = b"".join(b64decode(each.get(key, "")) for each in stored)
+            return [joined[start : start + _BYTES] for start in range(0, len(joined), _BYTES)]
+
+        self.pairs = set(map(Pair, digests("listed"), digests("persons")))
+        self.visits = set(digests("visits"))
+        """The ids of excluded rows that other rows pointed at in place of a person. Most are visits."""
+        self._witnesses = set(digests("witnesses"))
+        """A few persons who were not excluded. If none is delivered again, the source may have given all new ids."""
+        self.columns: set[str] = {name for each in stored for name in each.get("columns", ())}
+        """The names of the source's columns in which a list has found someone."""
+
+    def stored(self) -> dict[str, Any]:
+        pairs = sorted(self.pairs)
+        digests = {
+            "listed": [pair.listed for pair in pairs],
+            "persons": [pair.person for pair in pairs],
+            "visits": sorted(self.visits),
+            "witnesses": sorted(self._witnesses),
+        }
+        texts = {key: b64encode(b"".join(each)).decode() for key, each in digests.items()}
+        return {"salts": self._salts, "columns": sorted(self.columns), **texts} if pairs else {}
+
+    def _digest(self, text: str) -> list[bytes]:
+        return [pbkdf2_hmac("sha256", text.encode(), salt.encode(), _ROUNDS, _BYTES) for salt in self._salts]
+
+    def _digests(self, ids: Collection[str], lookalikes: Collection[str] = ()) -> Iterator[tuple[bytes, str]]:
+        """Yields each id with the digest of its plain spelling, and of its exact one if two persons share the plain."""
+        shared = set(plain_spellings(lookalikes))
+        for exact, plain in zip(sorted(ids), plain_spellings(ids), strict=True):
+            spellings = [plain] * (exact not in lookalikes) + [f"= {exact}"] * (plain in shared)
+            yield from ((digest, exact) for text in spellings for digest in self._digests_of(text))
+
+    # Persons
+
+    @property
+    def size(self) -> int:
+        return count_persons(self.pairs)
+
+    def remember(self, records: Records, ids: SourceIds) -> None:
+        listed, persons = dict[str, bytes](), defaultdict[str, list[bytes]](list)
+        for digest, each in self._digests(records):
+            listed.setdefault(each, digest)
+        for digest, each in self._digests(set[str]().union(*records.values()), ids.lookalikes):
+            persons[each].append(digest)
+        for name, theirs in records.items():
+            self.pairs.update(Pair(listed[name], digest) for each in theirs for digest in persons[each])
+        if ids.included:
+            self._witnesses = set(dict(self._digests(nsmallest(_WITNESSES, ids.included, key=_lot))))
+
+    def _not_excluded(self, ids: SourceIds) -> set[Pair]:
+        """Returns the pairs whose person this delivery has either lost, or no longer links to the list."""
+        excluded = dict(self._digests(ids.excluded, ids.lookalikes)) if self.pairs else {}
+        return {pair for pair in self.pairs if pair.person not in excluded}
+
+    def _delivered(self, pairs: Collection[Pair], ids: SourceIds) -> list[tuple[Pair, str]]:
+        """Looks for these pairs' persons among the included ids."""
+        sought = defaultdict[bytes, list[Pair]](list)
+        for pair in pairs:
+            sought[pair.person].append(pair)
+        included = self._digests(ids.included, ids.lookalikes) if pairs else ()
+        return [(pair, person) for digest, person in included for pair in sought.get(digest, ())]
+
+    def still_listed(self, listed: Collection[str], ids: SourceIds) -> Records:
+        """Finds the included persons whom an earlier delivery linked to an id that is still on the list."""
+        found = self._delivered([pair for pair in self._not_excluded(ids) if pair.listed != pair.person], ids)
+        on_list, records = dict(self._digests(listed if found else ())), defaultdict[str, set[str]](set)
+        for pair, person in found:
+            if pair.listed in on_list:
+                records[on_list[pair.listed]].add(person)
+        return records
+
+    def coming_back(self, listed: Collection[str], ids: SourceIds) -> set[Pair]:
+        """Finds the included persons whom an earlier run excluded. `ids` must exclude those of `still_listed`."""
+        pairs = self._not_excluded(ids)
+        if pairs and len(listed) < len(ids.included):
+            # Those who are still listed can only have left the source, and that is quicker to see in the list.
+            on_list = dict(self._digests(listed))
+            pairs = {pair for pair in pairs if pair.listed not in on_list}
+        return {pair for pair, _ in self._delivered(pairs, ids)}
+
+    def forget(self, withdrawn: Iterable[Pair]) -> None:
+        listed = {pair.listed for pair in withdrawn}
+        self.pairs = {pair for pair in self.pairs if pair.listed not in listed}
+
+    def is_mostly_among(self, listed: Collection[str]) -> bool:
+        """Whether these ids name at least half of the persons whom earlier runs excluded."""
+        digests = dict(self._digests(listed if self.pairs else ()))
+        named = {pair.person for pair in self.pairs if pair.listed in digests}
+        return bool(named) and 2 * len(named) >= len({pair.person for pair in self.pairs})
+
+    def knows_any_of(self, included: Collection[str]) -> bool:
+        """Whether the source still has a person whom the last run did not exclude, under the same id."""
+        plain = dict(zip(sorted(included), plain_spellings(included), strict=True))
+        # In the order in which the witnesses were chosen, one is found almost at once.
+        digests = chain.from_iterable(self._digests_of(plain[each]) for each in sorted(included, key=_lot))
+        return not self._witnesses or not self._witnesses.isdisjoint(digests)
+
+    # Visits
+
+    def _visit_digests(self, table: str, ids: Collection[str]) -> Iterator[tuple[bytes, str]]:
+        for exact, plain in zip(sorted(ids), plain_spellings(ids), strict=True):
+            yield from ((digest, exact) for digest in self._digests_of(f"{table} {plain}"))
+
+    def remember_visits(self, table: str, ids: Collection[str]) -> None:
+        self.visits.update(dict(self._visit_digests(table, ids)))
+
+    def excluded_visits(self, table: str, ids: Collection[str]) -> set[str]:
+        """Returns those of these ids that excluded rows of a table have had."""
+        return {visit for digest, visit in self._visit_digests(table, ids) if digest in self.visits}
+
+
+def count_persons(pairs: Collection[Pair]) -> int:
+    """A person may have several ids in the source, and may have been listed by several."""
+    return min(len({pair.listed for pair in pairs}), len({pair.person for pair in pairs}))
+
+
+def _lot(person: str) -> int:
+    """Puts ids in an order that has nothing to do with their age."""
+    return crc32(person.encode())
