@@ -234,6 +234,31 @@ def test_a_dry_run_checks_statements_and_moves_no_rows(place):
 
 
 @every_engine
+def test_the_objects_and_columns_follow_each_change(place):
+    def seen(engine):
+        tables = sorted(engine.objects("target"))
+        return {name: [column.name for column in engine.columns("target", name)] for name in tables}
+
+    with place.engine("run") as engine:
+        engine.seal()
+        assert (seen(engine), engine.columns("target", "t")) == ({}, None)
+        write(engine, "t", [(1, "a")])
+        before = seen(engine)
+        assert engine.counts(["t", "absent"]) == {"t": 1}
+        execute(engine, "ALTER TABLE target.t ADD COLUMN more INT")
+        assert seen(engine) == {"t": [*before["t"], "more"]}
+        engine.drop_columns(["t"], ["more"])
+        assert seen(engine) == before
+        with pytest.raises(KeyError), engine.transaction():
+            engine.create("target", {"u": WORDS})
+            assert seen(engine).keys() == {"t", "u"}
+            raise KeyError
+        assert ("u" in seen(engine)) != engine.capabilities.has_transactions
+        engine.discard(["t", "u"], ())
+        assert seen(engine) == {}
+
+
+@every_engine
 @pytest.mark.parametrize("purpose", ["run", "throwaway"])
 def test_only_a_runs_tables_and_state_outlive_the_engine(place, purpose):
     with place.engine(purpose, work := place.new_work()) as engine:

@@ -54,7 +54,7 @@ MOMENTS = {
     "reading the sources": ("target.duckdb", f"{ENGINE}.write", 1),
     "in the first step": ("target.duckdb", APPLY, 1),
     "in the rules step": ("target.duckdb", RECORD, 2),
-    "after a commit": ("target.duckdb", f"{ENGINE}.count", 1),
+    "after a commit": ("target.duckdb", f"{ENGINE}.counts", 1),
     "in the last step": ("target.duckdb", RECORD, 3),
     "while settling the ledger": ("target.duckdb", f"{SETTLEMENT}._count_arrivals", 1),
     "with the hidden columns still there": ("target.duckdb", f"{SETTLEMENT}._remove_tracking", 0),

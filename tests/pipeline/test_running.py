@@ -250,8 +250,10 @@ def test_resume_keeps_what_was_written_to_the_target_meanwhile(failed):
     assert "The target has changed" in notes
 
 
-def test_resume_starts_again_if_staging_is_gone(failed):
-    shutil.rmtree(failed / ".target.duckdb.suture")
+@pytest.mark.parametrize("files", [".target.duckdb.suture/*", ".suture/work/*/state-*"])
+def test_resume_starts_again_if_staging_is_gone(failed, files):
+    for file in failed.glob(files):
+        file.unlink()
     did, notes = executed(resume, failed)
     assert did == ["first", "second", "third"]
     assert notes == "The run's staging tables are gone, so the run starts again from its first step."

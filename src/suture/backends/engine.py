@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from hashlib import sha256
@@ -231,6 +231,14 @@ class Engine(ABC):
 
     def count(self, name: str) -> int:
         return int(self.fetch(f"SELECT count(*) FROM {self.table('target', name)}")[0][0])
+
+    def counts(self, names: Iterable[str]) -> dict[str, int]:
+        """Counts the rows of those of these names that are tables of the target."""
+        kinds = self.objects("target")
+        return self._count_all([name for name in names if kinds.get(name) == "table"])
+
+    def _count_all(self, tables: Sequence[str]) -> dict[str, int]:
+        return {name: self.count(name) for name in tables}
 
     def stored_order(self, role: Role, name: str) -> str:
         """Returns the clause that makes a query of this one table give its rows in the order of writing."""

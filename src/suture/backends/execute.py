@@ -3,7 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass, field
@@ -72,25 +72,31 @@ class Execution:
 
     def run(self, plan: Plan) -> dict[str, Any]:
         """Runs the plan and returns what it fetched and noted."""
+        with ThreadPoolExecutor(self.engine.parallelism) as pool:
+            self._run_in_parts(plan, pool)
+        return self.results
+
+    def _run_in_parts(self, plan: Plan, pool: Executor) -> None:
         waiting: list[Operation] = []
         for operation in plan:
             if isinstance(operation, Decide):
-                self._run_together(waiting)
+                self._run_together(waiting, pool)
                 waiting = []
-                self.run(operation.then(self.results))
+                self._run_in_parts(operation.then(self.results), pool)
             elif isinstance(operation, Follow):
                 # It records rows in the target's transaction, which only one operation may use at a time.
-                self._run_together(waiting)
-                self._run_together([operation])
+                self._run_together(waiting, pool)
+                self._run_together([operation], pool)
                 waiting = []
+            elif isinstance(operation, Note):
+                self.results[operation.name] = operation.value
             elif self.defer_changes and isinstance(operation, Change):
                 self.deferred.append(operation)
             else:
                 waiting.append(operation)
-        self._run_together(waiting)
-        return self.results
+        self._run_together(waiting, pool)
 
-    def _run_together(self, plan: Plan) -> None:
+    def _run_together(self, plan: Plan, pool: Executor) -> None:
         needs = _needs(plan)
         followers = defaultdict(list)
         for position, earlier in enumerate(needs):
@@ -99,29 +105,28 @@ class Execution:
         ready = sorted(_rank(plan, position) for position, earlier in enumerate(needs) if not earlier)
         running: dict[Future[None], int] = {}
         self.progress.planned += len(plan)
-        with ThreadPoolExecutor(self.engine.parallelism) as pool:
-            try:
-                while ready or running:
-                    while ready and len(running) < self.engine.parallelism:
-                        _, position = heappop(ready)
-                        running[pool.submit(copy_context().run, self._timed, plan[position])] = position
-                    self.progress.running = [plan[position] for position in running.values()]
-                    self.watch(self.progress)
-                    for future in wait(running, _TICK_SECONDS, FIRST_COMPLETED).done:
-                        future.result()
-                        position = running.pop(future)
-                        self.progress.done += 1
-                        for follower in followers[position]:
-                            needs[follower].remove(position)
-                            if not needs[follower]:
-                                heappush(ready, _rank(plan, follower))
-            except BaseException:
-                self._is_ending.set()
-                # An operation may be between two statements, where one interrupt would miss it.
-                while not all(future.done() for future in running):
-                    self.engine.interrupt()
-                    wait(running, _TICK_SECONDS)
-                raise
+        try:
+            while ready or running:
+                while ready and len(running) < self.engine.parallelism:
+                    _, position = heappop(ready)
+                    running[pool.submit(copy_context().run, self._timed, plan[position])] = position
+                self.progress.running = [plan[position] for position in running.values()]
+                self.watch(self.progress)
+                for future in wait(running, _TICK_SECONDS, FIRST_COMPLETED).done:
+                    future.result()
+                    position = running.pop(future)
+                    self.progress.done += 1
+                    for follower in followers[position]:
+                        needs[follower].remove(position)
+                        if not needs[follower]:
+                            heappush(ready, _rank(plan, follower))
+        except BaseException:
+            self._is_ending.set()
+            # An operation may be between two statements, where one interrupt would miss it.
+            while not all(future.done() for future in running):
+                self.engine.interrupt()
+                wait(running, _TICK_SECONDS)
+            raise
 
     def _timed(self, operation: Operation) -> None:
         start = perf_counter()
@@ -141,8 +146,6 @@ class Execution:
                 self.engine.drop(table)
             case Fetch(name, query):
                 self.results[name] = self.engine.fetch(query)
-            case Note(name, value):
-                self.results[name] = value
             case Check(query, explain):
                 if offending := self.engine.fetch(query):
                     raise explain(offending)

@@ -110,10 +110,8 @@ class BoundPipeline:
         closing.enter_context(self._control.listening())
         closing.enter_context(self._finishing(record))
         self._control.show("Preparing the target")
-        # Listing a folder again for each of its tables would take time that grows with the square of their number.
         self._listing = closing.enter_context(ExitStack())
-        with suppress(SutureError, OSError):
-            self._listing.enter_context(bindings.store("source").listed_once())
+        self._list_source()
         self._inputs = closing.enter_context(watching_inputs(pipeline, bindings))
         staged = self._staged = StagedTarget(pipeline, bindings, self.work, closing)
         # The target now shows whether an earlier attempt published its result.
@@ -157,6 +155,12 @@ class BoundPipeline:
         else:
             count, reason = History(*(state.excluded for state in states)).size, "`exclude_persons` has been removed"
             require_withdrawals_accepted(count, self._options.accept_withdrawals, reason)
+
+    def _list_source(self) -> None:
+        """Lists the source afresh. Doing so for each table would take time that grows with their number squared."""
+        self._listing.close()
+        with suppress(SutureError, OSError):
+            self._listing.enter_context(self._bindings.store("source").listed_once())
 
     def _leave_as_published(self, record: RunRecord) -> bool:
         """Completes the record of a run that has nothing to do. Returns False if there is something."""
@@ -298,8 +302,7 @@ class BoundPipeline:
             prepared.keep_lists(lists)
             yield prepared.results
             self._tracker.transact(partial(self._apply, step, prepared, written))
-        kinds = self.engine.objects("target")
-        step.tables = {name: self.engine.count(name) for name in planned.footprint.writes if kinds.get(name) == "table"}
+        step.tables = self.engine.counts(planned.footprint.writes)
         step.changes = written.totals(step.tables)
         # A quick step has read too little for this to be worth its time.
         if (seconds := perf_counter() - start) > 0.5:
@@ -307,7 +310,7 @@ class BoundPipeline:
         logger.info("Step %s done in %.1f s", step.name, seconds)
 
     def _planned(self, step: StepRecord) -> PlannedStep:
-        return next(planned for planned in self._staged.steps if planned.name == step.name)
+        return self._pipeline.steps[self._pipeline.order[step.name]]
 
     def _apply(self, step: StepRecord, prepared: PreparedPlan, written: RowsWritten) -> None:
         written.clear()
@@ -344,7 +347,7 @@ class BoundPipeline:
     def publication(self, record: RunRecord) -> Publication:
         pipeline, state = self._pipeline, self._staged.state
         done = (planned for planned in pipeline.steps if planned.name in state.done_in_run)
-        self._listing.close()
+        self._list_source()
         self._inputs.check(skipped=inputs_of(pipeline.steps) - inputs_of(done))
         refuse_mixed_ids(pipeline, record)
         require_applied_mappings(pipeline, self._session, state.done_in_run)

@@ -62,7 +62,7 @@ class Comparison:
         """Returns how each table that the run has written or dropped differs from the published one."""
         shutil.rmtree(self._runs.files / "changes", ignore_errors=True)
         engine, target, kinds = self._engine, self._target, self._engine.objects("target")
-        counts = {name: engine.count(name) for name in written if kinds.get(name) == "table"}
+        counts = engine.counts(written)
         # Many of the CDM's tables are empty on both sides, and counting them together is quicker than opening each.
         empty = {name for name in published if counts.get(name) == 0}
         still_empty = {name for name, rows in target.ask(engine.workers, target.row_counts, empty).items() if not rows}

@@ -235,6 +235,20 @@ class PipelineDefinition:
             raise PipelineError(*problems)
         return planned
 
+    @cached_property
+    def order(self) -> dict[str, int]:
+        """Each step's index in `steps`, by its name."""
+        return {planned.name: index for index, planned in enumerate(self.steps)}
+
+    @cached_property
+    def source_readers(self) -> dict[str, list[str]]:
+        """The names of the steps that read each source table."""
+        readers: dict[str, list[str]] = {}
+        for step, footprint in self.steps:
+            for table in (name for role, name in footprint.reads | footprint.scans if role == "source"):
+                readers.setdefault(table, []).append(step.name)
+        return readers
+
     def files(self) -> list[str]:
         """Lists pipeline.yaml and every file that it names, even for disabled steps, which may be enabled later."""
         project, cdm = self.project, self.file.cdm

@@ -1,5 +1,6 @@
 """Stores and summarises the record of each run. A record has counts, times and places, but no cell or password."""
 
+import json
 import os
 import socket
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,8 +11,8 @@ from typing import Any, Literal, TypedDict
 
 from suture.core.display import Blocks, Labelled, Table, counted, displayed
 from suture.core.errors import Problem, SutureError, listed
-from suture.core.files import PRIVATE
-from suture.core.stored import Document, from_json, json_keys
+from suture.core.files import PRIVATE, replace_text
+from suture.core.stored import Document, from_json, json_keys, to_json
 from suture.pipeline.folder import LEDGER_FOLDER
 from suture.pipeline.ledger_summary import ledger_summary
 
@@ -146,6 +147,7 @@ class Runs:
         self.files = self.private / "plan" if of_plans else self.private
         """The folder of the runs' records, counts and work. A plan has another, so that it counts as no run."""
         self._records = self.files / "runs"
+        self._texts: dict[object, str] = {}
 
     def new(self, pipeline: str) -> RunRecord:
         return RunRecord(datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f"), pipeline)
@@ -171,9 +173,23 @@ class Runs:
         return run
 
     def save(self, run: RunRecord) -> None:
-        # A record is saved before every statement, and a plain dict is written several times faster.
-        content = vars(run) | {"steps": [vars(step) for step in run.steps]}
-        RUN_RECORD.write(self._records / f"{run.id}.json", content, ensure_ascii=False)
+        """Among the steps, the sources and the steps that are not running stay the same, so their text is reused."""
+        is_among_steps = run.status == "running" and run.doing is None
+        known = self._texts if is_among_steps else {}
+
+        def text(key: object, value: object) -> str:
+            return known.get(key) or known.setdefault(key, _json(value))
+
+        steps = (_json(vars(s)) if s.status == "running" else text((s.name, s.status), vars(s)) for s in run.steps)
+        others = {key: value for key, value in vars(run).items() if key not in ("sources", "steps")}
+        start = RUN_RECORD.dumps(others, ensure_ascii=False).removesuffix("}")
+        whole = f'{start}, "sources": {text("sources", run.sources)}, "steps": [{", ".join(steps)}]}}\n'
+        self._texts = known if is_among_steps else {}
+        replace_text(self._records / f"{run.id}.json", whole)
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, default=to_json, ensure_ascii=False)
 
 
 def _run_record(stored: dict[str, Any]) -> RunRecord:

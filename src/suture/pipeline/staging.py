@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from secrets import token_hex
 from typing import NamedTuple
 
 from suture.backends.engine import Engine
@@ -14,6 +15,7 @@ from suture.core.errors import PipelineError, Problem, listed
 from suture.core.origins import published_tables
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.definition import PipelineDefinition, PlannedStep
+from suture.pipeline.journal import Journal, replay
 from suture.pipeline.scope import (
     RunScope,
     changed_mappings,
@@ -86,6 +88,8 @@ class StagedTarget(StagedTables):
         """Whether the published tables may have persons who are now excluded."""
         self._circumstances = circumstances(pipeline, bindings)
         self._listing = source_listing(pipeline, bindings) if self._circumstances else ""
+        # Each attempt has a journal of its own, since a killed one may leave entries that were never committed.
+        self._journal = Journal(work / f"state-{token_hex(4)}.jsonl")
         self.earlier_attempt = self._saved_start()
         """What this run began from, if it is being resumed."""
         self.notes: list[str] = []
@@ -268,7 +272,7 @@ class StagedTarget(StagedTables):
         if (start := self._usable_start()) is None:
             return False
         self.engine = self._open()
-        state = self.state = TargetState.read(self.engine.load_state(), self._owner)
+        state = self.state = self._saved_state()
         if state.circumstances != self._circumstances:
             state.circumstances = ""
         changed, change = first_change(state, self._fingerprints, all_steps=chosen is None)
@@ -356,7 +360,17 @@ class StagedTarget(StagedTables):
             self.save()
 
     def save(self) -> None:
-        self.engine.save_state(self.state_text())
+        """Saves the state's changes in the journal. They count once the engine has committed the journal's length."""
+        self._journal.add(self.state.stored())
+        self.engine.save_state(json.dumps({"journal": self._journal.file.name, "entries": self._journal.entries}))
+
+    def _saved_state(self) -> TargetState:
+        text = self.engine.load_state()
+        if "journal" not in (saved := json.loads(text or "{}")):
+            # Publishing had begun, which saves the whole state with the tables. Or nothing was ever saved.
+            return TargetState.read(text, self._owner)
+        stored = replay(self._work / saved["journal"], saved["entries"])
+        return TargetState.from_stored(stored or {}, self.before.checksums)
 
     def record_done(self, planned: PlannedStep, memory: object, left_empty: Collection[str]) -> None:
         """Records the step as done. Call it in the step's transaction, so that the record and the rows agree."""
@@ -391,8 +405,7 @@ class StagedTarget(StagedTables):
     def publication(self) -> Publication:
         """Brings `state` up to date, and returns what is to be published."""
         self.refuse_if_changed("Resume the run. It will start again from the target as it is now.")
-        state, kinds = self.state, self.engine.objects("target")
-        staged = kinds.keys()
+        state, staged = self.state, self.engine.objects("target").keys()
         written, left_alone = self._written(), self._left_alone()
         tables = [name for name in state.ownership if name in staged and name not in left_alone]
         dropped = sorted((self.before.owned("made") & state.ownership.keys()) - staged - left_alone)
@@ -400,7 +413,7 @@ class StagedTarget(StagedTables):
         unwritten = set(tables) - written - self.before.written_by(self.before.done)
         state.rows = {name: rows for name, rows in state.rows.items() if name in left_alone}
         rebuilt = written.intersection(tables) - state.owned("kept")
-        state.rows |= {n: self.engine.count(n) for n in rebuilt if kinds.get(n) == "table"}
+        state.rows |= self.engine.counts(rebuilt)
         made, filled = state.owned("made"), state.owned("filled")
         state.columns = {name: columns for name, columns in state.columns.items() if name in left_alone}
         for name in rebuilt & made & state.rows.keys():

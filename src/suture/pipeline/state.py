@@ -79,10 +79,13 @@ class TargetState:
     @classmethod
     def read(cls, text: str | None, pipeline: str) -> "TargetState":
         whole = _stored(text)
-        stored = whole["pipelines"].get(pipeline, {})
+        return cls.from_stored(whole["pipelines"].get(pipeline, {}), whole.get(CHECKSUMS, {}))
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any], checksums: dict[str, str]) -> "TargetState":
         state = cls(**{name: stored[key] for key, name in _FIELDS.items() if key in stored})
         state.done = {name: DoneStep(**step) for name, step in stored.get("done", {}).items()}
-        state.checksums = whole.get(CHECKSUMS, {})
+        state.checksums = checksums
         state.origins = Tracking.read(stored["origins"]) if "origins" in stored else Tracking()
         return state
 
@@ -178,11 +181,14 @@ class TargetState:
             other["holds"] = {name: kind for name, kind in other["holds"].items() if name not in self.ownership}
             for name in self.ownership if "origins" in other else ():
                 other["origins"]["tables"].pop(name, None)
-        # The state is saved after every step, and plain dicts are written several times faster.
+        return TARGET_STATE.dumps(whole | {"pipelines": pipelines | {pipeline: self.stored()}})
+
+    def stored(self) -> dict[str, Any]:
+        """Returns plain dicts, which are compared and written several times faster."""
         stored = {key: getattr(self, name) for key, name in _FIELDS.items()}
         stored["done"] = {name: vars(step) for name, step in self.done.items()}
         stored["origins"] = self.origins.stored()
-        return TARGET_STATE.dumps(whole | {"pipelines": pipelines | {pipeline: stored}})
+        return stored
 
     def owned(self, kind: Ownership) -> set[str]:
         return {name for name, each in self.ownership.items() if each == kind}

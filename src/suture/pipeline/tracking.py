@@ -87,7 +87,7 @@ class Tracking:
         )
 
     def stored(self) -> dict[str, Any]:
-        """Returns plain dicts, which are written several times faster. The state is saved after every step."""
+        """Returns plain dicts, which are compared and written several times faster."""
         records = {"deliveries": self.deliveries, "tables": self.tables, "flows": self.flows}
         return vars(self) | {key: {name: vars(each) for name, each in part.items()} for key, part in records.items()}  # type: ignore[attr-defined]
 
@@ -96,7 +96,7 @@ class Tracking:
         return self.last_number
 
     def current_delivery(self, table: str) -> int | None:
-        return max((n for n, delivery in self.deliveries.items() if delivery.table == table), default=None)
+        return next((n for n, delivery in reversed(self.deliveries.items()) if delivery.table == table), None)
 
     def forget(self, tables: Collection[str], steps_kept: Collection[str]) -> None:
         """Forgets the tables that a run resets, and the steps that it will do again."""

@@ -77,7 +77,6 @@ class PipelineFile(Settings):
     data: Sequence[str] = ()
     """Data files, such as lookup tables, that travel with the pipeline. Each is the source table of its name."""
     steps: Sequence[SerializeAsAny[Step]] = ()
-    """Run in order."""
     reconcile: ReconcileSettings | None = None
     """What `suture reconcile` compares."""
 
@@ -104,8 +103,7 @@ def pipeline_model() -> type[PipelineFile]:
 
 @cache
 def _model_for(*_kinds: type[Step]) -> type[PipelineFile]:
-    description = PipelineFile.model_fields["steps"].description
-    steps: Any = GenericAlias(Sequence, any_step()), Field((), description=description)
+    steps: Any = GenericAlias(Sequence, any_step()), Field((), description="Run in order.")
     return create_model(PipelineFile.__name__, __base__=PipelineFile, __doc__=PipelineFile.__doc__, steps=steps)
 
 

@@ -20,7 +20,7 @@ _MOST_AGGREGATES = 100
 class _Statistic(NamedTuple):
     """An aggregate that measures one use of one column."""
 
-    use: Use | Literal["missing"]
+    use: Use | Literal["missing", "rows", "faults"]
     column: int
     staged: str
     """The staged column that the aggregate reads."""
@@ -37,8 +37,7 @@ def stage_sources(sources: Sequence[Cells], names: Names, then: Callable[[], Pla
         find_unknown_days(cells)
         plan.append(_stage(cells, names("scan")))
     measures = [(cells, _measure(cells)) for cells in sources]
-    for cells, fetches in measures:
-        plan += [Fetch(f"{cells.table}_size", f"SELECT count(*), count(fault) FROM {cells.table}"), *fetches]
+    plan += [fetch for _, fetches in measures for fetch in fetches]
 
     def examine(results: Results) -> Plan:
         for cells, fetches in measures:
@@ -107,7 +106,8 @@ def _measure(cells: Cells) -> dict[Fetch, list[_Statistic]]:
 
     Those over unconverted cells get a query with a filter, so the engine can skip columns that were fully converted.
     """
-    whole, left_over = list[_Statistic](), list[_Statistic]()
+    whole = [_Statistic("rows", -1, "line", "count(*)"), _Statistic("faults", -1, "fault", "count(fault)")]
+    left_over = list[_Statistic]()
     for statistic in _statistics(cells):
         is_left_over = statistic.column in cells.plain and statistic.staged != cells.cell_columns(statistic.column)[0]
         (left_over if is_left_over else whole).append(statistic)
@@ -122,12 +122,15 @@ def _measure(cells: Cells) -> dict[Fetch, list[_Statistic]]:
 
 
 def _record_statistics(cells: Cells, fetches: Mapping[Fetch, Sequence[_Statistic]], results: Results) -> None:
-    if f"{cells.table}_size" not in results:
+    if any(fetch.name not in results for fetch in fetches):
         return
-    cells.rows, cells.faults = results[f"{cells.table}_size"][0]
     for fetch, statistics in fetches.items():
         for (use, column, staged, _), value in zip(statistics, results[fetch.name][0], strict=True):
-            if use == "text":
+            if use == "rows":
+                cells.rows = value
+            elif use == "faults":
+                cells.faults = value
+            elif use == "text":
                 cells.filled[column] = cells.filled.get(column, 0) + value
                 if staged == f"t{column}":
                     cells.typed[column] = value

@@ -12,7 +12,7 @@ from pathlib import Path
 from pkgutil import iter_modules
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Self, cast
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetJsonSchemaHandler
 
 from suture import steps
 from suture.backends.engine import Workers
@@ -25,7 +25,7 @@ from suture.core.sql import Dialect
 from suture.readers.declared_types import Declared
 from suture.readers.text import read_text
 from suture.steps.codes import CodedColumn, CodedRows, Expected, Reader, RowsWithCode
-from suture.steps.forms import Form, required_questions
+from suture.steps.forms import Form, help_for, required_questions
 from suture.steps.scenarios import DEFAULT, RowFilter, Scenario, Scope
 
 if TYPE_CHECKING:
@@ -52,9 +52,16 @@ class Settings(BaseModel):
         frozen=True,
         defer_build=True,
         coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
         validate_by_name=True,
     )
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        schema = handler(core_schema)
+        for name, setting in cls.model_fields.items():
+            if text := help_for(cls, name):
+                handler.resolve_ref_schema(schema)["properties"][setting.alias or name]["description"] = text
+        return schema
 
 
 class Step(Settings):

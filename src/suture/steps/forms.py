@@ -1,6 +1,11 @@
 """How a kind of step describes its form, from which the workbench draws the dialog that adds or edits it."""
 
+import ast
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from itertools import pairwise
+from textwrap import dedent
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from pydantic import BaseModel
@@ -86,4 +91,24 @@ def required_questions(model: type[BaseModel], prefix: str = "") -> Iterator[Que
             yield Question(place, label, "choice", get_args(shape))
         else:
             is_list = get_origin(shape) in (list, tuple, Sequence)
-            yield Question(place, label, "list" if is_list else "text", hint=setting.description)
+            yield Question(place, label, "list" if is_list else "text", hint=help_for(model, name))
+
+
+def help_for(model: type[BaseModel], field: str) -> str | None:
+    """Returns a field's docstring. Pydantic can read these too, but would do so at the start of every command."""
+    owner = next(base for base in model.__mro__ if field in inspect.get_annotations(base))
+    return model.model_fields[field].description or _field_docstrings(owner).get(field)
+
+
+@cache
+def _field_docstrings(model: type) -> dict[str, str]:
+    try:
+        definition: Any = ast.parse(dedent(inspect.getsource(model))).body[0]
+    except OSError:
+        # A class that was typed at a prompt has no source.
+        return {}
+    return {
+        ast.unparse(field.target): inspect.cleandoc(str(after.value.value))
+        for field, after in pairwise(definition.body)
+        if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr) and isinstance(after.value, ast.Constant)
+    }

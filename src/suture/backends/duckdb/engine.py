@@ -12,9 +12,11 @@ import pyarrow as pa
 
 from suture.backends.duckdb import CAPABILITIES
 from suture.backends.duckdb.altering import drop_columns
+from suture.backends.duckdb.catalog import Catalog
 from suture.backends.duckdb.connection import (
     BATCH_ROWS,
     STORAGE_VERSION,
+    Connection,
     Database,
     fetch_query,
     run_statement,
@@ -31,29 +33,16 @@ from suture.backends.duckdb.line_order import line_order
 from suture.backends.engine import Engine, Numbered, Purpose, arrow_rows, rows_in, with_lines
 from suture.backends.store import database_kind
 from suture.core.errors import InputError, Problem
-from suture.core.origins import LINE, is_tracking_table
+from suture.core.origins import LINE, RESERVED, is_tracking_table
 from suture.core.plan import Report, Row, Scan, Statement, Write
-from suture.core.schema import Column, ReadOptions, Role, Source, TableName, Type, source_schema
-from suture.core.sql import Dialect
+from suture.core.schema import Column, ReadOptions, Role, Source, TableName, source_schema
+from suture.core.sql import Dialect, union_all
 from suture.core.urls import is_url
 from suture.readers.batches import in_parallel, plain_schema, with_plain
 from suture.readers.table import TypedTable
 
-_TYPES: dict[str, Type] = {
-    **dict.fromkeys(
-        (f"{u}{size}" for u in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT")), "integer"
-    ),
-    "FLOAT": "float",
-    "DOUBLE": "float",
-    "DATE": "date",
-    "BOOLEAN": "boolean",
-}
-_BITS = {"TINYINT": 8, "SMALLINT": 16, "INTEGER": 32, "FLOAT": 32}
-_LISTED = "database_name = $role AND (schema_name = 'main' OR schema_name = 'suture' AND starts_with({}, 'suture_'))"
-_OBJECTS = f"""
-    SELECT table_name, 'table' FROM duckdb_tables() WHERE {_LISTED.format("table_name")}
-    UNION ALL SELECT view_name, 'view' FROM duckdb_views() WHERE {_LISTED.format("view_name")}
-    UNION ALL SELECT sequence_name, 'sequence' FROM duckdb_sequences() WHERE database_name = $role"""
+_CHANGES_ONLY_ROWS = re.compile(r"(insert|update|delete|merge|select)\b", re.IGNORECASE)
+_COUNTED_TOGETHER = 50
 _GENERATED = """
     SELECT column_name FROM duckdb_columns()
     WHERE database_name IN ('target', 'temp') AND lower(table_name) = $1 AND is_generated"""
@@ -81,7 +70,7 @@ class DuckDB(Engine):
         self._copied: set[Role] = set()
         self._attached: set[Role] = set()
         self._readable: list[str] = []
-        self._spellings: dict[TableName, str] = {}
+        self._catalog = Catalog(self._connection)
         self._numbered: dict[str, Numbered] = {}
         self._is_guarded = False
         self._hidden_state: str | None = None
@@ -144,6 +133,7 @@ class DuckDB(Engine):
             what = f"cannot be opened: {str(error).splitlines()[0]}"
             raise InputError(Problem(what, str(path), advice=advice)) from None
         self._attached.add(role)
+        self._catalog.forget(role)
 
     def _writable(self, role: Role, tables: Iterable[str] = ()) -> None:
         """Gives the role a database, with the schema that these tables need."""
@@ -165,26 +155,27 @@ class DuckDB(Engine):
             return [column for (column,) in connection.execute(_GENERATED, [name]).fetchall()]
 
     def spelt(self, role: Role, name: str) -> str:
-        return in_file(self._spellings.get(TableName(role, name), name))
+        return in_file(self._catalog.spellings.get(TableName(role, name), name))
 
     def spell(self, spellings: Mapping[TableName, str]) -> None:
-        self._spellings |= spellings
+        self._catalog.spellings |= spellings
 
     def objects(self, role: Role) -> Mapping[str, str]:
-        with self._connection() as connection:
-            found = connection.execute(_OBJECTS, {"role": role}).fetchall()
-        self.spell({TableName(role, name.lower()): name for name, _ in found if not name.isascii()})
-        return {name.lower(): kind for name, kind in found}
+        return self._catalog.objects(role)
 
     def all_columns(self, role: Role, name: str) -> Sequence[Column] | None:
-        if role not in self._attached:
+        if role not in self._attached or self._catalog.has(role, name) is False:
             return None
-        with self._connection() as connection:
-            try:
-                described = connection.execute(f"DESCRIBE {self.table(role, name)}").fetchall()
-            except duckdb.CatalogException:
-                return None
-        return [_column(name, kind, null == "NO") for name, kind, null, *_ in described]
+        return self._catalog.columns(role, self.table(role, name))
+
+    @contextmanager
+    def _altering(self, role: Role) -> Iterator[Connection]:
+        """Provides a connection for statements that make, alter or drop the role's objects."""
+        try:
+            with self._connection() as connection:
+                yield connection
+        finally:
+            self._catalog.forget(role)
 
     def source(self, role: Role, name: str) -> Source:
         return _RoleTable(self, role, name)
@@ -199,7 +190,7 @@ class DuckDB(Engine):
         self._writable(role, [name])
         path = getattr(table, "path", None)
         is_parquet = path and (path.suffix == ".parquet" or is_tracking_table(name))
-        with self._connection() as connection:
+        with self._altering(role) as connection:
             if rows and role in self._copied and path and is_parquet and not set(str(path)) & set("*?["):
                 self._readable.append(str(path.absolute()))
                 scan = f"read_parquet({self.dialect.literal(self._readable[-1])}, hive_partitioning = false)"
@@ -214,14 +205,16 @@ class DuckDB(Engine):
                 connection.execute(f"CREATE TABLE {self.table(role, name)} AS SELECT * FROM given")
 
     def create(self, role: Role, tables: Mapping[str, Sequence[Column]]) -> None:
-        self._writable(role, tables)
-        sql = self.dialect
+        sql, missing = self.dialect, {name: tables[name] for name in tables if not self._catalog.has(role, name)}
+        self._writable(role, missing)
         with self._connection() as connection:
-            for name, columns in tables.items():
+            for name, columns in missing.items():
                 definitions = ", ".join(f"{sql.quote(column.name)} {sql.column_type(column)}" for column in columns)
                 connection.execute(f"CREATE TABLE IF NOT EXISTS {self.table(role, name)} ({definitions})")
+                self._catalog.add_table(role, name)
 
     def write(self, write: Write, role: Role = "target") -> int:
+        is_new = self._catalog.has(role, write.table) is False
         self.create(role, {write.table: write.columns})
         sql, table, rows = self.dialect, self.table(role, write.table), self.typed(write.query, write.columns)
         change = f"INSERT INTO {table} BY NAME {rows}"
@@ -232,13 +225,17 @@ class DuckDB(Engine):
             update = f"WHEN MATCHED THEN UPDATE SET {assignments}" if others else ""
             change = f"MERGE INTO {table} t USING ({rows}) n ON {same} {update} WHEN NOT MATCHED THEN INSERT BY NAME"
         with self._connection() as connection:
-            if write.style == "replace":
+            if write.style == "replace" and not is_new:
                 connection.execute(f"DELETE FROM {table}")
             return int(connection.execute(change).fetchall()[0][0])
 
     def discard(self, dropped: Collection[str], emptied: Collection[str]) -> None:
         kinds = self.objects("target")
-        with self._connection() as connection:
+        # The other names may be macros or types, which are slow to list. Suture's own names never are.
+        others = {name for name in dropped if name not in kinds and not name.startswith(RESERVED)}
+        if not others and kinds.keys().isdisjoint([*dropped, *emptied]):
+            return
+        with self._altering("target") as connection:
             # Go from the newest table to the oldest, because foreign keys point to older tables.
             tables = [name for (name,) in connection.execute(_NEWEST_TABLES_FIRST).fetchall()]
             for name in (name for name in tables if name in emptied):
@@ -247,14 +244,14 @@ class DuckDB(Engine):
             to_drop += [(name, kind) for name, kind in kinds.items() if name in dropped and name not in tables]
             for name, kind in to_drop:
                 connection.execute(f"DROP {kind} {self.table('target', name)}")
-            for name, kind in connection.execute(_DEFINITIONS).fetchall() if set(dropped) - kinds.keys() else ():
+            for name, kind in connection.execute(_DEFINITIONS).fetchall() if others else ():
                 if name.lower() in dropped:
                     connection.execute(f"DROP {kind} {self.table('target', name)}")
 
     def hide_lines(self, name: str, *, as_table: bool = False) -> None:
         table, numbered = self.table("source", name), with_lines(name)
         rows = f"SELECT * EXCLUDE ({LINE}) FROM {self.table('source', numbered)}"
-        with self._connection() as connection:
+        with self._altering("source") as connection:
             connection.execute(f"ALTER TABLE {table} RENAME TO {numbered}")
             connection.execute(f"CREATE {'TABLE' if as_table else 'VIEW'} {table} AS {rows}")
         self._numbered[name] = Numbered(f"source.{numbered}")
@@ -273,13 +270,18 @@ class DuckDB(Engine):
                 self._numbered[name] = Numbered(f"({rows})", (LINE, "rowid") if has_rowid else (LINE,))
         return self._numbered.get(name)
 
+    def _count_all(self, tables: Sequence[str]) -> dict[str, int]:
+        queries = [f"SELECT {n}, count(*) FROM {self.table('target', name)}" for n, name in enumerate(tables)]
+        groups = (queries[start : start + _COUNTED_TOGETHER] for start in range(0, len(queries), _COUNTED_TOGETHER))
+        return {tables[n]: rows for group in groups for n, rows in sorted(self.fetch(union_all(group)))}
+
     def row_number(self, role: Role, name: str) -> str | None:
         is_hidden = any(column.name.lower() == "rowid" for column in self.all_columns(role, name) or ())
         return "rowid" if self.objects(role).get(name) == "table" and not is_hidden else None
 
     def drop_columns(self, tables: Collection[str], columns: Collection[str]) -> None:
         if tables:
-            with self._database.transaction(), self._connection() as connection:
+            with self._database.transaction(), self._altering("target") as connection:
                 drop_columns(connection, tables, columns)
 
     def allow_reading(self, file: Path) -> None:
@@ -323,16 +325,19 @@ class DuckDB(Engine):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self._database.transaction():
-            try:
+        try:
+            with self._database.transaction():
                 yield
                 if self._hidden_state is not None:
                     self.save_state(self._hidden_state)
-            finally:
-                self._is_guarded, self._hidden_state = False, None
+        except BaseException:
+            self._catalog.forget("target")
+            raise
+        finally:
+            self._is_guarded, self._hidden_state = False, None
 
     def execute(self, statement: Statement, *, dry_run: bool = False) -> int | None:
-        with self._connection() as connection:
+        with self._connection() if _CHANGES_ONLY_ROWS.match(statement.text) else self._altering("target") as connection:
             if not self._is_guarded:
                 # This hides the state from the script. It also fixes the one database that the transaction may write.
                 self._is_guarded, self._hidden_state = True, self.load_state()
@@ -394,7 +399,7 @@ class DuckDB(Engine):
 
     def store_views(self, names: Collection[str]) -> None:
         """Turns views into tables where readers of the published file could not query them."""
-        with self.transaction(), self._connection() as connection:
+        with self.transaction(), self._altering("target") as connection:
             store_unreadable_views(connection, names)
 
     def finish(self) -> None:
@@ -420,10 +425,3 @@ class _RoleTable(TypedTable):
 
     def typed_batches(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         return self._engine.batches(f"SELECT {', '.join(map(DuckDB.dialect.quote, names))} FROM {self._table}")
-
-
-def _column(name: str, kind: str, required: bool) -> Column:
-    if digits := re.fullmatch(r"DECIMAL\(([0-9]+), ?([0-9]+)\)", kind):
-        return Column(name, "decimal", int(digits[1]), required, int(digits[2]))
-    nearest: Type = "datetime" if kind.startswith("TIMESTAMP") else _TYPES.get(kind, "text")
-    return Column(name, nearest, None, required, bits=_BITS.get(kind, 64))

@@ -164,11 +164,11 @@ def _existing(connection: Connection, tables: Collection[str]) -> dict[str, str]
 
 
 def _checksums(connection: Connection, tables: Collection[str]) -> dict[str, str]:
-    found = {}
+    found, ((method,),) = {}, connection.execute(f"SELECT {_HASH_METHOD}").fetchall()
     for name, table in _existing(connection, tables).items():
         # Leaving out the empty columns is quicker, and lets a site add one.
-        (counts,) = connection.execute(f"SELECT count(COLUMNS(*)) FROM {table}").fetchall()
+        ((rows, *counts),) = connection.execute(f"SELECT count(*), count(COLUMNS(*)) FROM {table}").fetchall()
         filled = ", ".join(f"#{place}" for place, count in enumerate(counts, 1) if count) or "NULL"
-        query = f"SELECT concat({_HASH_METHOD}, '|', sum(hash({filled}))) FROM {table}"
-        found[name] = connection.execute(query).fetchall()[0][0]
+        total = connection.execute(f"SELECT sum(hash({filled})) FROM {table}").fetchall()[0][0] if rows else ""
+        found[name] = f"{method}|{total}"
     return found

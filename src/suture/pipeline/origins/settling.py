@@ -238,11 +238,7 @@ class Settlement:
 
     def _account(self, table: str, steps_done: Collection[str]) -> TableLedger:
         tracking = self._tracking
-        readers = [
-            step.name
-            for step, footprint in self._pipeline.steps
-            if ("source", table) in footprint.reads | footprint.scans and step.name in steps_done
-        ]
+        readers = [step for step in self._pipeline.source_readers.get(table, ()) if step in steps_done]
         number = tracking.current_delivery(table) if readers else None
         delivery = tracking.deliveries[number := number or self._tracker.delivery(table)]
         if delivery.read is None:
@@ -272,7 +268,7 @@ class Settlement:
     def _place_of_the_rest(self, table: str, readers: Sequence[str]) -> Place:
         node = f"source.{table}"
         if not readers:
-            is_wanted = any(("source", table) in f.reads | f.scans for _, f in self._pipeline.steps)
+            is_wanted = table in self._pipeline.source_readers
             return Place(None, clause="its steps have not been run" if is_wanted else "no step reads it", fate="unused")
         if self._graph.reaches_target(node):
             return Place(readers[0], clause="these rows could not be followed to the end", fate="unknown")

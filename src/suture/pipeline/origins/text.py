@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
@@ -26,9 +27,12 @@ class CannotFollowError(Exception):
 class StatementText:
     def __init__(self, statement: Statement, engine: Engine) -> None:
         self.statement, self.engine, self.sql = statement, engine, engine.dialect
-        self._tokenizer = sqlglot.Dialect.get_or_raise(self.sql.name).tokenizer()
-        self.nodes = nodes_of(tokens_of(statement.text, self._tokenizer))
+        self.nodes = nodes_of(tokens_of(statement.text, self._tokenizer) if statement.text else [])
         self._replaced: dict[tuple[int, int], str] = {}
+
+    @cached_property
+    def _tokenizer(self) -> sqlglot.Tokenizer:
+        return sqlglot.Dialect.get_or_raise(self.sql.name).tokenizer()
 
     def copy(self) -> Self:
         twin = copy(self)

@@ -22,7 +22,7 @@ from suture.pipeline.origins.tables import EARLIER_ORIGINS, Tables, View, scratc
 from suture.pipeline.origins.text import CannotFollowError, StatementText
 from suture.pipeline.origins.writes import StepWrites, leave_out, own_query
 from suture.pipeline.state import TargetState
-from suture.pipeline.tracking import Delivery, Flow, reading_of
+from suture.pipeline.tracking import Contents, Delivery, Flow, reading_of
 
 
 class Tracker:
@@ -106,7 +106,7 @@ class Tracker:
 
     def begin(self, planned: PlannedStep) -> None:
         self._planned, footprint, tables = planned, planned.footprint, self.tables
-        self._position = self._pipeline.steps.index(planned), 0
+        self._position = self._pipeline.order[planned.name], 0
         self._kinds = kinds = self._engine.objects("target")
         if {scratch_table("drops", planned.name), scratch_table("members", planned.name)} & kinds.keys():
             self._discard_records(planned.name)
@@ -134,6 +134,8 @@ class Tracker:
         tables.plain = plain_tables(planned, self._pipeline, as_written, site_views, self._kinds)
         tables.temporary = {}
         tables.forget_columns()
+        if not tables.plain and tracking.tables.keys().isdisjoint(planned.footprint.writes):
+            return
         with self._engine.transaction():
             exposed = [
                 name for name in tables.plain if name in self._kinds and tables.has_hidden(Resolved("target", name))
@@ -154,14 +156,16 @@ class Tracker:
         tables, recorder = self.tables, self._recorder
         while True:
             tracking = tables.tracking
-            before = deepcopy((tracking.tables, vars(recorder.flow))), dict(tables.views)
+            # The fields of `Contents` are replaced and never changed in place, so a shallow copy keeps them.
+            contents = {name: vars(each).copy() for name, each in tracking.tables.items()}
+            flow, views = deepcopy(vars(recorder.flow)), dict(tables.views)
             try:
                 with self._engine.transaction():
                     changes()
             except RedoStepError as redo:
                 statement = redo.statement
                 self._cautions[statement.file, statement.line, statement.text] = redo.caution
-                (tracking.tables, flow), tables.views = before
+                tracking.tables, tables.views = {name: Contents(**each) for name, each in contents.items()}, views
                 vars(recorder.flow).update(flow)
                 recorder = self.continue_with(self._planned.name)
                 self._prepare_tables()

@@ -39,7 +39,7 @@ class StepWrites:
         self._step, self._recorder, self._ids, self._delivery = planned.step, recorder, ids, delivery
         self._tables, self._engine = recorder.tables, recorder.tables.engine
         self._placed = partial(places.in_step, planned.step)
-        position = pipeline.steps.index(planned)
+        position = pipeline.order[planned.name]
         self._earlier, self._later = pipeline.steps[:position], pipeline.steps[position + 1 :]
 
     def _node(self, table: str | None) -> str:
@@ -72,7 +72,8 @@ class StepWrites:
             recorder.connect([self._node(line.table) for line in origins.lines], contents.node)
             tables.tracking.parts |= {number: dict(origins.parts)} if origins.parts else {}
             origin = self._one_origin(write, origins, number)
-        tables.add_hidden(name)
+        if self._engine.columns("target", write.table):
+            tables.add_hidden(name)
         maker = f"CAST({number * PARTS} AS BIGINT) + {origins.part if origins else 0}"
         values = [*(sql.quote(column.name) for column in write.columns), f"{origin} AS {ORIGIN}", f"{maker} AS {MAKER}"]
         columns = [*write.columns, *(Column(each, "integer") for each in HIDDEN)]
