@@ -10,7 +10,8 @@ it to the `runner`. `scope` and `skipping` pick the steps, and `staging` builds 
 from `roles`, and `withholding` keeps cells out of their errors. `integrity` refuses to publish an invalid CDM, which it
 reads through `target_after_run`. `long_texts` says when the engine should spill to disk early.
 What is remembered: `record` for each run, `state` in the target, `row_counts` and `rows_written`. Until it is
-published, the state is kept in a `journal`. `scenario_results` refuses to compare a scenario's outdated results with newer ones.
+published, the state is kept in a `journal`.
+`scenario_results` refuses to compare a scenario's outdated results with newer ones.
 The ledger: `origins` works out a `ledger`, `source_tables` completes it, and `deliveries` refuses a broken one.
 `published` reads it back, and `ledger_summary` and `ledger_rows` show it. `lists` keeps the ledger/ folder up to date.
 Without a run: `validation` is the dry run, `viewing` queries data, and `private_text` finds patient ids in scripts.
