@@ -1,7 +1,7 @@
 """Extracts on which a plausible guess would load wrong rows. The draft gets them right, or asks."""
 
 from collections import Counter
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pytest
 from drafting import hospitals, invented
@@ -114,3 +114,20 @@ def test_values_that_only_look_like_a_sex_a_result_or_a_diagnosis(drafted):
     assert site.disabled == {"history", "labs"}
     for words in ("Where is the sex", "`who` names relatives", "in `labs.value` stand for a missing result?"):
         assert words in site.questions
+
+
+def test_the_day_of_an_order_and_the_expiry_of_a_pack_are_not_when_things_happened(drafted):
+    source, layout = hospitals.surgery(), "%d/%m/%Y"
+    labs, drugs = [], []
+    for n, row in enumerate(row for row in source["vitals"] if row["weight"] > 0):
+        earlier, later = ((day(row["date"]) + timedelta(days)).strftime(layout) for days in (-5 - n % 9, 300 + n))
+        labs.append({"ref": row["ref"], "a": earlier, "b": row["date"], "code": "29463-7", "value": row["weight"]})
+        drugs.append({"ref": row["ref"], "a": row["date"], "b": later, "code": list(invented.DRUGS)[n % 2]})
+    named = [{"ordered" if name == "a" else name: cell for name, cell in row.items()} for row in labs]
+    site = drafted({"people": source["register"], "labs": labs, "drugs": drugs})
+    assert site.disabled == {"labs"} and "done on `a`, or days later on `b`?" in site.questions
+    site.run()
+    wanted = [(row["ref"], day(row["a"]), row["code"], day(row["a"])) for row in drugs]
+    assert site.events("drug_exposure", "drug_exposure_end_date") == sorted(wanted)
+    site = drafted({"people": source["register"], "labs": named})
+    assert not site.disabled and "start: b\n" in (site.folder / "pipeline.yaml").read_text()

@@ -172,6 +172,15 @@ def test_many_codes_leave_out_those_that_someone_commented_on(project):
     assert apply_bulk(project, plan) == 0
 
 
+def test_a_code_counts_as_mapped_only_if_a_run_would_load_it(project):
+    project.decide("GLU", "approved", [GLUCOSE])
+    project.review("GLU", "approved", by="bo")
+    project.review("GLU", "rejected", by="cy")
+    assert project.coverage().covered_rows == 60
+    suture.generate_script(project, rule="unanimous")
+    assert project.coverage().covered_rows == 0
+
+
 def test_a_flagged_misfit_cannot_be_approved_by_a_review(project):
     project.decide("GLU", "flagged", [to(MG_DL)])
     with pytest.raises(SutureError, match="domain Unit"):

@@ -28,6 +28,11 @@ def add_doubts(events: Events, columns: Collection[SourceColumn]) -> None:
         events.questions.append(f"Did the events of {table} happen to the patient? {kin} names relatives.")
     elif hints.NOT_THE_PATIENTS_OWN.fits(table):
         events.questions.append(f"Did the events of {table} happen, and to the patient? Its name suggests otherwise.")
+    period, has_own_dates = events.setting.period, events.setting.is_about_events and not events.setting.dated_by
+    is_a_test = events.default_table == "measurement" and has_own_dates
+    if is_a_test and period.end and period.usual_days >= 3 and not hints.START.fits(period.start):
+        what = f"Were the tests of {table} done on {period.start}, or days later on {period.end}?"
+        events.questions.append(f"{what} The step has {period.start}, which may be when they were ordered.")
     for column in (c for c in (*events.result.values, *(each.column for each in events.measures)) if c.has_open_mark):
         what = f"Is the mark in the numbers of {column.full_name} for decimals or for thousands?"
         events.questions.append(f"{what} Set `decimal_mark` for {column.table} under `sources:`.")

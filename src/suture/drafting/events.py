@@ -85,5 +85,6 @@ class Events(Choice):
             return period.end if 0 < period.usual_days < 1 else None
         if self.coding and "CVX" in self.coding.vocabularies:
             return None
-        lasts_as_long = self.default_table == "drug_exposure" and period.usual_days >= 5
+        # A date that always lies many months ahead is more likely when the pack expires.
+        lasts_as_long = self.default_table == "drug_exposure" and 5 <= period.usual_days <= 190
         return period.end if period.end.fill < 0.98 or lasts_as_long else None

@@ -77,10 +77,12 @@ BOOKKEEPING = Hint(
     "load(ed)? etl sys.?(date|time)",
 )
 NOT_YET = Hint(
-    "schedul planned expir geplant verfall prevu previst programm prochain proxim gepland volgende",
+    "schedul planned expir geplant verfall prevu previst programm prochain proxim gepland volgende "
+    "scadenz caduc perempt",
     "due next review follow.?up (nae?chste|faellig)[rs]? valid.until",
 )
 """A date that is set beforehand, and on which nothing need have happened."""
+ORDERED = Hint("request anforder auftrag demande solicit richiest aanvra bestall", "order(ed)?")
 UNDONE = Hint(
     "cancel storn delet geloescht geloscht supprim ausgeschl refut suspect verdacht certainty sicherheit vervall",
     r"ann?ul\w* void(ed)? ruled.out no.?show dna",

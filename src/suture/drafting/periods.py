@@ -28,6 +28,9 @@ def find_period(evidence: Evidence, table: SourceTable, taken: Collection[Source
     # A column with one date throughout has the day of the export.
     dates = [c for c in dates if c.distinct > 1 or c.filled < 20]
     dates = [c for c in dates if not hints.NOT_YET.fits(c) and not hints.UNDONE.fits(c)] or dates
+    ordered = [c for c in dates if hints.ORDERED.fits(c) and not (hints.START.fits(c) or hints.END.fits(c))]
+    if any(c not in ordered and not (hints.END.fits(c) or hints.BOOKKEEPING.fits(c)) for c in dates):
+        dates = [column for column in dates if column not in ordered]
     entered = max(filter(hints.BOOKKEEPING.fits, dates), key=lambda column: column.fill, default=None)
     dates = [c for c in dates if not hints.BOOKKEEPING.fits(c)] or dates
     dates = _without_copies(evidence, sorted(dates, key=lambda column: -column.fill)[:_MOST_DATES])

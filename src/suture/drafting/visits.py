@@ -89,10 +89,9 @@ def find_visits(evidence: Evidence, owners: Owners) -> Visits | None:
         what = f"Is each row of {table} a visit of its own? Those with the same {stay} may be parts of one."
         visits.questions.append(f"{what} If so, make the script select each visit once.")
     _judge_status(visits)
-    for other in (each.table for each in others if each.table not in close and (each.kind or each.is_named)):
-        if not any(link.key.table is table for link in owners.parents[other]):
-            what = f"Are the rows of {other} visits too?"
-            visits.side_questions.append(f"{what} If so, add a statement for them to scripts/visits.sql.")
+    for other in (each for each in others if each.table not in close and not _is_about_events(each, owners)):
+        what = f"Are the rows of {other.table} visits too?"
+        visits.side_questions.append(f"{what} If so, add a statement for them to scripts/visits.sql.")
     return visits
 
 

@@ -107,8 +107,10 @@ def _where_first_found(project: MappingProject, codes: Sequence[SiteCode], tried
     asked = [Code(each.vocabulary, each.code, domain=each.domain, columns=list(each.counts)) for each in codes]
     known = project.usage().in_vocabulary(asked)
     present = {(found.vocabulary.lower(), key.code) for key, found in known.items()}
+    rule = project.usage().rule
     with project.reading():
-        present |= {(k.vocabulary.lower(), k.code) for k, each in project.decided.records.items() if each.is_covered}
+        decided = project.decided.records.items()
+        present |= {(key.vocabulary.lower(), key.code) for key, each in decided if each.is_covered(rule)}
     return [
         replace(each, vocabulary=next((name for name in tried if (name.lower(), each.code) in present), tried[-1]))
         for each in codes

@@ -101,7 +101,7 @@ def _without_a_decision(
         return by_hand, "your own steps"
     # The project's mapping of E11.9 also applies to E119.
     dotted = known and known.dotted and project.decided.records.get(Key(code.vocabulary, known.dotted))
-    if dotted and dotted.is_covered:
+    if dotted and dotted.is_covered(usage.rule):
         return [mapping for mapping in dotted.mappings if mapping.is_approved(usage.rule)], "this project"
     return (known.targets, "the vocabulary") if known and known.targets else ([], None)
 

@@ -166,9 +166,8 @@ class DecidedCode:
         ranked = [*(s for s in _DOUBTS if s in every), *(s for s in _PRECEDENCE if s in main)]
         return ranked[0] if ranked else None
 
-    @cached_property
-    def is_covered(self) -> bool:
-        return any(mapping.relationship == "Maps to" and mapping.is_approved() for mapping in self.mappings)
+    def is_covered(self, rule: Rule) -> bool:
+        return any(mapping.relationship == "Maps to" and mapping.is_approved(rule) for mapping in self.mappings)
 
 
 def status_of(decided: DecidedCode | None, has_suggestions: bool) -> Standing:

@@ -14,7 +14,7 @@ from suture.mappings.handwritten import MappingScripts, loaded_by_hand
 from suture.mappings.lookup import ConceptLookup, concept_lookup
 from suture.mappings.model import Code, ConceptMapping, Relationship
 from suture.mappings.project import MappingProject
-from suture.mappings.script import read_script, settings_of
+from suture.mappings.script import rule_of_runs
 from suture.mappings.storage import MAPPINGS_FILE
 from suture.pipeline.definition import PipelineDefinition
 from suture.vocabulary.model import Concept
@@ -56,7 +56,7 @@ def outdated_mappings(project: MappingProject) -> list[OutdatedMapping]:
     in_use = [(code, m) for code in codes for m in code.mappings if m.standing not in ("rejected", "ignored")]
     # A mapping that is already marked invalid is listed only until the code has another approved target.
     in_use = [(code, m) for code, m in in_use if m.standing != "invalid" or code.status != "approved"]
-    run, rule = RunCounts(pipeline), settings_of(read_script(project.folder)).rule
+    run, rule = RunCounts(pipeline), rule_of_runs(project.folder)
     by_hand = [
         (Code(*key), ConceptMapping(concept_id, "approved", cast(Relationship, relationship)))
         for key, relationship, concept_id in sorted(loaded_by_hand(project, run))

@@ -32,6 +32,7 @@ from suture.mappings.model import (
     status_of,
 )
 from suture.mappings.project_files import ProjectFiles
+from suture.mappings.script import rule_of_runs
 from suture.vocabulary.model import Concept, Match
 
 Named = Code | tuple[str, str] | str
@@ -152,6 +153,7 @@ class MappingProject(ProjectFiles):
 
     def coverage(self, vocabulary: str | None = None) -> Coverage:
         codes, rows, uncounted, covered = Counter[Standing](), Counter[Standing](), Counter[Standing](), []
+        rule = rule_of_runs(self.folder)
         with self.reading():
             for key in self._within(vocabulary):
                 site_code, decided = self.site_codes.records.get(key), self.decided.records.get(key)
@@ -159,7 +161,7 @@ class MappingProject(ProjectFiles):
                 codes[status] += 1
                 rows[status] += count or 0
                 uncounted[status] += count is None
-                if decided and decided.is_covered:
+                if decided and decided.is_covered(rule):
                     covered.append(count or 0)
         all_codes, all_rows, unknown = ({s: counts[s] for s in STANDINGS} for counts in (codes, rows, uncounted))
         return Coverage(all_codes, all_rows, len(covered), sum(covered), unknown)

@@ -43,6 +43,11 @@ def settings_of(script: str | None) -> ScriptSettings:
     return ScriptSettings()
 
 
+def rule_of_runs(folder: Path) -> Rule:
+    """Returns what a run counts as approved."""
+    return settings_of(read_script(folder)).rule
+
+
 def script_body(sql: Dialect, codes: Sequence[Code], ids: Mapping[Key, int], form: Form, rule: Rule) -> str:
     rows = [row for code in codes for row in _rows(sql, code, ids[code.key], rule)]
     if not rows:

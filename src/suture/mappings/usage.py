@@ -14,7 +14,7 @@ from suture.core.schema import Column, TableName, fold
 from suture.mappings.decisions import mapping_to
 from suture.mappings.lookup import ConceptLookup
 from suture.mappings.model import Code, ConceptMapping, Key, Relationship, Rule
-from suture.mappings.script import read_script, settings_of
+from suture.mappings.script import rule_of_runs
 from suture.mappings.storage import fingerprint
 from suture.pipeline.bindings import Binding, Bindings
 from suture.pipeline.definition import PipelineDefinition
@@ -68,8 +68,7 @@ class CodeUsage:
 
     @cached_property
     def rule(self) -> Rule:
-        """What a run counts as approved."""
-        return settings_of(read_script(self.pipeline.folder)).rule
+        return rule_of_runs(self.pipeline.folder)
 
     @property
     def consults_vocabulary(self) -> bool:

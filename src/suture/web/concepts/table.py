@@ -87,7 +87,7 @@ class CodeTable:
         for key in keys:
             row, decided, best = self._positions[key], sources.decided.get(key), sources.best.get(key)
             statuses[row] = status = status_of(decided, best is not None)
-            covered[row] = bool(decided and decided.is_covered)
+            covered[row] = bool(decided and decided.is_covered(sources.usage.rule))
             if main := decided and [m for m in decided.mappings if _is_main_target(m)]:
                 targets[row], scores[row] = (
                     "; ".join([m.concept_name or str(m.concept_id) for m in main]),
