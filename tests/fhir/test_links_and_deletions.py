@@ -79,6 +79,9 @@ def test_an_opt_out_reaches_the_resources_that_give_only_an_identifier_of_one_of
     )
     run(pipeline)
     assert set(rows(tmp_path, "events")) == {("another's",), ("direct",)}
+    (tmp_path / "source/Patient.ndjson").write_text(as_lines([patient("a1"), patient("b1", identifier=[])]))
+    run(pipeline)
+    assert set(rows(tmp_path, "events")) == {("another's",), ("direct",)}
 
 
 def after_deleting(folder, url, key=("id",), servers=(), **more):

@@ -1,5 +1,7 @@
 """Someone who was excluded stays out whatever later deliveries say, until the site confirms that they may come back."""
 
+from random import Random
+
 import pytest
 from backends.sites import Site
 from fhir.test_links_and_deletions import as_lines, patient
@@ -8,6 +10,7 @@ from ids.test_excluded_persons import COPY, LIST, column, refusal
 from rules.harness import invoke
 
 import suture
+from suture.pipeline.exclusion.history import History, SourceIds
 
 PEOPLE = "source/people.csv"
 BY_NHS = OPT_OUTS | {"column": "nhs", "person_columns": {"source.people": "mrn"}}
@@ -137,3 +140,29 @@ def test_trials_samples_plans_and_a_new_target_know_what_the_target_remembers(si
     assert COMING_BACK in refusal(pipeline.run)
     invoke("pipeline", "resume", "--accept-withdrawals", "1", "--pipeline", site.folder)
     assert column(site, "copied", "mrn") == ["H1", "H2"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_history_finds_exactly_those_whom_a_plain_record_would(seed):
+    random, stored, record = Random(seed), {}, set()
+    for _ in range(12):
+        listed = {f"N{n}" for n in random.sample(range(20), random.randrange(20))}
+        numbers = {f"P{n}": f"N{random.choice([n, n, n + 1, 99])}" for n in random.sample(range(20), 14)}
+        excluded = {(number, person) for person, number in numbers.items() if number in listed}
+
+        def divided(pairs, numbers=numbers):
+            theirs = {person for _, person in pairs}
+            return SourceIds(theirs, numbers.keys() - theirs, ())
+
+        history, included = History(stored), divided(excluded).included
+        found = history.still_listed(listed, divided(excluded))
+        held = {(number, person) for number, persons in found.items() for person in persons}
+        assert held == {(number, person) for number, person in record if number in listed and person in included}
+        ids = divided(excluded := excluded | held)
+        withdrawn = {(number, person) for number, person in record if person in ids.included}
+        coming_back = history.coming_back(listed, ids)
+        assert len(coming_back) == len(withdrawn)
+        history.forget(coming_back)
+        history.remember({number: {p for n, p in excluded if n == number} for number, _ in excluded}, ids)
+        record = {pair for pair in record if pair[0] not in dict(withdrawn)} | excluded
+        stored = history.stored()

@@ -25,7 +25,7 @@ ID_SHAPE = (
 """UUIDs, digests, email addresses, and social security, NHS and telephone numbers, in lower case."""
 NESTED_SHAPE = r'[{] *".*" *:.*[}]|\[.*["{].*\]|\[[\[ ]*(-?[0-9.]+|null)([\], eE].*)?\]'
 """An object or a list in JSON."""
-PATIENT_REFERENCE = r'[{].*"reference" *: *"[^"]*(Patient\\?/|Patient[?]_id=|urn:uuid:)([^"/\\]+).*'
+PATIENT_REFERENCE = r'[{].*"reference" *: *"[^"?]*(Patient\\?/|Patient[?]_id=|urn:uuid:)([^"/\\]+).*'
 """FHIR's reference to a patient, with the patient's id as the second group."""
 MOMENT_SHAPE = (
     ".*([0-9]{4}|[-/.][0-9]{2})[ t,:_]+(at )?[0-9]{1,2}[:.h][0-9]{2}.*|.*[0-9]:[0-9]{2}.* (19|20)[0-9]{2}"

@@ -52,8 +52,8 @@ class History:
             return [joined[start : start + _BYTES] for start in range(0, len(joined), _BYTES)]
 
         self.pairs = set(map(Pair, digests("listed"), digests("persons")))
-        self.visits = set(digests("visits"))
-        """The ids of excluded rows that other rows pointed at in place of a person. Most are visits."""
+        self.pointers = set(digests("pointers"))
+        """What excluded rows had in place of a person's id: that of a visit or another row, or a FHIR identifier."""
         self._witnesses = set(digests("witnesses"))
         """A few persons who were not excluded. If none is delivered again, the source may have given all new ids."""
         self.columns: set[str] = {name for each in stored for name in each.get("columns", ())}
@@ -64,7 +64,7 @@ class History:
         digests = {
             "listed": [pair.listed for pair in pairs],
             "persons": [pair.person for pair in pairs],
-            "visits": sorted(self.visits),
+            "pointers": sorted(self.pointers),
             "witnesses": sorted(self._witnesses),
         }
         texts = {key: b64encode(b"".join(each)).decode() for key, each in digests.items()}
@@ -85,6 +85,11 @@ class History:
     @property
     def size(self) -> int:
         return count_persons(self.pairs)
+
+    @property
+    def has_links(self) -> bool:
+        """Whether anybody was excluded under another id than the list has."""
+        return any(pair.listed != pair.person for pair in self.pairs)
 
     def remember(self, records: Records, ids: SourceIds) -> None:
         listed, persons = dict[str, bytes](), defaultdict[str, list[bytes]](list)
@@ -145,18 +150,18 @@ class History:
         digests = chain.from_iterable(self._digests_of(plain[each]) for each in sorted(included, key=_lot))
         return not self._witnesses or not self._witnesses.isdisjoint(digests)
 
-    # Visits
+    # Pointers
 
-    def _visit_digests(self, table: str, ids: Collection[str]) -> Iterator[tuple[bytes, str]]:
+    def _pointer_digests(self, table: str, ids: Collection[str]) -> Iterator[tuple[bytes, str]]:
         for exact, plain in zip(sorted(ids), plain_spellings(ids), strict=True):
             yield from ((digest, exact) for digest in self._digests_of(f"{table} {plain}"))
 
-    def remember_visits(self, table: str, ids: Collection[str]) -> None:
-        self.visits.update(dict(self._visit_digests(table, ids)))
+    def remember_pointers(self, table: str, ids: Collection[str]) -> None:
+        self.pointers.update(dict(self._pointer_digests(table, ids)))
 
-    def excluded_visits(self, table: str, ids: Collection[str]) -> set[str]:
+    def excluded_pointers(self, table: str, ids: Collection[str]) -> set[str]:
         """Returns those of these ids that excluded rows of a table have had."""
-        return {visit for digest, visit in self._visit_digests(table, ids) if digest in self.visits}
+        return {each for digest, each in self._pointer_digests(table, ids) if digest in self.pointers}
 
 
 def count_persons(pairs: Collection[Pair]) -> int:

@@ -125,7 +125,7 @@ class ExcludedPersons(PersonColumns):
     @cached_property
     def remembered(self) -> Records:
         """The records that only an earlier delivery linked to the list."""
-        if not (self.history.pairs and self.written):
+        if not (self.history.has_links and self.written):
             return {}
         return self.history.still_listed(self.written, self._divided(self._delivered, self.person_ids()))
 
@@ -173,8 +173,11 @@ class ExcludedPersons(PersonColumns):
             return ids
         from suture.readers.formats.json.patient_links import PatientIds
 
-        theirs = OnlyIds(patients, {patients.columns.index("id"): ids})
-        return PatientIds(ids, self.ask(distinct_cells, theirs, patients.columns.index("identifier")))
+        identifier = patients.columns.index("identifier")
+        if self.history.pointers and (references := _by_identifier(self.person_ids())):
+            gone = references - PatientIds(Ids(()), self.cells([(patients, identifier)])).among(references)
+            ids = Ids(ids.written | self.history.excluded_pointers("patient", gone), ids.others)
+        return PatientIds(ids, self.cells([(OnlyIds(patients, {patients.columns.index("id"): ids}), identifier)]))
 
     # Their rows
 
@@ -209,20 +212,21 @@ class ExcludedPersons(PersonColumns):
 
     def _source_id_columns(self, table: str, source: Source) -> IdColumns:
         found = self.id_columns(TableName("source", table), source.columns)
-        return {position: self._with_earlier_visits(ids, source, position) for position, ids in found.items()}
+        return {position: self._with_earlier_pointers(ids, source, position) for position, ids in found.items()}
 
-    def _with_earlier_visits(self, ids: Ids, source: Source, position: int) -> Ids:
-        """Adds the excluded visits that a column still points at, though the source no longer has them."""
-        if not (self.history.visits and isinstance(ids, LinkedIds)) or ids is self.ids:
+    def _with_earlier_pointers(self, ids: Ids, source: Source, position: int) -> Ids:
+        """Adds the excluded rows, such as visits, that a column still points at after they have left the source."""
+        if not (self.history.pointers and isinstance(ids, LinkedIds)) or ids is self.ids:
             return ids
         gone = self.ask(distinct_cells, WithoutIds(source, {position: self.known(ids)}), position)
-        theirs = (self.history.excluded_visits(table, gone) for table, _ in ids.through)
+        theirs = (self.history.excluded_pointers(table, gone) for table, _ in ids.through)
         return LinkedIds(ids.written.union(*theirs), (), ids.through)
 
-    def remember_visits(self) -> None:
-        """Adds to the history the values by which other tables' rows were found to be excluded."""
+    def remember_pointers(self) -> None:
+        """Adds to the history the values, other than persons' ids, by which rows were found to be excluded."""
         for (table, _), ids in self._linked.items():
-            self.history.remember_visits(table, ids)
+            self.history.remember_pointers(table, ids)
+        self.history.remember_pointers("patient", self.ids.among(_by_identifier(self.person_ids())))
 
     def _values_of_excluded(self, table: str, position: int) -> set[str]:
         if (table, position) not in self._linked:
@@ -275,3 +279,8 @@ class ExcludedPersons(PersonColumns):
         """Whether these are ids of the source, and not pseudonyms of them. True if the source has nobody else."""
         rest = self.person_ids() - self.ids.among(self.person_ids())
         return bool(written.among(rest)) if rest else bool(self.columns_with_steps_ids())
+
+
+def _by_identifier(ids: Collection[str]) -> set[str]:
+    """Returns those that are no ids, but FHIR's references to a patient by an identifier."""
+    return {each for each in ids if "identifier" in each}

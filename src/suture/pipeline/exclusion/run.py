@@ -143,7 +143,7 @@ class Exclusion:
             self.notes.append(f"{counted(count, 'person')} came back, because {listed} no longer lists them.")
             history.forget(withdrawn)
         history.remember({each: {each} for each in (() if persons.translation else matched)} | {**persons.records}, ids)
-        persons.remember_visits()
+        persons.remember_pointers()
         if matched and persons.has_list_column():
             history.columns.add(bare(persons.settings.column))
         self._state.excluded = history.stored()

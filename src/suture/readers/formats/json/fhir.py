@@ -1,7 +1,8 @@
 """Reads the FHIR resources of one type as a table, from the files of a bulk export and from Bundles alike."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 from suture.core.errors import InputError, Problem
 from suture.core.reasons import Reason
 from suture.core.schema import ReadOptions
-from suture.readers.formats.json.bundles import ANY_TYPE, REUSED_ID_ADVICE, SortedResources, sorted_resources
+from suture.readers.formats.json.bundles import ANY_TYPE, REUSED_ID_ADVICE, Deletion, SortedResources, sorted_resources
 from suture.readers.formats.json.files import layout_of
 from suture.readers.formats.json.patient_links import PatientRecord, linked_records
 from suture.readers.formats.json.servers import (
@@ -86,9 +87,11 @@ class ResourceTable(JsonTable):
             yield pa.record_batch([*batch.columns[:2], *cells], schema=batch.schema)
 
     def _with_local_references(self, cells: pa.Array, lines: pa.Array) -> pa.Array:
-        is_absolute = pc.fill_null(pc.match_substring_regex(cells, ABSOLUTE_REFERENCE.pattern), False)
-        if not (written := cells.filter(is_absolute).to_pylist()):
+        # Most columns have no such reference, and one search of all their text is three times as fast.
+        if not re.search(ABSOLUTE_REFERENCE.pattern.encode(), cells.buffers()[2] or b""):
             return cells
+        is_absolute = pc.fill_null(pc.match_substring_regex(cells, ABSOLUTE_REFERENCE.pattern), False)
+        written = cells.filter(is_absolute).to_pylist()
         local = [without_other_servers(cell, self._own_servers) for cell in written]
         if local != written and not self.options.servers:
             line = lines.filter(is_absolute)[next(n for n, cell in enumerate(written) if cell != local[n])].as_py()
@@ -96,9 +99,12 @@ class ResourceTable(JsonTable):
             raise unknown_server("this resource has an absolute reference to", self.origin, line, effect)
         return pc.replace_with_mask(cells, is_absolute, pa.array(local, cells.type))
 
+    @cached_property
+    def _deleted(self) -> Mapping[str, Sequence[Deletion]]:
+        return self._sorted().deleted.get(self.resource_type, {})
+
     def _is_deleted(self, name: str, newest: Version) -> bool:
-        deletions = self._sorted().deleted.get(self.resource_type, {}).get(name, ())
-        deletions = [deletion for deletion in deletions if not newest.is_later_than(deletion.time)]
+        deletions = [deletion for deletion in self._deleted.get(name, ()) if not newest.is_later_than(deletion.time)]
         if any(deletion.server is None or deletion.server in self._own_servers for deletion in deletions):
             return True
         if deletions and not self.options.servers:
@@ -112,7 +118,7 @@ class ResourceTable(JsonTable):
 
     @property
     def has_deletions(self) -> bool:
-        return self.resource_type in self._sorted().deleted or bool(self._unclear_deletion())
+        return bool(self._deleted or self._unclear_deletion())
 
     def _unclear_deletion(self) -> str | None:
         places = self._sorted().unclear_deletions
@@ -127,13 +133,13 @@ class ResourceTable(JsonTable):
                 "Or export the resources from the server again."
             )
             raise InputError(Problem(what, place, advice=advice))
-        deleted = self._sorted().deleted.get(self.resource_type, {})
         rows = pa.Table.from_batches(
             self._with_keys(range(6), ["id", "meta", "subject", "patient", "name", "birthDate"])
         )
         ids = pc.value_counts(rows["c0"].drop_null())
         twice = ids.field("values").filter(pc.greater(ids.field("counts"), 1))
-        repeated = rows.filter(pc.is_in(rows["c0"], pa.concat_arrays([twice, pa.array(list(deleted), twice.type)])))
+        deleted = pa.array(list(self._deleted), twice.type)
+        repeated = rows.filter(pc.is_in(rows["c0"], pa.concat_arrays([twice, deleted])))
         versions: dict[str, list[Version]] = defaultdict(list)
         for line, _, name, meta, *whose in zip(*(column.to_pylist() for column in repeated.columns), strict=True):
             versions[name].append(Version.of(meta, line, *whose))
