@@ -194,9 +194,11 @@ def test_an_upserted_cdm_table_loses_them_by_their_person_id_or_the_run_is_refus
 
 
 def test_reconcile_compares_only_the_others(site, monkeypatch):
-    files = {"source/people.csv": "mrn,born\nH1,1970\nH2,1970\n", LIST: "mrn\nH1\n"}
     reconcile = {"source": {"patients": {"table": "people", "id": "mrn"}}}
-    site.script(PEOPLE, files, cdm="5.4", exclude_persons=OPT_OUTS, reconcile=reconcile).run()
+    # The second delivery no longer links H1 to the list, so only the target knows that they are excluded.
+    for nhs in ("91", ""):
+        files = {"source/people.csv": f"mrn,nhs,born\nH1,{nhs},1970\nH2,92,1970\n", LIST: "nhs\n91\n"}
+        site.script(PEOPLE, files, cdm="5.4", exclude_persons=OPT_OUTS | {"column": "nhs"}, reconcile=reconcile).run()
     monkeypatch.chdir(site.folder)
     places = ["--source", str(site.folder / "source"), "--target", site.options().target]
     result = CliRunner().invoke(command, ["reconcile", *places])
