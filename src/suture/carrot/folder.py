@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
-from suture.backends.duckdb.file_table import drop_tables, find_table, prepare_to_publish, table_names
+from suture.backends.duckdb.file_table import drop_tables, find_tables, prepare_to_publish, table_names
 from suture.backends.engine import Engine, Workers
 from suture.backends.folder import Files, Publisher
 from suture.backends.registry import backend_of, clear_staging, engine_for, open_target, publish, workers_in
@@ -97,7 +97,7 @@ class OutputFolder(Files):
         """Opens the files, or the DuckDB table, that hold the earlier rows of this table."""
         database = self.path / DATABASE_FILE
         if self._options.output_format == "duckdb":
-            return [found] if (found := find_table(database, table, ReadOptions())) else []
+            return [found] if (found := find_tables(database, [table], ReadOptions())[table]) else []
         names = {f"{table}{self._suffix}", *(name for name in self._ours if name.startswith(f"{table}."))}
         paths = [self.path / name for name in sorted(names) if (self.path / name).is_file()]
         return [open_table(path, ReadOptions(delimiter=self._options.separator, header_line=1)) for path in paths]

@@ -10,7 +10,7 @@ from suture.backends.folder import file_name
 from suture.backends.store import TargetStore
 from suture.core.errors import EngineError
 from suture.core.plan import Report
-from suture.core.schema import Column, ReadOptions, bare
+from suture.core.schema import Column, bare
 from suture.core.sql import case, union_all
 from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.record import RunRecord, Runs
@@ -66,10 +66,9 @@ class Comparison:
         # Many of the CDM's tables are empty on both sides, and counting them together is quicker than opening each.
         empty = {name for name in published if counts.get(name) == 0}
         still_empty = {name for name, rows in target.ask(engine.workers, target.row_counts, empty).items() if not rows}
-        found = {}
+        found, opened = {}, target.open_all(engine.workers, set(written).intersection(published) - still_empty)
         for name in sorted(written):
-            has_rows = name in published and name not in still_empty
-            old = target.open_for(engine.workers, name, ReadOptions()) if has_rows else None
+            old = opened.get(name)
             if name in counts and isinstance(old, TypedTable):
                 # A value that fits no common type must not fail the run. The table is then not compared.
                 with suppress(EngineError), self._closing:

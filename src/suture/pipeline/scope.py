@@ -90,13 +90,13 @@ def changed_mappings(
 
 def outdated_by(steps: Sequence[PlannedStep], scope: RunScope, state: TargetState) -> list[str]:
     """Lists the steps that this run leaves out, though they read tables that it rewrites."""
-    changed, outdated = set[str](), []
+    changed, outdated, running = set[str](), [], {planned.name for planned in scope.steps}
     for planned in steps:
         footprint = planned.footprint
         is_stale = planned.name in state.done and not changed.isdisjoint(footprint.target_reads)
-        if planned in scope.steps or is_stale:
+        if planned.name in running or is_stale:
             changed.update(footprint.writes)
-            outdated += [planned.name] * (planned not in scope.steps)
+            outdated += [planned.name] * (planned.name not in running)
     return outdated
 
 

@@ -250,7 +250,7 @@ class StagedTarget(StagedTables):
             if any(table in dropped or table not in self.published.names for table in kept):
                 self.state.memory.pop(planned.name, None)
                 continue
-            for name, done in self.before.done.items():
+            for name, done in self.before.done.items() if kept else ():
                 is_same_scenario = name.partition(" [")[2] == planned.name.partition(" [")[2]
                 if name in gone and is_same_scenario and set(kept) & set(done.writes):
                     self.state.memory[planned.name] = self.state.memory[name]

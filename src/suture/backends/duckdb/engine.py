@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from threading import Lock
+from time import monotonic
 
 import duckdb
 import pyarrow as pa
@@ -43,6 +44,7 @@ from suture.readers.table import TypedTable
 
 _CHANGES_ONLY_ROWS = re.compile(r"(insert|update|delete|merge|select)\b", re.IGNORECASE)
 _COUNTED_TOGETHER = 50
+_SECONDS_ATTACHED = 0.2
 _GENERATED = """
     SELECT column_name FROM duckdb_columns()
     WHERE database_name IN ('target', 'temp') AND lower(table_name) = $1 AND is_generated"""
@@ -72,6 +74,7 @@ class DuckDB(Engine):
         self._readable: list[str] = []
         self._catalog = Catalog(self._connection)
         self._numbered: dict[str, Numbered] = {}
+        self._published_since: float | None = None
         self._is_guarded = False
         self._hidden_state: str | None = None
         if purpose != "read":
@@ -292,17 +295,27 @@ class DuckDB(Engine):
     def borrowing(self, table: TypedTable) -> Iterator[str]:
         with self._connection() as connection:
             if isinstance(table, DuckDBTable) and str(table.file.absolute()) in self._readable:
-                file = self.dialect.literal(str(table.file.absolute()))
-                connection.execute(f"ATTACH {file} AS published (TYPE duckdb, READ_ONLY)")
-                name, ending = f"published.{table.name_in_file}", "DETACH published"
-            else:
-                name, ending = "suture_borrowed", "DROP TABLE suture_borrowed"
-                with streaming(connection, "given", table.schema, table.typed_batches(table.schema.names)):
-                    connection.execute(f"CREATE OR REPLACE TABLE {name} AS SELECT * FROM given")
+                with self._attaching_published(connection, table.file):
+                    yield f"published.{table.name_in_file}"
+                return
+            with streaming(connection, "given", table.schema, table.typed_batches(table.schema.names)):
+                connection.execute("CREATE OR REPLACE TABLE suture_borrowed AS SELECT * FROM given")
             try:
-                yield name
+                yield "suture_borrowed"
             finally:
-                connection.execute(ending)
+                connection.execute("DROP TABLE suture_borrowed")
+
+    @contextmanager
+    def _attaching_published(self, connection: Connection, file: Path) -> Iterator[None]:
+        """Attaching reads the whole catalog, and detaching frees the blocks that were read. Small tables share both."""
+        if self._published_since is None:
+            location = self.dialect.literal(str(file.absolute()))
+            connection.execute(f"ATTACH {location} AS published (TYPE duckdb, READ_ONLY)")
+            self._published_since = monotonic()
+        yield
+        if monotonic() - self._published_since > _SECONDS_ATTACHED:
+            connection.execute("DETACH published")
+            self._published_since = None
 
     def low_memory_mode(self, columns: int) -> AbstractContextManager[None]:
         return self._database.low_memory_mode(columns)

@@ -75,15 +75,18 @@ def _listed_tables(connection: Connection) -> list[str]:
     return [name for (name,) in connection.execute("SHOW TABLES").fetchall()]
 
 
-def find_table(path: Path, table: str, options: ReadOptions) -> "DuckDBTable | None":
-    if not path.exists():
-        return None
-    with reading(path) as connection:
-        names = tracking_tables(connection) if is_tracking_table(table) else _listed_tables(connection)
-        # DuckDB ignores the case of ASCII letters only, so a table such as Ärzte needs its own spelling.
-        spellings = {name.lower(): name for name in names}
-        name = matching_name(table, list(spellings))
-        return DuckDBTable(connection, path, spellings[name], options) if name else None
+def find_tables(path: Path, tables: Collection[str], options: ReadOptions) -> dict[str, "DuckDBTable | None"]:
+    found: dict[str, DuckDBTable | None] = dict.fromkeys(tables)
+    if tables and path.exists():
+        with reading(path) as connection:
+            names = tracking_tables(connection) if any(map(is_tracking_table, tables)) else []
+            names += [] if all(map(is_tracking_table, tables)) else _listed_tables(connection)
+            # DuckDB ignores the case of ASCII letters only, so a table such as Ärzte needs its own spelling.
+            spellings = {name.lower(): name for name in names}
+            for table in tables:
+                if name := matching_name(table, spellings):
+                    found[table] = DuckDBTable(connection, path, spellings[name], options)
+    return found
 
 
 def tracking_tables(connection: Connection) -> list[str]:

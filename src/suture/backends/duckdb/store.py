@@ -11,7 +11,7 @@ from suture.backends.duckdb.engine import DuckDB
 from suture.backends.duckdb.file_table import (
     STATE_TABLE,
     copy_tracking_tables,
-    find_table,
+    find_tables,
     prepare_to_publish,
     read_state,
     reading,
@@ -19,7 +19,7 @@ from suture.backends.duckdb.file_table import (
     tracking_tables,
     writing,
 )
-from suture.backends.engine import Engine
+from suture.backends.engine import Engine, Workers
 from suture.backends.store import (
     InitialTables,
     LocalStore,
@@ -59,7 +59,11 @@ class DuckDBFile(LocalStore):
         return [name.lower() for name in table_names(self._path)] if self._path.exists() else []
 
     def open(self, table: str, options: ReadOptions, wanted: Collection[str] = ()) -> Source | None:
-        return find_table(self._path, table, options)
+        return find_tables(self._path, [table], options)[table]
+
+    def open_all(self, workers: Workers, tables: Collection[str]) -> dict[str, Source | None]:
+        self.check_reach(workers)
+        return dict(find_tables(self._path, tables, ReadOptions()))
 
     def version(self) -> str:
         return file_fingerprint(self._path, Path(f"{self._path}.wal"))
