@@ -321,13 +321,16 @@ def test_a_codes_counts_open_onto_its_source_rows_and_its_target_rows(page, fold
     (source, target), code = counts.all_inner_texts(), rows(page, "Fewer").first.locator(".ag-cell").nth(2).inner_text()
     counts.first.click()
     expect(total(window(page))).to_have_text(f"{source} rows")
-    expect(marked(window(page)).first).to_have_text(code)
+    expect(rows(window(page)).first).to_contain_text(code)
     window(page).get_by_role("button", name="target rows").click()
     page.wait_for_url("**of=target+rows**")
     page.reload()
     expect(total(window(page))).to_have_text(f"{target} rows")
     cells(window(page)).first.click()
     expect(rows(page.locator(".source-lines"))).to_contain_text(code)
+    close(page)
+    window(page).get_by_role("link", name="See the rows that step diagnoses left out").click()
+    expect(total(window(page))).to_have_text("2 rows")
 
     # The demo has a rules step as well as standardise steps.
     lines = {(line.step, line.verdict): line for line in suture.last_reconciliation(folder).concepts.lines}

@@ -111,7 +111,7 @@ def test_a_failure_opens_at_its_line_and_the_run_is_resumed_from_there(page, wri
     write(WARD | {"beds.sql": "-- Beds.\nCREATE TABLE target.beds AS\nSELECT bedd\nFROM source.beds;\n"})
     visit(page, "/pipeline")
     press(page, "Run all")
-    expect(page.locator(".cm-line.failing")).to_have_text("SELECT bedd")
+    expect(page.locator(".cm-line.pointed-at")).to_have_text("SELECT bedd")
     expect(page.get_by_role("alert")).to_contain_text("bedd")
     page.wait_for_function("window.did_handshake")
     type_over(page, WARD["beds.sql"])

@@ -379,7 +379,7 @@ def test_a_conversion_is_drafted_and_its_questions_are_shown(page, write, folder
     invented.write(folder / "export", source)
     write({f"athena/{name}": text for name, text in vocabulary_files().items()})
     visit(page, "/")
-    press(page, "Browse: The source: a folder, a file or a database's URL")
+    press(page, "Browse: The source: a folder, a file or a URL")
     press(page, "export")
     expect(page.get_by_role("dialog")).to_contain_text("recetas.csv")
     press(page, "Choose this folder")

@@ -63,8 +63,8 @@ def _colours(row: Cells) -> dict[str, str]:
 def _open(site: Site, check: CheckResult) -> None:
     def draw_origin(origins: dict[str, Upstream]) -> None:
         if behind := origins.get(check.id):
-            sources = ", ".join(map(str, behind.sources)) or "none gives its value"
-            text(f"Steps: {', '.join(behind.steps)}. Source columns: {sources}.", "small")
+            sources = ", ".join(map(str, behind.sources)) or "no source column"
+            text(f"Steps that can write it: {', '.join(behind.steps)}. From: {sources}.", "small")
 
     with dialog(check.summary, "wide", check=check.id)[1]:
         limit = check.threshold and f"it fails above {check.threshold:g}%"

@@ -18,7 +18,7 @@ from suture.web.traces import open_trace
 
 _SOURCE_ROWS, _TARGET_ROWS = "source rows", "target rows"
 _CODE_COUNTS = (_SOURCE_ROWS, _TARGET_ROWS, "gap")
-_CODE_COLUMNS = ("verdict", "table", "code", "label", *_CODE_COUNTS, "concept", "note", "number")
+_CODE_COLUMNS = ("verdict", "table", "code", *_CODE_COUNTS, "label", "concept", "note", "number")
 
 
 def draw_statistics(result: Reconciliation) -> None:
@@ -88,7 +88,11 @@ def draw_verdicts(site: Site, result: Reconciliation) -> None:
 
 def _code_row(line: ConceptLine) -> tuple[object, ...]:
     counts = line.source_rows, _arrived(line), line.gap
-    return line.verdict, line.table, line.code, line.label, *counts, line.concept_name, _note(line)
+    return line.verdict, line.table, _code(line), *counts, line.label, line.concept_name, _note(line)
+
+
+def _code(line: ConceptLine) -> str:
+    return {"": "(blank)", "*": f"any {line.vocabulary}"}.get(line.code, line.code)
 
 
 def _arrived(line: ConceptLine) -> int:
@@ -111,5 +115,7 @@ def _open_code(site: Site, lines: Sequence[ConceptLine], number: int, side: str 
         _SOURCE_ROWS: (line.source_rows, partial(source_rows_of_code, site, line)),
         _TARGET_ROWS: (_arrived(line), partial(target_rows_of_code, site, line)),
     }
-    code = {"": "no code", "*": f"any {line.vocabulary}"}.get(line.code, f"the code {line.code}")
-    open_counted_rows(f"rows of {line.table} with {code}", sides, trace, code=number, of=side)
+    with open_counted_rows(f"rows of {line.table} with the code: {_code(line)}", sides, trace, code=number, of=side):
+        if line.gap < 0 and line.step:
+            words = f"See the rows that step {line.step} left out, of any code, and why"
+            ui.link(words, address().link("/quality", step=line.step))

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
+from nicegui import ui
+
 from suture.web.actions.counted_rows import CountedRows
 from suture.web.grid import Cells, Grid
 from suture.web.parts import Choices, Panel, dialog, empty, message, sentence
@@ -13,20 +15,21 @@ Counted = Mapping[str, tuple[int, Callable[[], CountedRows]]]
 
 def open_counted_rows(
     title: str, tables: Counted, on_open: Callable[[Cells], object] | None = None, /, **choices: object
-) -> None:
-    """`on_open` is called for a row of the target. `choices` are what the address holds while the dialog is open."""
+) -> ui.element:
+    """Returns the dialog's card. `on_open` is called for a row of the target. The address holds `choices` meanwhile."""
 
     def show(table: str) -> None:
         body.show(tables[table][1], partial(_draw, on_open))
 
-    with dialog(sentence(title), "wide", **{"of": None} | choices)[1]:
+    with dialog(sentence(title), "wide", **{"of": None} | choices)[1] as card:
         counts = {table: rows for table, (rows, _) in tables.items() if rows}
         if not counts:
             empty("There are no such rows.")
-            return
+            return card
         first = Choices("of", counts, show).value if len(counts) > 1 else next(iter(counts))
-        body = Panel()
+        body = Panel("shrinks")
         show(first)
+    return card
 
 
 def _draw(on_open: Callable[[Cells], object] | None, counted: CountedRows) -> None:

@@ -138,7 +138,7 @@ export default {
       if (!(this.line > 0 && this.line <= this.view.state.doc.lines)) return;
       const { from } = this.view.state.doc.line(this.line);
       const field = CM.StateField.define({
-        create: () => CM.Decoration.set(CM.Decoration.line({ class: "failing" }).range(from)),
+        create: () => CM.Decoration.set(CM.Decoration.line({ class: "pointed-at" }).range(from)),
         update: (marks, transaction) => marks.map(transaction.changes),
         provide: (self) => CM.EditorView.decorations.from(self),
       });

@@ -23,7 +23,7 @@ class FieldMappings:
         for step, mapping in validation.mappings.items():
             self._mapping(step, mapping)
         if not validation.mappings and not validation.problems:
-            words = "This tab edits the columns of steps of the kind load, and the pipeline has none."
+            words = "This tab matches the columns of `load` steps, which copy a table. This pipeline has none."
             empty(words, "See where each target column comes from", "/lineage")
 
     def _mapping(self, step: str, mapping: TableMapping) -> None:

@@ -25,7 +25,7 @@ def flow_of(steps: Sequence[StepOutline], progress: Progress) -> tuple[list[Node
         nodes += [Node(table, table.removeprefix("source."), tone="source") for table in step.reads]
         edges += _source_edges(step, own, progress)
         # An edge from a table that a later step also writes would point backwards.
-        later = {table for other in steps[position:] for table in _tables_of(other, progress.steps[other.name])}
+        later = {table for other in steps[position:] for table in tables_of(other, progress.steps[other.name])}
         made = {each.id for each in nodes}
         inputs = [f"target.{table}" for table in step.builds_on if table not in later and f"target.{table}" in made]
         indirect = [each for each in own.left_out if f"source.{each.table}" not in step.reads]
@@ -59,7 +59,7 @@ def _edge_with_losses(table: str, step: str, lines: list[str], left_out: Iterabl
     return Edge(table, step, label, "bad" if "bad" in tones else "warn" if "warn" in tones else "")
 
 
-def _tables_of(step: StepOutline, progress: StepProgress) -> Sequence[str]:
+def tables_of(step: StepOutline, progress: StepProgress) -> Sequence[str]:
     """The tables that got rows from the step. If that is none, or is not known yet, those that it could write."""
     return progress.usual_tables or step.writes
 
@@ -67,7 +67,7 @@ def _tables_of(step: StepOutline, progress: StepProgress) -> Sequence[str]:
 def _outputs(step: StepOutline, progress: StepProgress) -> Iterator[tuple[Node, Edge]]:
     """Yields the step's tables. Past a few, they share one node, so that the rest of the graph stays readable."""
     changes, is_done = progress.changes, bool(progress.records) and progress.records[-1].status == "done"
-    tables = list(_tables_of(step, progress))
+    tables = list(tables_of(step, progress))
     groups = [(f"target.{table}", table, [table]) for table in tables]
     if len(tables) > _MOST_TABLES:
         title = counted(len(tables), "table") if progress.usual_tables else f"up to {len(tables)} tables"

@@ -89,5 +89,5 @@ def _node_size(node: Node) -> Size:
 
 
 def _label_size(label: str) -> Size | None:
-    widths = [8 + _width(line, _SMALL_FONT) for line in label.splitlines()]
+    widths = [12 + _width(line, _SMALL_FONT) for line in label.splitlines()]
     return Size(min(max(widths), _WIDEST), 16 * len(widths)) if widths else None

@@ -4,6 +4,7 @@ import { AllCommunityModule, ModuleRegistry, createGrid, themeQuartz } from "nic
 ModuleRegistry.registerModules([AllCommunityModule]);
 
 const ROW = 28, HEADER = 32, SCROLLBAR = 16, FEW = 10, CHARACTER = 7.7, LONG = 190, SHRUNK = 150, WIDEST = 480, LEAST_ROWS = 6;
+const SHORTEST = 2 * HEADER + 3 * ROW;
 const THEME = themeQuartz.withParams({
   accentColor: "var(--source)",
   foregroundColor: "var(--ink)",
@@ -47,7 +48,8 @@ export default {
         <button class="grid-clear" @click="refresh">Try again</button>
       </div>
       <div v-for="note in notes" class="note warn small">{{ note }}</div>
-      <div ref="table" v-show="columns?.length" class="grid-table" :style="{ height: pixels + 'px' }"></div>
+      <div ref="table" v-show="columns?.length" class="grid-table"
+           :style="{ height: pixels + 'px', minHeight: Math.min(pixels, ${SHORTEST}) + 'px' }"></div>
     </div>`,
   props: {
     url: String, label: String, initial: String, height: Number, block: Number, marked: Array, links: Array,

@@ -15,7 +15,7 @@ from suture.web.traces import open_trace
 
 _HEADER = ("when", "table", "what", "value", "source line", "source cells", "until", "concept", "id")
 # Long names and values must not push the source out of sight.
-_WIDTHS = {"what": 220, "value": 110}
+_WIDTHS = {"what": 200, "value": 130}
 
 
 def draw_persons(site: Site) -> None:

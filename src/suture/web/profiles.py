@@ -6,7 +6,7 @@ from suture.core.display import counted
 from suture.quality.full_profiles import BINS, MOST_VALUES, FullProfile
 from suture.quality.profiling import ColumnProfile, Frequency
 from suture.web.grid import Cells, Grid
-from suture.web.parts import box, dialog, message, text
+from suture.web.parts import box, dialog, message, sentence, text
 from suture.web.rows.memory import MemoryRows
 
 _HEADER = ("column", "chart", "minimum", "maximum", "distinct", "empty", "type", "commonest", "rarest", "position")
@@ -54,7 +54,7 @@ def _open_column(profile: FullProfile, position: int) -> None:
         facts = f"{column.type} · {column.distinct:,} distinct · {column.empty:,} empty of {profile.table.rows:,}"
         text(facts, "quiet")
         if column.note:
-            message(column.note, "note warn")
+            message(f"{sentence(column.note)}.", "quiet small")
         if histogram:
             _histogram(column, histogram)
         both = {"Commonest values": column.values, "Rarest values": profile.rarest[position]}

@@ -11,6 +11,7 @@ from nicegui import background_tasks, ui
 from nicegui.events import GenericEventArguments
 
 from suture.api.running import validate_pipeline
+from suture.core.display import counted
 from suture.core.errors import Problem, SutureError
 from suture.mappings.generating import SCRIPT_FILE
 from suture.pipeline.folder import PIPELINE_FILE
@@ -106,10 +107,11 @@ class _OpenFile:
             if event.args:
                 text("This result is for the file as it was last saved.", "note warn")
             problems(validation.problems)
-            for warning in validation.warnings:
-                message(warning, "note warn")
             if not validation.problems:
-                text("No problem found in any step.", "note fine")
+                notes = f" The dry run gave {counted(len(validation.warnings), 'note')}:" * bool(validation.warnings)
+                text(f"No problem found in any step.{notes}", "note fine")
+            for warning in validation.warnings:
+                message(warning, "note warn small")
 
         await self._output.fill(partial(validate_pipeline, self._folder), draw, "Doing a dry run of every step")
 

@@ -15,7 +15,7 @@ from suture.lineage.specification import pipeline_docs
 from suture.pipeline.private_text import LinesToReview
 from suture.quality.report import QualityReport, write_report
 from suture.sharing.archive import Export, export_pipeline
-from suture.web.address import address
+from suture.web.address import address, link_to
 from suture.web.parts import Panel, box, plain_button, script_address, text
 
 T = TypeVar("T")
@@ -97,7 +97,7 @@ def _report(folder: Path) -> None:
         with box("line wrap"):
             text(f"It shows {counted(len(faults), 'fault')} and {counted(len(failures), 'failed check')}.")
             if faults or failures:
-                ui.link("See them", "/quality")
+                ui.link("See them", link_to("/quality", tab="Findings" if faults else "Checks"))
         _offer(report.file)
 
     about = "For those who will use the data: the fates of the source's rows, a comparison with the source, and the"

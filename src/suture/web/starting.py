@@ -43,7 +43,7 @@ class StartScreen:
             self._move_to(self._folder)
             ui.navigate.reload()
 
-        text("There is no pipeline yet. Say where its scripts and its results are to go, and start it in either way.")
+        text("There is no pipeline yet. Choose a folder for its files, then start from your data or from a template.")
         with box("line"):
             self._place = ui.input("The pipeline's folder, new or existing", value=str(self._base), on_change=follow)
             add_browse_button(self._place.classes("grow"), self._base)
@@ -58,7 +58,7 @@ class StartScreen:
         with box("card of-source stack"):
             text("From your data", tag="h2")
             text("Suture reads the source and drafts its conversion to OMOP. It never writes there.", "quiet")
-            source = ui.input("The source: a folder, a file or a database's URL")
+            source = ui.input("The source: a folder, a file or a URL")
             vocab = ui.input("The vocabulary: an ATHENA download")
             for field in (source, vocab):
                 add_browse_button(field, self._base)
@@ -120,8 +120,8 @@ def _draw_draft(draft: Draft) -> None:
     for number, question in enumerate(draft.questions, 1):
         message(f"{number}. {question}", "note warn")
     for table, why in draft.unplaced.items():
-        message(f"No step reads {table}: {why}.", "note")
+        message(f"No step reads `{table}`: {why}.", "quiet")
     for note in draft.notes:
-        message(note, "note")
+        message(note, "quiet")
     with box():
         ui.button("Review the steps", on_click=lambda: ui.navigate.to("/pipeline"))

@@ -86,7 +86,7 @@ def ask_for_step(folder: Path, added: Callable[[str], Awaitable[None]]) -> None:
             await added(name.answers()[NAME])
 
         key, form = kind.value, forms[kind.value]
-        text(f"{form.about} It goes last, and pipeline.yaml can say more.", "quiet small")
+        text(f"{form.about} The step is added last. Its other settings go in pipeline.yaml.", "quiet small")
         with box("split close"):
             fields = Fields({question: question.default for question in form.questions}, tables)
         messages = Panel()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nicegui import ui
 from nicegui.elements.mixins.sortable_element import SortableElement
+from nicegui.elements.mixins.text_element import TextElement
 from nicegui.events import SortableEventArguments
 
 from suture.backends.store import file_fingerprint
@@ -21,7 +22,7 @@ from suture.web.actions.progress import Progress, Records, StepProgress, earlier
 from suture.web.actions.questions import draft_questions
 from suture.web.actions.runs import FATE_TONES, elapsed
 from suture.web.address import address, link_to
-from suture.web.flow import OUTPUTS, STEP, flow_of
+from suture.web.flow import OUTPUTS, STEP, flow_of, tables_of
 from suture.web.graph import Edge, Graph
 from suture.web.parts import Panel, badge, box, empty, icon_button, message, place_link, plain_button, problems, text
 from suture.web.run_status import POLL_SECONDS
@@ -45,7 +46,7 @@ class StepsTab:
         """The run that they were read for, and the steps' records from before it."""
         self._drawn: dict[object, object] = {}
         """What each part shows. A part is drawn again only if that changes, so that it keeps the focus."""
-        self._figures = dict[str, ui.element]()
+        self._figures, self._tables = dict[str, ui.element](), dict[str, TextElement]()
         self._panel: StepPanel | None = None
         self._focus: tuple[str, str] | None = None
         """The step and the control that is to have the focus when the list has been drawn again."""
@@ -136,7 +137,7 @@ class StepsTab:
                 with box("small clip"):
                     text(", ".join(step.reads), "source", "span")
                     text(" → " * bool(step.writes), "quiet", "span")
-                    text(", ".join(step.writes), "target", "span")
+                    self._tables[name] = text("", "target", "span")
                 if step.description:
                     text(step.description, "quiet small")
             self._figures[name] = box("line small quiet figures")
@@ -167,6 +168,7 @@ class StepsTab:
         for step in self._steps:
             own = progress.steps[step.name]
             if self._is_new(("step", step.name), (own, own.records and elapsed(own.records[-1]))):
+                self._tables[step.name].text = ", ".join(tables_of(step, own))
                 with self._figures[step.name].clear():
                     _draw_figures(step, own, partial(self._open, step.name))
         notes = [note for note in run.notes if note != run.target_change] if run else []

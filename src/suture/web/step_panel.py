@@ -116,11 +116,12 @@ class StepPanel:
             fields = Fields(form.answers, tables)
         for field in fields.by_question.values():
             field.on_value_change(self._hold_open)
-        messages = Panel()
-        with box("line"):
-            ui.button("Save", icon="save", on_click=lambda: save_form(messages, write, self._finish))
-            box("grow")
-            plain_button("Remove", partial(self._ask_to_remove, form.written), "delete").props("color=negative")
+        with box("stack tight form-buttons"):
+            messages = Panel()
+            with box("line"):
+                ui.button("Save", icon="save", on_click=lambda: save_form(messages, write, self._finish))
+                box("grow")
+                plain_button("Remove", partial(self._ask_to_remove, form.written), "delete").props("color=negative")
         with box("stack tight small"):
             if form.comments:
                 text("Comments", tag="h3")
@@ -150,7 +151,7 @@ class StepPanel:
         window, card = dialog(f"Remove {self.name}?")
         with card:
             kept = f" {self._step.file} stays." * (self._step.file != PIPELINE_FILE)
-            text(f"These lines leave {PIPELINE_FILE}.{kept} The next run no longer writes the step's rows.")
+            text(f"This deletes these lines from {PIPELINE_FILE}.{kept} The next run leaves out the step's rows.")
             text(written, "excerpt", "pre")
             errors = Panel()
             with box("line"):

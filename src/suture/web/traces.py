@@ -37,7 +37,7 @@ def open_trace(site: Site, table: str, row: Mapping[str, object]) -> None:
     # A row that has no id is known by all its cells, which do not belong in the browser's history.
     choices = {} if row_id is None else {"trace": table, "id": row_id}
     with dialog(f"A row of target.{table}" + f": {key} {row_id}" * bool(choices), "wide", **choices)[1]:
-        Panel("trace").show(partial(traced, site, table, row), partial(_draw, site), "Tracing the row")
+        Panel("trace shrinks tight").show(partial(traced, site, table, row), partial(_draw, site), "Tracing the row")
 
 
 def _draw(site: Site, trace: Trace) -> None:
@@ -58,8 +58,8 @@ def _draw(site: Site, trace: Trace) -> None:
             ui.link(f"All records of person {person}", address().link("/results", tab="By person", person=person))
     for note in trace.notes:
         message(note, "quiet")
-    sources = Panel("source-lines")
-    with box("traced-fields"):
+    sources = Panel("source-lines tight")
+    with box("traced-fields stack shrinks"):
         fields = Grid(_fields(trace, SourceCells({}, [])), title="trace", noun="column", height=10)
     if trace.delivered:
         sources.show(partial(source_cells, site, trace.delivered), with_cells, "Reading the source")

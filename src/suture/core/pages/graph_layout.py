@@ -15,6 +15,8 @@ from typing import NamedTuple
 _SWEEPS = 8
 _NODE_SPACE, _LINE_SPACE = 14, 5
 _LEAST_GAP, _MOST_GAP = 14, 70
+_NO_LABELS = 32
+"""The room that lines get in a column with no labels."""
 
 
 class Size(NamedTuple):
@@ -185,7 +187,7 @@ def _boxes(
         for slot in slots:
             boxes[slot] = Box(x, round(middles[slot] - sizes[slot].height / 2), width, sizes[slot].height)
         climb = max((abs(middles[slot] - middles[each]) for slot in slots for each in after[slot]), default=0)
-        x += width + min(_MOST_GAP, _LEAST_GAP + round(climb / 10))
+        x += (width or _NO_LABELS) + min(_MOST_GAP, _LEAST_GAP + round(climb / 10))
     return boxes
 
 

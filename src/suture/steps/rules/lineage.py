@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from suture.core.cdm import PERSON_IDS
-from suture.core.column_graph.graph import MOST_RECODES_NAMED, ColumnName, Kind, Site, TracedRule
+from suture.core.column_graph.graph import GIVEN_ID, MOST_RECODES_NAMED, ColumnName, Kind, Site, TracedRule
 from suture.core.column_graph.tables import Relation, TracedTables, Uses, constant, merged, used
 from suture.core.errors import listed
 from suture.core.schema import fold
@@ -40,7 +40,7 @@ def known_persons(tables: TracedTables, by: str, site: Site) -> tuple[Uses, Uses
 
 
 def numbered(tables: TracedTables, table: str, key: str, site: Site) -> Uses:
-    site = site._replace(expression="numbered in the source's order, after the highest id in use")
+    site = site._replace(expression=GIVEN_ID)
     return merged(constant(site), used(tables.relation(table).need(key), "order", site))
 
 

@@ -104,7 +104,9 @@ class StandardEdges:
     def _link(self, kind: str, position: int) -> tuple[Uses, Uses]:
         """What a linked id depends on: first its value, then the join that finds it."""
         linked = LINKS[kind].as_declared(getattr(self._declared, kind))
-        site = self._at(f"the {linked.id} of the {linked.table} whose {linked.by} is {self._names[position]}")
+        # A person may be found through `person_ids`, and then needs no source value.
+        by = "id in the source" if linked == LINKS["person"] else linked.by
+        site = self._at(f"the {linked.id} of the {linked.table} whose {by} is {self._names[position]}")
         if linked == LINKS["person"]:
             ids, join = known_persons(self._tables, linked.by, site)
         else:

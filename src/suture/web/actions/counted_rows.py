@@ -182,14 +182,15 @@ def source_rows_of_code(site: Site, line: ConceptLine) -> CountedRows:
         options = ReconcileOptions(target=site.sample)
         with source_rows_of(line, site.folder, options) as (engine, (cells, position, condition)):
             shown = [n for n in sorted(cells.uses) if not is_padding(cells.source, n)]
-            columns = [Column("line", "integer"), *(Column(cells.source.columns[n]) for n in shown)]
-            code_column[:] = [cells.source.columns[position]]
-            values = ", ".join(cells.text(n).value for n in shown)
-            sql = f"SELECT line AS shown_line, {values}, line FROM {cells.relation} r WHERE {condition}"
-            yield Query(engine, sql, columns, is_numbered=True, is_untyped=True)
+            # The rows of a step's query are numbered too, but not by the source's lines.
+            values = {} if cells.query else {"line AS shown_line": Column("line", "integer")}
+            values |= {cells.text(n).value: Column(cells.source.columns[n]) for n in shown}
+            at_fault[:] = [cells.source.columns[position]] * (line.verdict in ("Unmapped", "Missing"))
+            sql = f"SELECT {', '.join(values)}, line FROM {cells.relation} r WHERE {condition}"
+            yield Query(engine, sql, list(values.values()), is_numbered=True, is_untyped=True)
 
-    code_column = list[str]()
-    return CountedRows(line.table, QueryRows(query), (), lambda _: code_column if line.verdict != "OK" else ())
+    at_fault = list[str]()
+    return CountedRows(line.table, QueryRows(query), (), lambda _: at_fault)
 
 
 def target_rows_of_code(site: Site, line: ConceptLine) -> CountedRows:

@@ -53,7 +53,7 @@ class RowFlow:
     tables_read: dict[str, list[str]] = field(default_factory=dict)
     """The source tables that each step reads."""
     links: Counter[tuple[Node, Node]] = field(default_factory=Counter)
-    """The rows along each link. The link from a source table to a step that reads it has all its loaded rows."""
+    """The rows along each link. That from a source table to a step has at most the table's loaded rows."""
     rows: Counter[Node] = field(default_factory=Counter)
     """The rows of each node that was counted."""
 
@@ -118,7 +118,12 @@ def _problems(step: str | None, source: str, table: str | None, counts: Mapping[
 
 
 def _add_links(flow: RowFlow, ledger: PipelineLedger, steps: list[PlannedStep], records: dict[str, StepRecord]) -> None:
-    tables = {name: table for name, table in ledger.sources.items() if not table.is_unused}
+    tables = {
+        name: table
+        for name, table in ledger.sources.items()
+        if not table.is_unused and table.fates["lookup"] < table.read
+    }
+    readers = Counter(name for planned in steps for name in _read(planned.footprint, "source"))
     for name, table in tables.items():
         flow.rows[source := Node("source", name)] = table.read
         for fate in (fate for fate in FATES if fate != "loaded"):
@@ -133,10 +138,13 @@ def _add_links(flow: RowFlow, ledger: PipelineLedger, steps: list[PlannedStep], 
             unfinished = {table for later in steps[at:] for table in later.footprint.writes}
             staged = (Node("target", name) for name in _read(footprint, "target") if name not in unfinished)
             feeding.update({node: flow.rows[node] for node in staged})
-        for node, rows in feeding.items():
-            flow.add_link(node, step, rows)
         record = records[planned.name]
-        for name, written in (record.changes or {}).get("written", {}).items() if +feeding else ():
+        outputs = (record.changes or {}).get("written", {})
+        for node, rows in feeding.items():
+            # The ledger does not say which of several steps loaded a row, and one may only look a few rows up.
+            is_shared = node.kind == "source" and readers[node.name] > 1
+            flow.add_link(node, step, min(rows, sum(outputs.values())) if is_shared else rows)
+        for name, written in outputs.items() if +feeding else ():
             # A script may write the same rows twice, as when it replaces a table with a changed copy.
             flow.add_link(step, Node("target", name), min(written, record.tables.get(name) or written))
         for name, rows in record.tables.items():

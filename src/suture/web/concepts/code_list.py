@@ -25,7 +25,7 @@ _ORDER: Sequence[Standing] = (
 )
 _FILTERS: dict[str, Sequence[Standing]] = {"all": (), "open": OPEN} | {status: (status,) for status in _ORDER}
 # The columns up to the score fit in a window that is 1024 pixels wide.
-_WIDTHS = dict(zip(SHOWN, (82, 62, 100, 118, 52, 60, 70, 88), strict=True))
+_WIDTHS = dict(zip(SHOWN, (90, 72, 96, 106, 52, 60, 70, 88), strict=True))
 
 
 class _Listed(NamedTuple):
