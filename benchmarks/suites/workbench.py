@@ -23,7 +23,7 @@ from suture.steps.check.integrity import integrity_checks
 from suture.web.actions.site import Site
 from suture.web.actions.tables import target_rows
 from suture.web.address import link_to
-from suture.web.grid import view_text
+from suture.web.grid import PAGE_ROWS, view_text
 from suture.web.rows import View
 
 PARTS = ("pages", "grid")
@@ -51,6 +51,7 @@ steps:
 """
 
 
+_FIRST_CELL = ".ag-row[row-index='0'] .ag-cell span:not(:empty)"
 _VIEWS = {
     "As stored": (View(), "TRUE", "rowid"),
     "Sorted by a number, filtered by a date": (
@@ -114,9 +115,10 @@ def _time_grid(page, link: str, total: int, first: int) -> float:
     """Returns the seconds until the first row shows."""
     start = perf_counter()
     page.goto(link)
-    cell = page.wait_for_selector(".ag-row[row-index='0'] .ag-cell span:not(:empty)")
+    # This looks at every frame, where `wait_for_selector` would come to look only twice a second.
+    cell = page.wait_for_function("selector => document.querySelector(selector)?.textContent", arg=_FIRST_CELL)
     seconds = perf_counter() - start
-    expect("the first row", cell.inner_text(), str(first))
+    expect("the first row", cell.json_value(), str(first))
     expect("the total", page.locator(".grid-total").inner_text().split()[0], f"{total:,}")
     return seconds
 
@@ -125,7 +127,7 @@ def _time_rows(folder: Path, view: View, total: int) -> float:
     """Returns the seconds that the workbench's own code takes to open the file, count the rows and read a page."""
     start = perf_counter()
     with closing(target_rows(Site(folder), "readings")) as rows:
-        expect("the total", rows.page(view, 0, 100).total, total)
+        expect("the total", rows.page(view, 0, PAGE_ROWS).total, total)
     return perf_counter() - start
 
 
@@ -134,7 +136,7 @@ def _time_in_duckdb(folder: Path, condition: str, order: str) -> tuple[float, in
     start = perf_counter()
     with duckdb.connect(folder / "target.duckdb", read_only=True) as db:
         ((total,),) = db.execute(f"SELECT count(*) FROM readings WHERE {condition}").fetchall()
-        found = db.execute(f"SELECT * FROM readings WHERE {condition} ORDER BY {order} LIMIT 100").fetchall()
+        found = db.execute(f"SELECT * FROM readings WHERE {condition} ORDER BY {order} LIMIT {PAGE_ROWS}").fetchall()
     return perf_counter() - start, total, found[0][0]
 
 

@@ -3,7 +3,7 @@ from pipeline.helpers import write_files
 from reconcile import test_comparing as coded
 
 import suture
-from suture.quality.reconcile.running import ReconcileOptions
+from suture.quality.reconcile.running import ReconcileOptions, source_rows_of, target_rows_of
 
 pytestmark = pytest.mark.slow
 
@@ -86,5 +86,10 @@ def test_every_engine_gives_the_same_verdicts_and_statistics(engine, duckdb_site
     wanted, found = results
     assert (found.concepts, found.statistics, found.findings) == (wanted.concepts, wanted.statistics, wanted.findings)
     assert found.concepts.counts == {"Missing": 0, "Fewer": 0, "More": 1, "Unmapped": 1, "OK": 5}
+    (more,) = found.concepts.having("More")
+    with source_rows_of(more, engine.folder, options) as (on, (cells, _, condition)):
+        assert len(on.fetch(f"SELECT line FROM {cells.relation} r WHERE {condition}")) == more.source_rows == 2
+    with target_rows_of(more, engine.folder, options) as (on, query):
+        assert sorted(row[3] for row in on.fetch(query)) == ["2024-01-01", "2024-01-06", "2024-01-07"]
     figures = [found.statistics.figure(key) for key in ("female", "visits", "visit_days_median", "age_mean")]
     assert [(each.source, each.target) for each in figures] == [(1, 1), (3, 2), (2, 1.5), (None, 44)]

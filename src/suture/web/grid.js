@@ -185,8 +185,8 @@ export default {
         floatingFiltersHeight: HEADER,
         rowModelType: "infinite",
         cacheBlockSize: this.block,
-        maxBlocksInCache: 50,
-        blockLoadDebounceMillis: page.unfiltered > 10 * this.block ? 40 : undefined,
+        maxBlocksInCache: 100,
+        blockLoadDebounceMillis: page.unfiltered > 20 * this.block ? 40 : undefined,
         // Leave room for the scroll bar even where it floats, or it would cover the last digit of a number.
         scrollbarWidth: SCROLLBAR,
         // The columns share out the width before the rows come, and do not do so again when a scroll bar appears.

@@ -28,7 +28,9 @@ from suture.web.rows.filters import HELP
 
 Cells = dict[str, Any]
 """A row, or its key, by column name."""
-_PAGE_ROWS, _LONGEST_CELL = 100, 500
+PAGE_ROWS = 50
+"""Enough to fill a window. Most of a sorted page's time goes to fetching its scattered rows."""
+_LONGEST_CELL = 500
 _VIEW = TypeAdapter(View)
 _grids: dict[str, "Grid"] = {}
 
@@ -78,7 +80,7 @@ class Grid(ui.element, component="grid.js"):
             noun=noun,
             initial=view_text(self.view) or "{}",
             height=height,
-            block=_PAGE_ROWS,
+            block=PAGE_ROWS,
             marked=list(marked),
             widths=dict(widths or {}),
             links=list(self._links),
@@ -144,7 +146,7 @@ class Grid(ui.element, component="grid.js"):
             return json.dumps({"error": "\n".join(map(plain_prose, problems_in(error)))})
 
     def _page_json(self, view: View, start: int) -> str:
-        page = self._rows.page(view, start, _PAGE_ROWS)
+        page = self._rows.page(view, start, PAGE_ROWS)
         columns = [
             {"name": column.name, "type": column.type, "isNumber": is_number(column)}
             for column in page.columns
