@@ -12,7 +12,7 @@ from suture.pipeline.ledger import Outcome, PipelineLedger, TableLedger
 from suture.pipeline.tracking import Tracking
 from suture.quality.reconcile.findings import findings_of
 from suture.quality.reconcile.results import Figure, LostRows, Reconciliation, Statistics
-from suture.quality.reconcile.running import source_rows_of
+from suture.quality.reconcile.running import ReconcileOptions, source_rows_of
 from suture.steps.standardise.declaration import DOMAINS
 
 pytestmark = pytest.mark.slow
@@ -101,7 +101,7 @@ def test_a_missing_patient_is_one_finding(tmp_path, clause, also_loaded, place, 
     assert finding.what.startswith(words)
     assert finding.what.endswith("; later steps found no person for 18 of the rows of 3 source tables")
     (line,) = (line for line in result.concepts.lines if line.table == "notes")
-    with source_rows_of(line, tmp_path, suture.ReconcileOptions()) as (engine, (cells, _, condition)):
+    with source_rows_of(line, tmp_path, ReconcileOptions()) as (engine, (cells, _, condition)):
         assert engine.fetch(f"SELECT count(*) FROM {cells.relation} r WHERE {condition}") == [(12,)]
 
 

@@ -71,3 +71,8 @@ def test_a_download_has_all_the_rows_of_the_view_and_no_formula(tmp_path):
         assert "dose" not in lines[0]
         nothing = b"".join(file_pieces(rows.batches(View(filters={"id": "<0"})), "csv"))
         assert nothing == b'"id","word","dose","price","day","moment"\n'
+
+
+def test_numbers_that_are_kept_as_text_sort_by_their_value():
+    rows = MemoryRows(pa.table({"id": ["10", "b", "9.5", None, "a", "-1"]}), is_untyped=True)
+    assert [cell for (cell,) in rows.page(View(sort={"id": "asc"}), 0, 9).rows] == ["-1", "9.5", "10", "a", "b", None]

@@ -7,5 +7,6 @@ from the widgets in `parts` and the data grid in `grid`, which shows `rows`. A p
 The Pipeline page has its bindings in `places`, and its tabs in `step_list` (with `flow`, `step_panel` and
 `step_forms`), `questions`, `changes` and `cases`. The Scripts page has its editor in `editor`. The Quality page has its
 tabs in `ledger`, `findings`, `comparisons` and `checks`, whose counts open `counted_rows`. Results and Schemas use
-`traces`, `persons` and `profiles`. `samples` lets a page show a sample's target.
+`traces`, `persons` and `profiles`. A folder with no pipeline gets `starting`.
+`samples` lets a page show a sample's target.
 """

@@ -127,7 +127,7 @@ def _draw_table(changes: Changes, table: str) -> None:
     if counts and not (counts.before and counts.after) and not changes.has_rows_of(table):
         text(f"All of its rows are {'removed' if counts.before else 'added'}, so they are not listed here.", "quiet")
     else:
-        Panel().show(lambda: MemoryRows(changes.differing_rows(table)), draw_rows)
+        Panel().show(lambda: MemoryRows(changes.differing_rows(table), is_untyped=True), draw_rows)
     if concepts := counts and counts.concepts:
         text("Concepts whose count differs", tag="h3")
         Grid(MemoryRows.of(("concept id", *_COUNTS[:2]), concepts), title=f"{table} concepts", height=6, counts=_COUNTS)

@@ -7,7 +7,6 @@ from pathlib import Path
 from nicegui import ui
 
 from suture.core.errors import Problem, listed
-from suture.mappings.generating import SCRIPT_FILE
 from suture.pipeline.row_counts import StepResult
 from suture.web.actions.editing import StepOutline, outline_steps
 from suture.web.actions.results import result_rows, step_tables
@@ -42,8 +41,8 @@ def _steps(site: Site, outline: tuple[list[StepOutline], list[Problem]]) -> None
     if not (names := [step.name for step in outline[0] if step.enabled]):
         empty("There is no enabled step.", "Add one", "/pipeline")
         return
-    user_steps = (step.name for step in outline[0] if step.enabled and step.file != SCRIPT_FILE)
-    first = address().get("step") if address().get("step") in names else next(user_steps, names[0])
+    reading_source = (step.name for step in outline[0] if step.enabled and step.reads)
+    first = address().get("step") if address().get("step") in names else next(reading_source, names[0])
     with box("split aside close"):
         step = ui.select(names, label="Step", value=first, on_change=choose)
         choices = box()

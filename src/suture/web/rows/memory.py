@@ -17,7 +17,9 @@ _COMPARISONS = {"=": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal"
 
 
 class MemoryRows:
-    def __init__(self, table: pa.Table) -> None:
+    def __init__(self, table: pa.Table, *, is_untyped: bool = False) -> None:
+        """With `is_untyped`, text may stand for numbers. Those then sort by their value, before other text."""
+        self._is_untyped = is_untyped
         self._columns = with_distinct_names(columns_of(table.schema))
         cells = [
             _text(each) if c.type == "text" else each for c, each in zip(self._columns, table.columns, strict=True)
@@ -44,9 +46,12 @@ class MemoryRows:
         """There is nothing to free."""
 
     def _positions(self, view: View) -> pa.Array:
-        table = self._table
-        keys = [(name, f"{way}ending") for name, way in view.sort.items() if name in table.column_names]
-        order = pc.sort_indices(table, keys) if keys else pa.arange(0, len(table))
+        table, keys, ways = self._table, list[pa.ChunkedArray](), list[tuple[str, str]]()
+        for name in (name for name in view.sort if name in table.column_names):
+            for cells in [_numbers_in(table[name]), table[name]] if self._is_untyped else [table[name]]:
+                keys.append(cells)
+                ways.append((str(len(keys)), f"{view.sort[name]}ending"))
+        order = pc.sort_indices(pa.table(keys, list(dict(ways))), ways) if keys else pa.arange(0, len(table))
         tests = [_passes(c, self._columns[c.position], table[c.position]) for c in conditions(view, self._columns)]
         return order.filter(reduce(pc.and_, tests).take(order).combine_chunks()) if tests else order
 
