@@ -125,8 +125,7 @@ class _Pager:
         cut = f"LIMIT {size:d} OFFSET {start:d}"
         if self._is_numbered:
             # Sorting only the numbers, and then reading their rows, is many times quicker for a wide table.
-            found = self._engine.fetch(f"SELECT n FROM {self._relation} WHERE {where} ORDER BY {order} {cut}")
-            where, cut = f"n IN ({', '.join(str(number) for (number,) in found) or 'NULL'})", ""
+            where, cut = f"n IN (SELECT n FROM {self._relation} WHERE {where} ORDER BY {order} {cut})", ""
         values = ", ".join(f"{self._comparable(n)} AS v{n}" for n in range(len(self._columns)))
         return self._engine.fetch(f"SELECT {values} FROM {self._relation} WHERE {where} ORDER BY {order} {cut}")
 
