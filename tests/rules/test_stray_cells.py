@@ -93,6 +93,19 @@ def test_a_stray_number_settles_nothing(convert, cells, slip, separator):
     assert output.pick("measurement", "value_as_number")[:301] == [cell.replace(",", "") for cell in cells]
 
 
+@pytest.mark.parametrize(("mark", "slip"), [(",", "3,45"), (",", "3.45"), (".", "3,45")])
+def test_a_stray_number_settles_nothing_on_however_many_rows_it_is(convert, mark, slip):
+    cells = [f"3{mark}{n}" for n in range(100, 300)]
+    said = convert.refused(MEASUREMENTS, labs=labs(kg=cells + [slip] * 250))
+    assert "line 202, column kg" in said and "Only 250 cells show which" in said
+
+
+@pytest.mark.parametrize(("mark", "first"), [(",", "3.100"), (".", "3100")])
+def test_enough_different_numbers_settle_the_mark(convert, mark, first):
+    cells = [f"3,{n}" for n in range(100, 300)] + [f"{n}{mark}5" for n in range(10)]
+    assert convert(MEASUREMENTS, labs=labs(kg=cells)).pick("measurement", "value_as_number")[0] == first
+
+
 def test_another_column_lends_its_decimal_mark_only_if_enough_cells_show_it(convert):
     said = convert.refused(TWO_NUMBERS, labs=labs(kg=GRAMS, other=["4", "3,45"]))
     assert "line 3, column kg" in said and "of column other" in said

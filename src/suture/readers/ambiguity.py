@@ -65,7 +65,7 @@ class DateEvidence(NamedTuple):
 
 
 class NumberEvidence(NamedTuple):
-    """Counts of a column's numbers by what they show, in the order that `sql.numbers.evidence` selects them."""
+    """Counts of a column's numbers by what they show, in the order of `sql.numbers.evidence_counts`."""
 
     point: int = 0
     comma: int = 0
@@ -73,14 +73,24 @@ class NumberEvidence(NamedTuple):
     """Numbers such as `1,234`."""
     dotted: int = 0
     """Numbers such as `1.234`, which mean 1234 if the decimal mark is a comma."""
+    point_values: int = 0
+    comma_values: int = 0
+    ambiguous_values: int = 0
+    """The fields above count cells, and these three count different values."""
 
     @property
     def mark(self) -> DecimalMark | None:
         return "comma" if self.comma > self.point else "point" if self.point else None
 
     @property
-    def clear(self) -> int:
+    def with_mark(self) -> int:
         return max(self.point, self.comma)
+
+    @property
+    def clear(self) -> int:
+        """The cells that count as proof. A typing error or placeholder that was copied to many rows counts once."""
+        values = self.comma_values if self.mark == "comma" else self.point_values
+        return self.with_mark if is_enough(values, self.ambiguous_values) else values
 
     @property
     def is_settled(self) -> bool:
@@ -123,7 +133,7 @@ class ColumnSpellings:
     def __init__(self, cells: Cells, names: Names, witnesses: Collection[int]) -> None:
         self._cells, self._options, self._witnesses = cells, cells.source.options, witnesses
         self._parts, self._moments, self._numbers = names("date_parts"), names("moments"), names("numbers")
-        self._names = names
+        self._names, self._typed_values = names, names("typed_values")
         self._refusals: list[_Refusal] = []
         # Numeric columns of a typed table are always read with a decimal point, whatever its text columns use.
         typed = {} if cells.query else stored_types(cells.source)
@@ -145,9 +155,14 @@ class ColumnSpellings:
         if self._points_may_group or any(cells.unusual.get((use, n)) for n in columns for use in ("number", "integer")):
             texts = list(map(self._number_text, columns))
             spread = sql.spread(cells.table, {}, {"col": list(map(str, columns)), "cell": texts})
-            counts = ", ".join(f"count({case((condition, 1))})" for condition in numbers.evidence(sql, "cell"))
             marked = "cell LIKE '%,%' OR cell LIKE '%.%'"
-            plan.append(Fetch(self._numbers, f"SELECT col, {counts} FROM ({spread}) s WHERE {marked} GROUP BY col"))
+            distinct = f"SELECT col, cell, count(*) AS cells FROM ({spread}) s WHERE {marked} GROUP BY col, cell"
+            shown = f"SELECT col, cells, {numbers.shown_mark(sql, 'cell')} AS shown FROM ({distinct}) d"
+            counts = ", ".join(numbers.evidence_counts("shown"))
+            plan.append(Fetch(self._numbers, f"SELECT col, {counts} FROM ({shown}) m GROUP BY col"))
+            if partly_typed := [n for n in columns if 0 < cells.typed.get(n, 0) < cells.filled[n]]:
+                queries = [f"SELECT {n} AS col, count(DISTINCT t{n}) AS n FROM {cells.table}" for n in partly_typed]
+                plan.append(Fetch(self._typed_values, union_all(queries)))
         return plan
 
     @staticmethod
@@ -278,10 +293,13 @@ class ColumnSpellings:
 
     def _settle_marks(self, results: Results) -> None:
         evidence = {n: NumberEvidence() for n in self._number_columns}
-        evidence |= {n: NumberEvidence(*counts) for n, *counts in results.get(self._numbers, ())}
+        evidence |= {n: NumberEvidence(*map(int, counts)) for n, *counts in results.get(self._numbers, ())}
+        typed_values = {row[0]: row[1] for row in results.get(self._typed_values, ())}
         # A cell is converted on reading only if its point is certainly decimal, so such cells count as evidence.
         for n in evidence.keys() & self._cells.used_as("number"):
-            evidence[n] = evidence[n]._replace(point=evidence[n].point + self._cells.typed.get(n, 0))
+            counts, typed = evidence[n], self._cells.typed.get(n, 0)
+            values = counts.point_values + typed_values.get(n, typed)
+            evidence[n] = counts._replace(point=counts.point + typed, point_values=values)
         self._cells.marks = dict.fromkeys(self._cells.used_as("number", "integer"), "point")
         for n in evidence:
             self._cells.marks[n] = self._options.decimal_mark or self._decimal_mark(n, evidence)
@@ -317,7 +335,7 @@ class ColumnSpellings:
             stray_counts = evidence[stray]
             has_point = 0 < stray_counts.point < stray_counts.comma or not stray_counts.comma
             if not (stray_counts.point and stray_counts.comma):
-                what += self._too_few(column, stray, stray_counts.clear, ambiguous)
+                what += self._too_few(column, stray, stray_counts.with_mark, ambiguous)
             condition = numbers.evidence(cells.sql, self._number_text(stray))[0 if has_point else 1]
             if has_point and stray in cells.typed:
                 condition = f"t{stray} IS NOT NULL OR {condition}"

@@ -49,7 +49,7 @@ class Findings(NamedTuple):
 
 
 class _Facts(NamedTuple):
-    """Statistics of one column. The fields up to `flags` count cells; the rest measure digits or distinct values."""
+    """Statistics of one column. Up to `flags`, all but the `_values` count cells. The rest measure digits or values."""
 
     filled: int = 0
     number_like: int = 0
@@ -61,6 +61,9 @@ class _Facts(NamedTuple):
     surely_comma: int = 0
     comma_or_group: int = 0
     point_or_group: int = 0
+    point_values: int = 0
+    comma_values: int = 0
+    ambiguous_values: int = 0
     date_like: int = 0
     plain_dates: int = 0
     iso_dates: int = 0
@@ -106,7 +109,8 @@ class Survey:
         may_be_typed = "|".join([_NUMBER_LIKE, f"{DAY_SHAPE}.*", *(word for pair in _FLAGS for word in pair)])
         value = case((sql.matches("cell", may_be_typed), "cell"), otherwise=sql.literal("?"))
         kept = f"SELECT col, {value} AS cell FROM ({union_all(spreads)}) s WHERE cell IS NOT NULL"
-        with_moments = f"SELECT *, {dates.iso(sql, 'upper(cell)')} AS moment FROM {self._values}"
+        moment, shown = dates.iso(sql, "upper(cell)"), numbers.shown_mark(sql, "cell")
+        with_moments = f"SELECT *, {moment} AS moment, {shown} AS shown FROM {self._values}"
         facts = f"SELECT col, {', '.join(self._figures())} FROM ({with_moments}) v GROUP BY col"
         return [
             Stage(self._values, f"SELECT col, cell, count(*) AS cells FROM ({kept}) k GROUP BY col, cell"),
@@ -137,7 +141,7 @@ class Survey:
             cells(like("-?0[0-9][0-9.,]*")),
             cells(numbers.is_exact_integer(sql, "cell")),
             *(cells(f"{like(_NUMBER.format(mark))} AND NOT {signed_zero}") for mark in ".,"),
-            *map(cells, numbers.evidence(sql, "cell")),
+            *numbers.evidence_counts("shown"),
             cells(like(f"{DAY_SHAPE}.*")),
             cells(like(f"{DAY_SHAPE}({_TIME})?")),
             cells("moment IS NOT NULL"),
@@ -226,7 +230,8 @@ def _as_number(name: str, facts: _Facts, *, points_may_group: bool) -> Proposal:
         return _text(name, "more digits than a number holds")
     if facts.numbers < facts.spellings:
         return _text(name, "some values differ only in trailing zeros, as codes and versions do")
-    marks = NumberEvidence(facts.surely_point, facts.surely_comma, facts.comma_or_group, facts.point_or_group)
+    cells = facts.surely_point, facts.surely_comma, facts.comma_or_group, facts.point_or_group
+    marks = NumberEvidence(*cells, facts.point_values, facts.comma_values, facts.ambiguous_values)
     if not marks.is_settled and (points_may_group or facts.points < facts.filled):
         return _text(name, OPEN_MARK)
     if facts.least_scale < facts.scale and digits <= FLOAT_DIGITS:

@@ -37,6 +37,21 @@ def evidence(sql: Dialect, text: str) -> tuple[str, str, str, str]:
     )
 
 
+def shown_mark(sql: Dialect, text: str) -> str:
+    """Gives the position of the condition of `evidence` that the text meets, or null."""
+    return case(*((condition, n) for n, condition in enumerate(evidence(sql, text))))
+
+
+def evidence_counts(shown: str) -> list[str]:
+    """Returns aggregates over distinct values, each with its number of `cells` and its `shown_mark`.
+
+    They count the cells that meet each condition of `evidence`. Then come the numbers of different values that are
+    valid only with a point, only with a comma, and with both.
+    """
+    cells = [f"sum({case((f'{shown} = {n}', 'cells'), otherwise=0)})" for n in range(4)]
+    return cells + [f"count({case((f'{shown} {test}', 1))})" for test in ("= 0", "= 1", "> 1")]
+
+
 def is_comma(sql: Dialect, text: str) -> str:
     return sql.matches(text, f"(?:{_COMMA}|{_COMMA_GROUPED})")
 
