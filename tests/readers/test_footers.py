@@ -218,3 +218,25 @@ def test_a_first_row_of_lower_case_words_is_not_taken_for_the_header(tmp_path):
 def test_lower_case_names_above_other_kinds_of_value_are_a_header(tmp_path):
     loading(tmp_path, "station,fachgebiet\n" + "Nord,Chirurgie\n" * 3).run()
     assert loaded(tmp_path) == [("Nord", "Chirurgie")] * 3
+
+
+@pytest.mark.parametrize("label", ["Total", "H7 TOTAL", "Summe"])
+def test_a_dated_total_is_no_patient_however_late_the_first_one_comes(rejected, label):
+    rows = "H7,2020-01-03,a note of some length,3\n"
+    text = f"mrn,at,note,days\n{rows * 2000}{label},2020-01-03,,6000\n{rows * 30}"
+    assert rejected(text) == {2002: Reason.SUBTOTAL}
+
+
+@pytest.mark.parametrize("rows", [3, 2000])
+@pytest.mark.parametrize(
+    ("first", "row", "second"),
+    [
+        ("mrn,days,ward", "A1,3,The ward on the north side of the yard", "ward,mrn,days"),
+        ("mrn,days,ward", "A1,3,The ward on the north side of the yard", "days,mrn,unit"),
+        ("mrn,at,days,ward", "A1,2020-01-03,3,The ward on the north side", "days,seen,mrn,ward"),
+        ("site,ward", "Larkfield,The ward on the north side of the yard", "ward,site"),
+    ],
+)
+def test_a_second_header_is_refused_with_or_without_a_column_of_dates(rejected, rows, first, row, second):
+    with pytest.raises(SutureError, match=f"line {rows + 2}: a second header starts here"):
+        rejected("\n".join([first, *[row] * rows, second, *[row] * 30]))

@@ -271,3 +271,14 @@ def test_a_pipeline_types_json_columns_reads_nested_ones_and_names_each_rows_fil
     assert (row.cells["source_file"], row.source_line, row.fate) == ("people.1.ndjson", 2, "rejected")
     assert row.cells["whole_line"] == '{"n": oops}'
     assert [line[:2] for line in pipeline.trace("t", {"n": 30}).lines] == [("people.1.ndjson", 1)]
+
+
+@pytest.mark.parametrize("space", ["", " "])
+@pytest.mark.parametrize("form", ["t.ndjson", "t.json"])
+@pytest.mark.parametrize("repeat", ['"a":"y"', '"\\u0061":null', '"b":{"c":2}'])
+def test_a_row_with_two_values_for_a_key_is_rejected(tmp_path, monkeypatch, space, form, repeat):
+    monkeypatch.setattr("suture.readers.formats.json.tables._MOST_CELLS", 3)
+    ends = ["", "", ',"a":"x:"', "", f",{repeat}", "", ',"late":1']
+    objects = [f'{{"a":{space}"x:","b":{{"c":1}}{end}}}' for end in ends]
+    table = inputs(tmp_path, {form: "\n".join(objects) if form == "t.ndjson" else f"[{','.join(objects)}]"}).open("t")
+    assert rows(table, "a") == [(5, Reason.KEY_TWICE, None) if n == 5 else (n, None, "x:") for n in range(1, 8)]

@@ -70,6 +70,7 @@ class Reason(IntEnum):
     NOT_A_JSON_OBJECT = 60, "not one whole JSON object"
     OTHER_TYPE = 61, "not a FHIR resource of this table's type"
     OLDER_VERSION = 62, "older version or copy of a resource, or a deleted one"
+    KEY_TWICE = 63, "JSON object has two values for one key"
 
 
 ALREADY_LOADED = (Reason.KNOWN_PERSON, Reason.KNOWN_RECORD)

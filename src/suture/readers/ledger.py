@@ -20,7 +20,7 @@ from suture.readers.row_origins import RowOrigins
 
 _BAD_FORMAT = {
     *(Reason.TOO_FEW_FIELDS, Reason.TOO_MANY_FIELDS, Reason.STRAY_QUOTE, *NOT_DATA),
-    *(Reason.NOT_A_JSON_OBJECT, Reason.OTHER_TYPE),
+    *(Reason.NOT_A_JSON_OBJECT, Reason.KEY_TWICE, Reason.OTHER_TYPE),
     *(Reason.NOT_A_DATE, Reason.PARTIAL_DATE, Reason.TWO_DIGIT_YEAR, Reason.NOT_AN_AGE),
     *(Reason.NOT_A_NUMBER, *UNCLEAR_NUMBERS, Reason.NOT_AN_INTEGER, Reason.TOO_LONG),
 }

@@ -289,8 +289,8 @@ class DelimitedFile(FileTable):
 
     def _batch(self, block: Block, footer: Collection[int], columns: Sequence[int]) -> pa.RecordBatch:
         surplus = range(len(self.columns), self.layout.width)
-        witness = [self._non_data.witness] * (self._non_data.witness not in columns)
-        parsed = [*columns, *surplus, *witness]
+        witnesses = self._non_data.witnesses
+        parsed = [*columns, *surplus, *(n for n in witnesses if n not in columns)]
         cells, ragged = self._parse(block, parsed)
         lines = _row_starts(block, len(cells[0]) + len(ragged))
         faults = dict.fromkeys(block.stray_quotes, Reason.STRAY_QUOTE)
@@ -301,7 +301,7 @@ class DelimitedFile(FileTable):
                 if not self._is_empty(row.text):
                     too_few = row.actual_columns < row.expected_columns
                     faults[line] = Reason.TOO_FEW_FIELDS if too_few else Reason.TOO_MANY_FIELDS
-        suspects = lines.take(self._non_data.suspects(cells[parsed.index(self._non_data.witness)]))
+        suspects = lines.take(self._non_data.suspects([cells[parsed.index(n)] for n in witnesses]))
         faults |= self._non_data_rows(block, suspects) | dict.fromkeys(footer, Reason.FOOTER)
         batch = valid_rows(columns, lines, cells[: len(columns)])
         if all(column.null_count for column in cells) and has_text(cells).false_count:

@@ -32,7 +32,7 @@ _LONGEST_LABEL = 120
 # A workbook gives a question mark for a formula whose result is not stored.
 FIGURE = re.compile(r"[-+£$€]?\s?[0-9][0-9.,' ]*[%€]?|\?")
 # Short words such as SUM and COUNT are also used as codes.
-_CLEAR_WORD = re.compile("tota|summe")
+CLEAR_WORD = re.compile("tota|summe")
 _OF_A_REPORT = re.compile("grand|sub|sous|zwischen")
 # "Subtotal" and "Total" are also kinds of operation, but these words are never data.
 _ONLY_OF_A_REPORT = re.compile("grand|sous|zwischen|gesamtergebnis|eindtotaal")
@@ -133,7 +133,7 @@ class Subtotals:
         if self.patient is None or len(label := cells[self.patient]) > _LONGEST_LABEL:
             return False
         match = TOTAL.fullmatch(label) or _AFTER_GROUP.fullmatch(label)
-        return bool(match and _CLEAR_WORD.search(match["word"].lower()) and not match.groupdict().get("figure"))
+        return bool(match and CLEAR_WORD.search(match["word"].lower()) and not match.groupdict().get("figure"))
 
     def _is_a_patients_score(self, cells: Sequence[str], kind: _Kind) -> bool:
         """Whether a whole row has a patient's id after its label, as a questionnaire's total score may."""
@@ -152,7 +152,7 @@ class Subtotals:
         gaps, lacks_date = self._gaps(kind), self._lacks_date(kind)
         if kind.spelling is TOTAL and _ONLY_OF_A_REPORT.match(kind.word):
             return True
-        if not _CLEAR_WORD.search(kind.word):
+        if not CLEAR_WORD.search(kind.word):
             return kind.spelling is TOTAL and kind.starts_with_label and lacks_date
         if not kind.starts_with_label:
             return lacks_date and bool(_OF_A_REPORT.match(kind.word))
@@ -189,7 +189,7 @@ class Subtotals:
         runs = defaultdict[_Kind, list[int]](list)
         labels = Counter(found.label for found in self._candidates.values())
         for n, (kind, label, group) in self._candidates.items():
-            if group and _CLEAR_WORD.search(kind.word):
+            if group and CLEAR_WORD.search(kind.word):
                 above = takewhile(group.__eq__, (self._rows[m][kind.column] for m in reversed(range(n))))
                 below = (row[kind.column] for row in self._rows[n + 1 : n + 2])
                 is_last = {group, label}.isdisjoint(below) and labels[label] == 1

@@ -292,8 +292,9 @@ class WorkbookSheet(FileTable):
                 yield with_faults(batch, faults)
 
     def _non_data_rows(self, first_line: int, rows: Rows) -> dict[int, Reason]:
-        witness = self._cleaned(pa.array([cell_text(row[self._non_data.witness]) for row in rows], pa.string()))
-        suspects = (n for n in self._non_data.suspects(witness).to_pylist() if _is_filled(rows[n]))
+        columns = ([cell_text(row[n]) for row in rows] for n in self._non_data.witnesses)
+        witnesses = [self._cleaned(pa.array(column, pa.string())) for column in columns]
+        suspects = (n for n in self._non_data.suspects(witnesses).to_pylist() if _is_filled(rows[n]))
         texts = {first_line + n: list(map(cell_text, rows[n])) for n in suspects}
         reasons = {line: self._non_data.reason_at(row, self.origin, line) for line, row in texts.items()}
         return {line: reason for line, reason in reasons.items() if reason}

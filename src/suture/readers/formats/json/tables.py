@@ -18,7 +18,7 @@ from suture.core.errors import InputError, NotATableError, Problem
 from suture.core.reasons import Reason
 from suture.core.schema import ReadOptions
 from suture.readers.formats import JSON
-from suture.readers.formats.json.cells import as_arrow, columns_of, decoded, decoder_of, keys_in
+from suture.readers.formats.json.cells import RowDecoder, as_arrow, columns_of, keys_in
 from suture.readers.formats.json.files import FileState, layout_of
 from suture.readers.table import FilePart, KeyedTable, TextTable, valid_rows, with_faults
 from suture.readers.text import opened, unpacked_chunks, utf8_chunks, whole_lines
@@ -161,24 +161,25 @@ class JsonTable(KeyedTable):
         return [[cell or "" for cell in row] for row in zip(*cells, strict=True)]
 
     def _batches(self, columns: Sequence[int], threads: int) -> Iterator[pa.RecordBatch]:
-        return self._with_keys(columns, [self._keys[n] for n in columns])
+        return self._with_keys(columns, [self._keys[n] for n in columns], finds_repeats=True)
 
     def _with_keys(
-        self, columns: Sequence[int], keys: Sequence[str], most: int | None = None
+        self, columns: Sequence[int], keys: Sequence[str], most: int | None = None, *, finds_repeats: bool = False
     ) -> Iterator[pa.RecordBatch]:
         """Yields batches of at most `most` rows, in which these columns have the values of these keys."""
         distinct = list(dict.fromkeys([*keys, *self._checked_keys]))
-        decode, step = decoder_of(distinct), most or _MOST_CELLS // max(len(distinct), 1)
+        decoder, step = RowDecoder(distinct, finds_repeats=finds_repeats), most or _MOST_CELLS // max(len(distinct), 1)
         self.position = 0
         for all_texts, all_lines, size in self.records():
             self.position += size
             for start in range(0, len(all_texts), step):
-                rows, positions, unreadable = decoded(all_texts[start : start + step], decode)
+                (rows, positions, unreadable), unclear = decoder.decode(all_texts[start : start + step])
                 lines = all_lines[start : start + step]
                 cells = dict(zip(distinct, columns_of(rows, len(distinct)), strict=True))
                 batch = valid_rows(columns, as_arrow(lines[positions]), [self._cleaned(cells[key]) for key in keys])
                 batch = self._checked(batch, cells)
-                yield with_faults(batch, dict.fromkeys(lines[unreadable].tolist(), Reason.NOT_A_JSON_OBJECT))
+                faults = dict.fromkeys(lines[unreadable].tolist(), Reason.NOT_A_JSON_OBJECT)
+                yield with_faults(batch, faults | dict.fromkeys(lines[unclear].tolist(), Reason.KEY_TWICE))
 
     def _checked(self, batch: pa.RecordBatch, cells: dict[str, pa.Array]) -> pa.RecordBatch:
         """Lets a subclass reject rows by their `cells` under `_checked_keys`."""
