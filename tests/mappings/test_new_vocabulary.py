@@ -223,6 +223,28 @@ def test_a_mapping_in_a_script_is_changed_there(ward, upgrade):
     assert concepts(ward)["GLU"] == IN_URINE
 
 
+INSERT = BY_HAND.partition("SELECT")[0]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "VALUES ('GLU', 0, 'Lab', {0}, 'LOINC', {2}),\n('NA', 0, 'Lab', {1}, 'LOINC', {2})",
+        "SELECT 'NA', 0, 'Lab', {1}, 'LOINC', {2} UNION ALL\nSELECT 'GLU', 0, 'Lab', {0}, 'LOINC', {2}",
+        "SELECT code, 0, 'Lab', m.id, 'LOINC', {2} FROM (VALUES ('GLU', {0}), ('NA', {1})) AS m (code, id)",
+        "WITH m (code, id, v) AS (VALUES ('GLU', {0}, 'LOINC'), ('NA', {1}, 'LOINC'))\n"
+        "SELECT code, 0, 'Lab', id, v, {2} FROM m",
+    ],
+)
+def test_a_successor_in_another_vocabulary_brings_its_vocabulary_to_its_row_alone(ward, upgrade, rows):
+    map_by_hand(ward, INSERT + rows.format(GLUCOSE, SODIUM, ALWAYS))
+    upgrade(GLUCOSE, links=[(GLUCOSE, HEART, "Maps to")])
+    cli(ward, "accept-successors")
+    run(ward, accept_delivery=True)
+    found = query(ward, "SELECT source_code, target_concept_id, target_vocabulary_id FROM source_to_concept_map")
+    assert sorted(found) == [("GLU", HEART, "SNOMED"), ("NA", SODIUM, "LOINC")]
+
+
 def test_a_mapping_that_a_script_computes_is_left_to_its_author(ward, upgrade):
     script = BY_HAND.replace(f"', {GLUCOSE})", f"', {GLUCOSE - 1} + 1)")
     map_by_hand(ward, script)

@@ -131,3 +131,15 @@ def test_a_file_that_agrees_still_brings_its_new_comments(tmp_path):
         suture.import_mappings(project, file)
     code = project.code("a")
     assert [each.text for each in (*code.mappings[0].comments, *code.comments)] == ["not serum", "serum"]
+
+
+LINKR = f"{HEADER}\tsubject_label\tsubject_source\tobject_label\tobject_source\tconfidence\tauthor_id\tcomment"
+
+
+@pytest.mark.parametrize(("head", "rest"), [(LINKR, "\t" * 7), (f"#mapping_tool: LinkR\n{HEADER}", "")])
+def test_linkrs_mappings_are_not_approved_since_some_may_be_rejected_ones(tmp_path, head, rest):
+    rows = f"lab:a\tskos:exactMatch\tOHDSI:7\t{MANUAL}{rest}", f"lab:b\tsssom:NoTermFound\t\t{MANUAL}{rest}"
+    project, notes = imported(tmp_path / "first", head, *rows)
+    assert statuses(project) == {"a": "unchecked", "b": "ignored"} and "Linkr's SSSOM" in notes[0]
+    suture.export_mappings(project, tmp_path / "out.tsv", "sssom")
+    assert statuses(imported(tmp_path / "second", (tmp_path / "out.tsv").read_text())[0]) == statuses(project)

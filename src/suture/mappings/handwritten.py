@@ -5,10 +5,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from sqlglot import Dialect
+from sqlglot import Dialect, ErrorLevel, exp
 from sqlglot.tokenizer_core import Token, TokenType
 
 from suture.core.cdm import load_cdm
@@ -17,10 +18,12 @@ from suture.mappings.counting import RunCounts, SiteMapping
 from suture.mappings.lookup import cdm_table, may_have
 from suture.mappings.model import Key, LocalId
 from suture.mappings.project_files import ProjectFiles
+from suture.mappings.script_rows import row_with
 from suture.mappings.storage import IDS_FILE, LineFile, write_whole
 from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.viewing import ReadBindings, viewing
 from suture.steps.site_mappings import MAPPING_TABLES, loads_mappings
+from suture.vocabulary.model import Concept
 
 _MAP_FIELDS = ("source_vocabulary_id", "source_code", "target_concept_id", "invalid_reason")
 
@@ -65,7 +68,10 @@ class MappingScripts:
     def __init__(self, pipeline: PipelineDefinition) -> None:
         self._pipeline, self._texts = pipeline, dict[str, str]()
         self._numbers_beside: dict[str, list[_Number]] = defaultdict(list)
-        self._edits: dict[str, dict[Token, str]] = defaultdict(dict)
+        self._edits: dict[str, dict[tuple[int, int], str]] = defaultdict(dict)
+        """For each file, the text to put between two positions, both included."""
+        self._dialect = Dialect.get_or_raise(pipeline.project.sql.name)
+        self._numbers_in = cache(self._parsed_numbers)
         for step, footprint in pipeline.steps:
             writes_mappings = footprint.writes.keys() & set(MAPPING_TABLES)
             if (
@@ -81,7 +87,7 @@ class MappingScripts:
     def _read(self, file: str) -> None:
         text = self._texts[file] = self._pipeline.project.path(file).read_bytes().decode("utf-8-sig")
         lines: dict[int, list[Token]] = defaultdict(list)
-        for token in Dialect.get_or_raise(self._pipeline.project.sql.name).tokenize(text):
+        for token in self._dialect.tokenize(text):
             lines[token.line].append(token)
         for tokens in lines.values():
             numbers = [_Number(file, token) for token in tokens if token.token_type == TokenType.NUMBER]
@@ -103,17 +109,42 @@ class MappingScripts:
         comments = (text for number in self._numbers_beside.get(mapping.key.code, ()) for text in number.token.comments)
         return any(str(mapping.concept_id) in comment.split() for comment in comments)
 
-    def change_target(self, mapping: SiteMapping, concept_id: int, history: str) -> None:
+    def change_target(self, mapping: SiteMapping, concept: Concept | None, history: str) -> None:
         """Plans to put the new id in place of the old one, followed by `history` as a comment. `save` does it."""
         number = self._target(mapping)
         assert number
         comment = re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)", " ", " ".join(history.split()))
-        self._edits[number.file][number.token] = f"{concept_id} /* {comment} */"
+        concept_id, vocabulary = (concept.concept_id, concept.vocabulary_id) if concept else (0, "None")
+        self._edits[number.file][number.token.start, number.token.end] = f"{concept_id} /* {comment} */"
+        self._change_vocabulary(number, concept_id, vocabulary)
+
+    def _change_vocabulary(self, number: _Number, concept_id: int, vocabulary: str) -> None:
+        """Corrects the row's `target_vocabulary_id`, if the script spells it out. Other rows that share it keep it."""
+        literal = self._numbers_in(number.file).get(number.token.start)
+        if not (row := literal and row_with(literal)) or row.vocabulary.name == vocabulary:
+            return
+        edits, place = self._edits[number.file], (row.vocabulary.meta["start"], row.vocabulary.meta["end"])
+        new = exp.Literal.string(vocabulary).sql(self._dialect)
+        if row.shared_by is None:
+            edits[place] = new
+            return
+        old = edits.get(place) or row.vocabulary.sql(self._dialect, comments=False)
+        branch = f"WHEN {row.shared_by.sql(self._dialect, comments=False)} = {concept_id} THEN {new} "
+        if branch not in old:
+            edits[place] = (
+                f"CASE {branch}{old.removeprefix('CASE ')}" if place in edits else f"CASE {branch}ELSE {old} END"
+            )
+
+    def _parsed_numbers(self, file: str) -> dict[int, exp.Literal]:
+        """Returns a script's numbers by their positions in its text."""
+        trees = self._dialect.parse(self._texts[file], error_level=ErrorLevel.IGNORE)
+        literals = (literal for tree in trees if tree for literal in tree.find_all(exp.Literal))
+        return {literal.meta["start"]: literal for literal in literals if literal.is_number and "start" in literal.meta}
 
     def save(self) -> None:
         for file, edits in self._edits.items():
             path, text = self._pipeline.project.path(file).resolve(), self._texts[file]
-            for token in sorted(edits, key=lambda token: token.start, reverse=True):
-                text = text[: token.start] + edits[token] + text[token.end + 1 :]
+            for start, end in sorted(edits, reverse=True):
+                text = text[:start] + edits[start, end] + text[end + 1 :]
             mark = codecs.BOM_UTF8 if path.read_bytes().startswith(codecs.BOM_UTF8) else b""
             write_whole(path, mark + text.encode())

@@ -163,7 +163,7 @@ def accept_successors(
                 changed[key] = codes[key] = after
             else:
                 history = f"{action.by}, {action.at:%Y-%m-%d}: {why} {action.comment}"
-                scripts.change_target(_site_mapping(each), targets[0].concept_id if targets else 0, history)
+                scripts.change_target(_site_mapping(each), targets[0] if targets else None, history)
             done.replaced.append(Replacement(each, targets))
         if changed:
             project.store(list(changed.values()), action.by, "updated")

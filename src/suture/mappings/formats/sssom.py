@@ -5,7 +5,7 @@ Details that the table has no column for go into `other`, as key=value.
 
 import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, time
 from itertools import chain, count
 from pathlib import Path
@@ -146,6 +146,13 @@ _KEYWORDS = ("subject_id", "predicate_id", "predicate_modifier", "object_id")
 # These columns are exported from the mapping itself. The others are kept as they were imported.
 _MODELLED = {bare(name) for name in COLUMNS} - {"predicateid", "mappingjustification", "other", "authorlabel"}
 _NOT_KEPT = _MODELLED | {"matchtype", "subjecttype", "mappingcardinality"}
+_LINKR_COLUMNS = {
+    *("subject_id", "subject_label", "subject_source", "predicate_id", "object_id", "object_label", "object_source"),
+    *("mapping_justification", "confidence", "author_id", "comment"),
+}
+_FROM_LINKR = (
+    "Rows that were not approved, because Linkr's SSSOM does not show which were rejected (its Usagi export does)"
+)
 
 
 def read(rows: CodeRows, metadata: Metadata, vocabulary: str | None, notes: Notes) -> list[Code]:
@@ -154,7 +161,7 @@ def read(rows: CodeRows, metadata: Metadata, vocabulary: str | None, notes: Note
     columns = {name.lower().removeprefix("sssom:"): name for name in rows.columns}
     constants, curies, pick_vocabulary = _constant_cells(metadata), curies_of(metadata), VocabularyPicker(vocabulary)
     codes: dict[Key, Code] = {}
-    foreign = []
+    foreign, is_from_linkr = [], _is_from_linkr(columns.keys(), metadata)
     for written in rows:
         cells = constants | {name: cell for name, column in columns.items() if (cell := written.text(column))}
         cells = _towards_omop(cells, curies)
@@ -167,11 +174,23 @@ def read(rows: CodeRows, metadata: Metadata, vocabulary: str | None, notes: Note
         elif (key := _subject(row, curies, pick_vocabulary)) is None:
             notes.add(NO_CODE, row)
         else:
+            if is_from_linkr and concept_id and row.text("mapping_justification") == _MANUAL:
+                notes.add(_FROM_LINKR, row)
+                # The cell is changed, since an export that kept it would approve the mapping elsewhere.
+                cells = cells | {"mapping_justification": _UNSPECIFIED}
+                row = row._replace(cells={**row.cells, bare("mapping_justification"): _UNSPECIFIED})
             mappings = () if concept_id is None else (_with_kept(_mapping(row, concept_id, notes), cells),)
             shared.add_row(codes, Code(*key, row.text("subject_label"), mappings=mappings), row, "object_id")
     if foreign and not any(code.mappings for code in codes.values()):
         raise foreign[0].refusal("object_id", "it is not an OMOP concept", "Write it as OHDSI:<concept id>.")
     return list(codes.values())
+
+
+def _is_from_linkr(columns: Collection[str], metadata: Metadata) -> bool:
+    """A file that can mark a row as `Not` has been through another tool, even if its metadata is still Linkr's."""
+    about = " ".join(str(metadata.get(slot)) for slot in ("mapping_set_id", "mapping_tool", "mapping_provider"))
+    is_named = bool(re.search(r"\blinkr\b", about, re.IGNORECASE))
+    return set(columns) == _LINKR_COLUMNS or (is_named and "predicate_modifier" not in columns)
 
 
 def _term(identifier: str) -> str:
