@@ -90,6 +90,23 @@ def compared(folder, **settings):
     return heavy(folder, inputs={"data": "target.adults"}, files=files, **steps, **settings)
 
 
+def test_a_file_that_the_model_names_counts_unless_the_model_writes_it(tmp_path):
+    source = """
+    import pathlib, pyarrow as pa
+    def model(data: pa.Table, cutoff: float):
+        pathlib.Path("log.txt").write_text(str(cutoff))
+        return data.slice(0, int((pathlib.Path("rates") / "rows.txt").read_text()))
+    """
+    run(
+        compared(tmp_path, source=source, files={"models/rates/rows.txt": "1", "models/log.txt": ""}), studies=["range"]
+    )
+    run(compared(tmp_path, source=source, files={"models/rates/rows.txt": "1"}), scenarios=["low"])
+    error = refusal(compared(tmp_path, source=source, files={"models/rates/rows.txt": "2"}), scenarios=["low"])
+    assert "scenario 'high' in target.out, but the file models/rates/rows.txt has changed" in str(error)
+    run(tmp_path, studies=["range"])
+    assert rows(tmp_path, "sizes") == [("high", 2), ("low", 2)]
+
+
 def test_results_are_compared_only_if_they_were_made_from_the_same_things(tmp_path):
     run(compared(tmp_path), studies=["range"])
     high = SETTINGS["scenarios"] | {"high": {"cutoff": 10}}

@@ -223,6 +223,10 @@ class Step(Settings):
         """The target tables that hold its results, by the names that the step gives them."""
         return {table: table for table in self.footprint(project).writes}
 
+    def named_files(self, project: Project) -> set[Path]:
+        """Returns the files that the step's code names, and so may read, whether or not its footprint has them."""
+        return set()
+
     def appended_tables(self) -> Collection[str]:
         """Those of a repeated step's tables that keep a history, in which earlier runs' rows are never outdated."""
         return ()

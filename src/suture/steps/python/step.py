@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from suture.core.errors import PipelineError, Problem, did_you_mean
@@ -67,6 +68,9 @@ class PythonStep(ModelSettings):
         for reading in (each for each in (*wiring.tables.values(), *views) if each.table.role == "target"):
             filters.setdefault(reading.table.name, []).append(reading.row_filter(project, running))
         return filters
+
+    def named_files(self, project: Project) -> set[Path]:
+        return self.wiring(project).named_files(self._scenario())
 
     def in_scenario(self, scenario: Scenario, label: str) -> PythonStep:
         name = self.name if label == DEFAULT else f"{self.name} [{label}]"

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, cast
 
 import pyarrow as pa
@@ -95,6 +96,14 @@ class Wiring:
 
     def imports(self, package: str) -> bool:
         return any(module.partition(".")[0] == package for module in self._mentions.modules)
+
+    def named_files(self, scenario: Scenario) -> set[Path]:
+        """Returns the existing files that a string in the model's source or among its inputs names."""
+        values = (scalar.value(self._project, scenario) for scalar in self.scalars.values())
+        words = self._mentions.words.union(value for value in values if isinstance(value, str))
+        roots = {self._project.folder, (self._project.folder / self.model.file).parent}
+        folders = roots.union(filter(os.path.isdir, (root / word for root in roots for word in words)))
+        return set(filter(os.path.isfile, (folder / word for folder in folders for word in words)))
 
     def _sources(self) -> tuple[list[str], Mentions]:
         """Returns the files that the model depends on, and the imports and strings in its source."""
