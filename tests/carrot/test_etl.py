@@ -263,6 +263,31 @@ def test_listening_waits_for_a_delivery_to_be_whole(monkeypatch):
     assert facts("out") == in_one_run()
 
 
+@pytest.mark.parametrize("kept", ["P1", "P1,2022-0"])
+def test_a_batch_whose_file_stops_in_a_row_is_loaded_once_it_is_whole(kept):
+    whole = BATCHES[name := "in/b2/diagnoses.csv"]
+    write_files(".", {name: whole[: whole.index(kept) + len(kept)].encode()})
+    first, cut, last = run_etl("etl.yml")
+    assert (first.status, cut.status, last.status) == ("loaded", "failed", "waiting")
+    assert "b2/diagnoses.csv, line 3: it ends in the middle of this row" in cut.notes[0]
+    write_files(".", {name: whole.rstrip().encode()})
+    assert statuses() == ["already loaded", "loaded", "loaded"] and facts("out") == in_one_run()
+
+
+@pytest.mark.parametrize("database", [{}, {"database": "omop.duckdb"}])
+def test_persons_who_arrive_after_their_events_fail_the_batch(database):
+    configure(**database)
+    write_files(".", {"in/b2/patients.csv": "id,sex,born\nP2,M,1975-11-23\n"})
+    shutil.rmtree("in/b10")
+    assert statuses() == ["loaded"] * 2
+    write_files(".", {"in/b2/patients.csv": "id,sex,born\nP1,F,1980-04-17\nP4,M,1960-02-03\n"})
+    assert statuses() == ["already loaded", "loaded"]
+    write_files(".", BATCHES)
+    assert "it has 1 person who came after the batch's events" in run_etl("etl.yml")[1].notes[0]
+    configure({"clean": True}, **database)
+    assert statuses() == ["loaded"] * 3
+
+
 def test_a_daemon_runs_until_it_is_told_to_end():
     write_files(".", {"in/b1/READY": ""})
     configure({"listen_for_changes": True, "ready_file": "READY"})

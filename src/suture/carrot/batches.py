@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from hashlib import file_digest, sha256
@@ -16,11 +16,13 @@ import pyarrow.compute as pc
 
 from suture.backends.engine import Workers
 from suture.backends.store import SourceWatch, comparing, file_fingerprint
+from suture.carrot.cut_files import cut_line, lacks_last_line_end
 from suture.carrot.etl_config import InputSettings, Job
 from suture.carrot.options import cdm_of
 from suture.carrot.run import MapResult, run_map
 from suture.carrot.step import RunInputs, engine_before_run, workers_before_run
 from suture.carrot.takeover import EarlierOutput, earlier_output, forget_earlier_lists
+from suture.core.display import counted
 from suture.core.errors import InputError, OutputError, Problem, RulesError, did_you_mean, listed
 from suture.core.plan import Names, Scan
 from suture.core.schema import ReadOptions, Source, fold
@@ -28,6 +30,7 @@ from suture.core.stored import Document, json_keys, to_json
 from suture.core.urls import without_secrets
 from suture.readers.formats import data_extensions, table_name
 from suture.readers.inputs import Inputs, is_one_table
+from suture.readers.row_filters import distinct_cells
 from suture.readers.table import FileTable
 from suture.steps.rules.binding import destinations
 from suture.steps.rules.model import Constant, Field, Place, Rule
@@ -308,12 +311,19 @@ class BatchLoader:
                 yield table, source
 
     def _contents(self, history: History, delivery: Delivery) -> dict[str, tuple[Source, Content]]:
-        """Fingerprints each table of the delivery. That reads every row, so on Spark an executor does it."""
+        """Fingerprints each table, and refuses a new one that is cut short. On Spark an executor reads their rows."""
+        found = {}
         with workers_before_run(self._job.folder, self._options) as workers:
-            return {
-                table: (source, workers.call(partial(history.content, table, workers.portable(source))))
-                for table, source in self._sources(delivery, workers)
-            }
+            for table, source in self._sources(delivery, workers):
+                portable = workers.portable(source)
+                content = workers.call(partial(history.content, table, portable))
+                found[table] = source, content
+                is_new = not history.rules_run(table, content)
+                if is_new and lacks_last_line_end(source) and (line := workers.call(partial(cut_line, portable))):
+                    what = "it ends in the middle of this row, so its transfer may have stalled"
+                    advice = "Copy it again. If it is whole, add a line break at its end, and the row is rejected."
+                    raise InputError(Problem(what, f"{delivery.name}/{source.origin}", line, advice=advice))
+        return found
 
     def _add(self, history: History, batch: str, delivery: Delivery, notes: list[str]) -> Collection[Place] | None:
         """Records the delivery in the history. Gives the rules that have already run, or None if all have."""
@@ -321,6 +331,8 @@ class BatchLoader:
         if not sources:
             what = f"it has none of the rules' tables, which are {listed(list(self._rules))}"
             raise InputError(Problem(what, delivery.name, advice="Rename its files, or move it away."))
+        if self._options.append and history.has(batch):
+            self._refuse_late_persons(history, batch, delivery, sources)
         for table, (source, content) in sources.items():
             rules, run = self._rules[table], history.rules_run(table, content)
             has_events = any(rule.table != "person" for rule in rules)
@@ -339,6 +351,30 @@ class BatchLoader:
             done, is_new = done | (keys.keys() - new.keys()), is_new or bool(new)
             history.add(batch, table, content, new.values() if run else keys.values())
         return done if is_new else None
+
+    def _refuse_late_persons(
+        self, history: History, batch: str, delivery: Delivery, sources: Mapping[str, tuple[Source, Content]]
+    ) -> None:
+        """Fails if persons arrive after their events, which were then rejected and would never be read again."""
+        loaded = {table for table, (_, content) in sources.items() if history.rules_run(table, content)}
+        of_persons = {table for table in sources if any(rule.table == "person" for rule in self._rules[table])}
+        late, events = of_persons - loaded, {table for table in loaded - of_persons if history.has(batch, table)}
+        if not (late and events):
+            return
+        with workers_before_run(self._job.folder, self._options) as workers:
+
+            def ids(columns: Iterable[tuple[Source, int]]) -> set[str]:
+                found = (workers.call(partial(distinct_cells, workers.portable(source), n)) for source, n in columns)
+                return set[str]().union(*found)
+
+            open_map = earlier_output(self._job.folder, self._options).person_ids
+            known = open_map and open_map(workers)
+            arrived, in_events = (ids(self._person_columns(delivery, workers, tables)) for tables in (late, events))
+            missed = (arrived & in_events) - ids([(known, 0)] if known else [])
+        if missed:
+            what = f"it has {counted(len(missed), 'person')} who came after the batch's events, so those were rejected"
+            advice = "With every batch in the input, load them all again with `clean: true`. Then set `ready_file`."
+            raise InputError(Problem(what, f"{delivery.name}/{sources[min(late)][0].origin}", advice=advice))
 
     def _record_already_loaded(self, history: History, earlier: EarlierOutput, deliveries: Sequence[Delivery]) -> None:
         """Records the batches named in `already_loaded`, and asks for that key if the output may have some.
@@ -371,11 +407,15 @@ class BatchLoader:
                 return bool(engine.fetch(f"SELECT 1 FROM {staged(*column)} s JOIN {known} k ON k.id = s.id LIMIT 1"))
 
             known = staged(person_ids, 0)
-            return [d.name for d in deliveries if any(map(has_known, self._person_columns(d, engine.workers)))]
+            return [
+                d.name for d in deliveries if any(map(has_known, self._person_columns(d, engine.workers, self._rules)))
+            ]
 
-    def _person_columns(self, delivery: Delivery, workers: Workers) -> Iterator[tuple[Source, int]]:
+    def _person_columns(
+        self, delivery: Delivery, workers: Workers, names: Container[str]
+    ) -> Iterator[tuple[Source, int]]:
         tables = destinations(cdm_of(self._options))
-        for table, source in self._sources(delivery, workers):
+        for table, source in (each for each in self._sources(delivery, workers) if each[0] in names):
             ids = (rule.fields.get(tables[rule.table].person) for rule in self._rules[table] if rule.table in tables)
             columns = {fold(person.cell.column) for person in ids if person}
             yield from ((source, n) for n, name in enumerate(source.columns) if fold(name) in columns)

@@ -56,7 +56,7 @@ def earlier_output(output: Path, options: MapOptions) -> EarlierOutput:
         published = store.published()
         batches = TargetState.read(published.state, OWNER).memory.get(BATCHES)
         opener = partial(store.open_for, table=ID_MAP, options=ReadOptions())
-        return EarlierOutput(batches, opener if ID_MAP in published.names and not batches else None, notes)
+        return EarlierOutput(batches, opener if ID_MAP in published.names else None, notes)
     ledger = earlier_ledger(output / LEDGER_FILE)
     file = next((output / name for name in ledger.get("files", ()) if name.startswith("person_ids.")), None)
     reading = ReadOptions(delimiter=ledger.get("output", {}).get("separator"))
