@@ -57,6 +57,21 @@ def test_someone_stays_out_after_their_listed_number_is_blanked_or_changed(site,
     assert "1 of the list's ids found someone only by an earlier delivery" in record.notes[-1]
 
 
+def test_the_list_can_release_someone_who_was_linked_to_it_by_mistake(site):
+    others = "H3,93", "H4,94", "H5,95"
+    copying(site, {PEOPLE: lines("mrn,nhs", "H1,91", "H2,91", *others), LIST: "nhs\n91\n93\n"}, BY_NHS).run()
+    corrected = {PEOPLE: lines("mrn,nhs", "H1,", "H2,92", *others)}
+    assert "`wrongly_linked`" in copying(site, corrected, BY_NHS).run().notes[-1]
+    assert column(site, "copied", "mrn") == ["H4", "H5"]
+    # H1 is on another id's row, and the source still links H3.
+    released = {LIST: "nhs,not_mrn\n91,h2\n93,H3\n93,H1\n"}
+    record = copying(site, released, BY_NHS | {"wrongly_linked": "not_mrn"}).run()
+    assert any("1 person came back" in note for note in record.notes)
+    assert column(site, "copied", "mrn") == ["H2", "H4", "H5"]
+    copying(site, {LIST: "nhs\n91\n93\n"}, BY_NHS).run()
+    assert column(site, "copied", "mrn") == ["H2", "H4", "H5"]
+
+
 def test_their_rows_stay_out_after_the_visit_that_led_to_them_has_gone(site):
     script = f"{COPY}; CREATE TABLE target.notes AS SELECT * FROM source.notes"
     files = {"source/notes.csv": "stay,words\nS1,a\nS2,b\nS3,c\n", LIST: "mrn\nH1\n"}

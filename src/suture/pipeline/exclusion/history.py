@@ -137,6 +137,12 @@ class History:
         listed = {pair.listed for pair in withdrawn}
         self.pairs = {pair for pair in self.pairs if pair.listed not in listed}
 
+    def unlink(self, records: Records, ids: SourceIds) -> None:
+        """Forgets that these persons were linked to these listed ids. The ids' other persons stay."""
+        for name, theirs in records.items():
+            persons = dict(self._digests(theirs, ids.lookalikes))
+            self.pairs -= {Pair(listed, person) for listed, _ in self._digests([name]) for person in persons}
+
     def is_mostly_among(self, listed: Collection[str]) -> bool:
         """Whether these ids name at least half of the persons whom earlier runs excluded."""
         digests = dict(self._digests(listed if self.pairs else ()))

@@ -123,11 +123,30 @@ class ExcludedPersons(PersonColumns):
         return self._with_linked_records(found)
 
     @cached_property
-    def remembered(self) -> Records:
-        """The records that only an earlier delivery linked to the list."""
+    def _linked_earlier(self) -> Records:
         if not (self.history.has_links and self.written):
             return {}
         return self.history.still_listed(self.written, self._divided(self._delivered, self.person_ids()))
+
+    @cached_property
+    def released(self) -> Records:
+        """The records that only an earlier delivery linked to the list, and by mistake, as the list says."""
+        if not self.settings.wrongly_linked:
+            return {}
+        source, listed = self.require_list()
+        position = self._position(self.settings.source, source.columns, self.settings.wrongly_linked)
+        found = defaultdict[str, set[str]](set)
+        for listed_id, person in self.ask(distinct_pairs, source, listed, position):
+            if theirs := self._linked_earlier.get(listed_id):
+                found[listed_id] |= {person} & theirs or Ids([person]).among(theirs)
+        return {listed_id: theirs for listed_id, theirs in found.items() if theirs}
+
+    @cached_property
+    def remembered(self) -> Records:
+        """The records that stay excluded although only an earlier delivery linked them to the list."""
+        released = self.released
+        rest = {listed: theirs.difference(released.get(listed, ())) for listed, theirs in self._linked_earlier.items()}
+        return {listed: theirs for listed, theirs in rest.items() if theirs}
 
     @cached_property
     def records(self) -> Records:

@@ -137,6 +137,9 @@ class Exclusion:
         matched, ids = persons.written - self._unmatched(), persons.divided(self._staged_source_ids)
         if has_whole_source:
             require_same_kind_of_id(persons, matched, ids, keeps_rows=bool(self._state.owned("kept")))
+        history.unlink(persons.released, ids)
+        if count := len(ids.included & set[str]().union(*persons.released.values())):
+            self.notes.append(f"{counted(count, 'person')} came back, because {listed} says that their link was wrong.")
         withdrawn = history.coming_back(persons.written, ids)
         if count := count_persons(withdrawn):
             require_withdrawals_accepted(count, accepted_withdrawals, f"{listed} no longer lists them")
@@ -173,6 +176,7 @@ class Exclusion:
             note += f" That leaves out these tables, which the pipeline did not make: {', '.join(self._unchecked)}."
         if earlier := len(persons.remembered):
             note += f" {earlier:,} of the list's ids found someone only by an earlier delivery."
+            note += " If that link was a mistake, release the person with `wrongly_linked` under `exclude_persons`."
         self.notes.append(note + (f" {unmatched:,} of the list's ids matched nobody." if unmatched else ""))
 
     # The source

@@ -33,6 +33,8 @@ class ExcludePersons(Settings):
     """For source.TABLE or target.TABLE, the column that says whose each row is, or null if it is about no persons."""
     min_matched: float = Field(default=0.5, ge=0, le=1)
     """The share of a new list's ids that must be those of persons in the source or the target."""
+    wrongly_linked: str | None = None
+    """A column of the list with the source's id of someone whom an earlier delivery linked to that row by mistake."""
 
     @property
     def source(self) -> TableName:
