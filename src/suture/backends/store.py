@@ -95,16 +95,18 @@ class Store(ABC):
         if not (files := self.files_of(table)):
             fingerprint = self.fingerprint(table)
             return fingerprint if not fingerprint or (self.is_database and self.notices_changes) else None
-        known: dict[Path, str] = vars(self).setdefault("_checksums_of_files", {})
-        if new := [file for file in files if file not in known]:
-            self.check_reach(workers)
-            checksums = workers.each(self._checksum, new, sum(file.stat().st_size for file in new))
-            known.update(zip(new, checksums, strict=True))
-        return " ".join(known[file] for file in files)
+        return self.checksum_of(files, workers)
 
-    def _checksum(self, path: Path) -> str:
-        with opened(path) as file:
-            return file_checksum(file, path.stat().st_size)
+    def checksum_of(self, files: Sequence[Path], workers: Workers) -> str:
+        """Returns a checksum of the files' bytes. This store reads each version of a file only once."""
+        known: dict[tuple[Path, str], str] = vars(self).setdefault("_checksums_of_files", {})
+        versions = [(file, file_fingerprint(file)) for file in files]
+        if new := [version for version in versions if version not in known]:
+            self.check_reach(workers)
+            paths = [path for path, _ in new]
+            checksums = workers.each(_checksum_of_file, paths, sum(path.stat().st_size for path in paths))
+            known.update(zip(new, checksums, strict=True))
+        return " ".join(known[version] for version in versions)
 
     @abstractmethod
     def row_counts(self, tables: Collection[str]) -> dict[str, int]:
@@ -404,6 +406,11 @@ def file_checksum(file: BinaryIO, size: int) -> str:
     while block := file.read(2**20):
         checksum = zlib.crc32(block, checksum)
     return f"crc32|{size} {checksum}"
+
+
+def _checksum_of_file(path: Path) -> str:
+    with opened(path) as file:
+        return file_checksum(file, path.stat().st_size)
 
 
 HasChanged: TypeAlias = Callable[[], bool]

@@ -3,13 +3,14 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
 
+from suture.backends.engine import HERE, Workers
+from suture.backends.folder import Files
 from suture.backends.registry import is_database_url
-from suture.backends.store import Store, file_checksum
-from suture.core.errors import NotATableError, SutureError
+from suture.backends.store import Store
+from suture.core.errors import InputError, NotATableError, SutureError
 from suture.core.schema import Source
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.definition import PipelineDefinition
@@ -22,7 +23,6 @@ from suture.readers.table import KeyedTable
 
 _MOST_BYTES, _MOST_UNUSED_BYTES = 2**32, 2**28
 """Larger files get no checksum, because reading them again would slow the run."""
-_Files = tuple[Path, ...]
 
 
 class SourceVersions:
@@ -34,16 +34,22 @@ class SourceVersions:
     def fingerprint(self, name: str) -> str:
         return source_fingerprint(name, self._pipeline, self._bindings)
 
-    def files(self, name: str) -> _Files:
-        """Returns the files on this machine that hold the table. A server's table has none."""
+    def _held(self, name: str) -> tuple[Store, Sequence[Path]]:
         if name in self._pipeline.data:
-            return (self._pipeline.project.path(self._pipeline.data[name]).absolute(),)
+            path = self._pipeline.project.path(self._pipeline.data[name]).absolute()
+            return Files(path), [path]
         store = self._bindings.store("source")
-        return tuple(store.files_of(self._pipeline.source_settings(name).stored_as(name, store)))
+        stored = self._pipeline.source_settings(name).stored_as(name, store)
+        return (store.holder_of(stored) if (files := store.files_of(stored)) else store), files
 
-    def checksum(self, name: str, content: str) -> str:
+    def files(self, name: str) -> Sequence[Path]:
+        """Returns the files on this machine that hold the table. A server's table has none."""
+        return self._held(name)[1]
+
+    def checksum(self, name: str, workers: Workers = HERE) -> str:
         """Combines the checksum of the table's files with the settings that decide where its rows and cells are."""
-        settings = self._pipeline.source_settings(name)
+        (store, files), settings = self._held(name), self._pipeline.source_settings(name)
+        content = store.checksum_of(files, workers)
         layout = settings.encoding, settings.delimiter, settings.header_line, settings.sheet
         return sha256(repr((content, layout)).encode()).hexdigest()[:16]
 
@@ -51,21 +57,9 @@ class SourceVersions:
         """Whether the table has the rows that the run read, even if its file was touched, copied or moved."""
         if table.fingerprint == self.fingerprint(name):
             return True
-        files = self.files(name) if table.checksum else ()
-        return bool(files) and table.checksum == self.checksum(name, _checksums([files])[files])
-
-
-def _checksums(tables: Collection[_Files]) -> dict[_Files, str]:
-    @cache
-    def checksum(path: Path) -> str:
-        with path.open("rb") as file:
-            return file_checksum(file, path.stat().st_size)
-
-    found = {}
-    for files in tables:
-        with suppress(OSError):
-            found[files] = " ".join(map(checksum, files))
-    return dict.fromkeys(tables, "") | found
+        with suppress(InputError, OSError):
+            return bool(table.checksum and self.files(name)) and table.checksum == self.checksum(name)
+        return False
 
 
 class SourceTables:
@@ -102,7 +96,7 @@ class SourceTables:
                 excluded := self._pipeline.file.exclude_persons
             ) and excluded.source.name in tables.keys() - self._named:
                 tables[excluded.source.name] = tables[excluded.source.name].as_list_of_excluded()
-            return PipelineLedger(dict(sorted(self._with_checksums(tables).items())))
+            return PipelineLedger({name: self._with_checksum(name, tables[name]) for name in sorted(tables)})
 
     @contextmanager
     def _source(self) -> Iterator[Store | None]:
@@ -197,25 +191,14 @@ class SourceTables:
                 return {}
             return self._row_counts(store, tables[:middle]) | self._row_counts(store, tables[middle:])
 
-    def _with_checksums(self, tables: Mapping[str, TableLedger]) -> dict[str, TableLedger]:
-        checksums: dict[str, str] = {}
-        files: dict[str, _Files] = {}
-        for name, table in tables.items():
-            if (earlier := self._earlier.get(name)) and earlier.fingerprint == table.fingerprint:
-                checksums[name] = earlier.checksum
-            elif table.fingerprint:
-                with suppress(SutureError, OSError):
-                    found = self._versions.files(name)
-                    if found and _size(found) <= (_MOST_UNUSED_BYTES if table.is_unused else _MOST_BYTES):
-                        files[name] = found
-        if distinct := set(files.values()):
-            contents = self._session.engine.workers.call(partial(_checksums, distinct), sum(map(_size, distinct)))
-            for name, found in files.items():
+    def _with_checksum(self, name: str, table: TableLedger) -> TableLedger:
+        if (earlier := self._earlier.get(name)) and earlier.fingerprint == table.fingerprint:
+            return replace(table, checksum=earlier.checksum)
+        checksum, versions = "", self._versions
+        with suppress(SutureError, OSError):
+            size = sum(file.stat().st_size for file in versions.files(name)) if table.fingerprint else 0
+            if 0 < size <= (_MOST_UNUSED_BYTES if table.is_unused else _MOST_BYTES):
+                found = versions.checksum(name, self._session.engine.workers)
                 # The file may have been replaced since a step read it.
-                if contents[found] and self._versions.fingerprint(name) == tables[name].fingerprint:
-                    checksums[name] = self._versions.checksum(name, contents[found])
-        return {name: replace(table, checksum=checksums.get(name, "")) for name, table in tables.items()}
-
-
-def _size(files: _Files) -> int:
-    return sum(file.stat().st_size for file in files)
+                checksum = found if versions.fingerprint(name) == table.fingerprint else ""
+        return replace(table, checksum=checksum)

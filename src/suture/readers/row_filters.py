@@ -11,11 +11,14 @@ from suture.core.origins import LINE
 from suture.core.privacy import PATIENT_REFERENCE
 from suture.core.reasons import Reason
 from suture.core.schema import Source, source_schema
+from suture.readers.batches import in_parallel
 from suture.readers.table import SourceWrapper, TypedTable, as_text
 
 
 def _without_reference(cells: pa.Array) -> pa.Array:
     """Turns each cell that is FHIR's reference to a patient into that patient's id."""
+    if not pc.any(pc.starts_with(cells, "{")).as_py():
+        return cells
     return pc.replace_substring_regex(cells, f"^{PATIENT_REFERENCE}$", r"\2")
 
 
@@ -43,8 +46,9 @@ class Ids:
     def matches(self, cells: pa.Array) -> pa.Array:
         """Returns, for each cell, whether it is one of the ids. Only distinct cells are respelt, which is faster."""
         distinct = pc.unique(cells)
-        is_other = pc.is_in(pc.utf8_trim_whitespace(_without_reference(distinct)), self._others)
-        return pc.is_in(cells, distinct.filter(pc.and_not(pc.is_in(plain_spelling(distinct), self._plain), is_other)))
+        alike = distinct.filter(pc.is_in(plain_spelling(distinct), self._plain))
+        is_other = pc.is_in(pc.utf8_trim_whitespace(_without_reference(alike)), self._others)
+        return pc.is_in(cells, alike.filter(pc.invert(is_other)))
 
     def among(self, cells: Collection[str]) -> set[str]:
         """Returns the cells that are one of the ids."""
@@ -73,9 +77,12 @@ class WithoutIds(SourceWrapper):
         self._ids = ids
 
     def read(self, columns: Sequence[int], threads: int | None = None) -> Iterator[pa.RecordBatch]:
-        for batch in self.whole.read(list(dict.fromkeys([*columns, *self._ids])), threads):
+        def changed(batch: pa.RecordBatch) -> pa.RecordBatch:
             has_id = _has_an_id({n: batch[f"c{n}"] for n in self._ids}, self._ids)
-            yield self._changed(batch.select(source_schema(columns).names), has_id)
+            return self._changed(batch.select(source_schema(columns).names), has_id)
+
+        batches = self.whole.read(list(dict.fromkeys([*columns, *self._ids])), threads)
+        return in_parallel(changed, batches, threads or pa.cpu_count())
 
     def _changed(self, batch: pa.RecordBatch, has_id: pa.Array) -> pa.RecordBatch:
         return batch.filter(pc.invert(has_id))

@@ -68,12 +68,13 @@ class DuckDBFile(LocalStore):
     def version(self) -> str:
         return file_fingerprint(self._path, Path(f"{self._path}.wal"))
 
-    def _checksum(self, path: Path) -> str:
+    def contents(self, table: str, workers: Workers) -> str | None:
         """Reads only the file's headers, which count its checkpoints. A vocabulary's file has gigabytes."""
-        if path != self._path:
-            return super()._checksum(path)
-        with opened(path) as file:
-            return sha256(file.read(_HEADER_BYTES)).hexdigest()
+        if not self._path.exists() or table in self._view_names:
+            return super().contents(table, workers)
+        log = self.checksum_of([path for path in self.files_of(table) if path != self._path], workers)
+        with opened(self._path) as file:
+            return f"{sha256(file.read(_HEADER_BYTES)).hexdigest()} {log}"
 
     def row_counts(self, tables: Collection[str]) -> dict[str, int]:
         if not (tables and self._path.exists()):
