@@ -102,6 +102,8 @@ def test_after_a_kill_the_earlier_result_stands_and_resume_gives_the_new_one(pla
         record = site.resume()
         assert (record.notes, record.ledger) == ([], results[without][1].ledger)
         assert result(place) == results[without], where
+    databases = request.getfixturevalue("spark").sql("SHOW DATABASES") if spark else []
+    assert not [name for (name,) in databases if name.startswith("suture_")]
 
 
 @every_engine

@@ -329,7 +329,7 @@ class Spark(Engine):
         self._session.is_closing = True
         for tables in self._roles.values():
             with suppress(*FAILURES):
-                tables.close()
+                tables.close(may_be_left_over=self.purpose == "run")
         self._session.close()
         shutil.rmtree(self._scratch, ignore_errors=True)
 

@@ -255,8 +255,9 @@ class RoleTables:
                 unfinished.unlink()
         return str(contents["state"])
 
-    def close(self) -> None:
-        if self._has_database:
+    def close(self, *, may_be_left_over: bool) -> None:
+        """A database that a killed run left is dropped even if this one had no use for it."""
+        if self._has_database or may_be_left_over:
             self._has_database = False
             self._spark.sql(f"DROP DATABASE IF EXISTS {self.database} CASCADE")
 
