@@ -126,8 +126,8 @@ def test_an_edge_has_its_step_file_line_and_expression(tmp_path):
               AND y < 9)
         SELECT twice, y FROM c"""
     sites = {(short(edge.source), edge.kind): tuple(edge.site) for edge in graph_of(tmp_path, script).edges}
-    assert sites["a.x", "value"] == ("step1", "step1.sql", 5, "x * 2")
-    assert sites["a.y", "filter"] == ("step1", "step1.sql", 7, "y < 9")
+    assert sites["a.x", "value"] == ("step1", "step1.sql", 5, "x * 2", ())
+    assert sites["a.y", "filter"] == ("step1", "step1.sql", 7, "y < 9", ())
 
 
 def test_a_column_that_is_only_named_is_still_shown(tmp_path):

@@ -245,7 +245,7 @@ def test_kept_rows_are_still_traced_after_their_table_gains_a_column(tmp_path):
 def test_a_changed_script_is_said_plainly(tmp_path):
     run(make_pipeline(tmp_path, SOURCE, scripts={"s": PERSONS}, cdm="5.4"))
     found = suture.trace_row("person", 1, write_files(tmp_path, {"s.sql": f"-- One\n-- Two\n{PERSONS}"}))
-    assert (lines(found), found.statements) == ([("people.csv", 2)], [("s", "s.sql", 1, None)])
+    assert (lines(found), found.statements) == ([("people.csv", 2)], [("s", "s.sql", 1, None, ())])
     assert "Step 's' or its parameters have changed since the run" in found.warnings[0]
 
 
