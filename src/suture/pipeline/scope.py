@@ -131,16 +131,16 @@ def inputs_of(steps: Iterable[PlannedStep]) -> set[TableName]:
 
 def inputs_behind(steps: Sequence[PlannedStep], all_steps: Sequence[PlannedStep]) -> set[TableName]:
     """Returns the steps' own inputs, and those whose rows may reach the steps through the target's tables."""
-    found, waiting = inputs_of(steps), list(steps)
-    others = [planned for planned in all_steps if planned not in steps]
+    reached, waiting = {planned.name: planned for planned in steps}, list(steps)
+    others = [planned for planned in all_steps if planned.name not in reached]
     while waiting:
         footprint = waiting.pop().footprint
-        read = {name for role, name in footprint.reads | footprint.scans if role == "target"} | footprint.calls
-        writers = [] if footprint.only_summarises else [each for each in others if read & each.footprint.writes.keys()]
-        others = [each for each in others if each not in writers]
-        found |= inputs_of(writers)
-        waiting += writers
-    return found
+        read = set() if footprint.only_summarises else footprint.target_reads | footprint.calls
+        for planned in others:
+            if planned.name not in reached and read & planned.footprint.writes.keys():
+                reached[planned.name] = planned
+                waiting.append(planned)
+    return inputs_of(reached.values())
 
 
 def _stored_name(table: TableName, pipeline: PipelineDefinition, store: Store) -> str:

@@ -13,7 +13,7 @@ from suture.core.origins import Place
 from suture.core.plan import Drop, Fetch, LeftOut, Load, Names, Plan, Report, Results, Stage
 from suture.core.reasons import ALREADY_LOADED, NOT_DATA, UNCLEAR_NUMBERS, Reason
 from suture.core.schema import Column
-from suture.core.sql import Dialect, case, union_all
+from suture.core.sql import Dialect, case, union_all, word_and_bit
 from suture.core.stored import json_keys
 from suture.readers.cells import COLUMN_SPAN, Cells, problem, split_problem
 from suture.readers.row_origins import RowOrigins
@@ -206,8 +206,9 @@ class Accounting:
 
         Lines are dense, so counting them in words of 32 bits takes a quarter of the time that DISTINCT would.
         """
-        lines = self._sql.bit_count("bit_or(CAST(1 AS BIGINT) << CAST(line & 31 AS INTEGER))")
-        values, groups = ", ".join([*keys, f"{lines} AS lines{also}"]), ", ".join([*keys, "line & -32"])
+        word, bit = word_and_bit("line")
+        lines = self._sql.bit_count(f"bit_or({bit})")
+        values, groups = ", ".join([*keys, f"{lines} AS lines{also}"]), ", ".join([*keys, word])
         return f"(SELECT {values} FROM ({rows}) r GROUP BY {groups})"
 
     def _tally(self, verdicts: str, *, is_loss: bool) -> str:

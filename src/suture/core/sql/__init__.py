@@ -227,6 +227,12 @@ def coalesce(values: Iterable[str | None], otherwise: str = "NULL") -> str:
     return f"coalesce({', '.join(present)})" if len(present) > 1 else present[0] if present else otherwise
 
 
+def word_and_bit(number: str) -> tuple[str, str]:
+    """Places an integer in a bitmap of 32-bit words. Gives the first integer of its word, and its bit in that word."""
+    # This needs no `>>`, which Spark misreads in a statement with an array.
+    return f"({number} & -32)", f"(CAST(1 AS BIGINT) << CAST({number} & 31 AS INTEGER))"
+
+
 def any_of(conditions: Iterable[str]) -> str:
     return "(" + (" OR ".join(conditions) or "FALSE") + ")"
 

@@ -4,10 +4,9 @@ Lines are dense, so joining and counting these takes a small share of the time t
 """
 
 from suture.core.origins import ORIGIN
+from suture.core.sql import word_and_bit
 
-# A word is named by its first origin. That needs no `>>`, which Spark misreads in a statement with an array.
-WORD = f"({ORIGIN} & -32)"
-BIT = f"(CAST(1 AS BIGINT) << CAST({ORIGIN} & 31 AS INTEGER))"
+WORD, BIT = word_and_bit(ORIGIN)
 
 
 def as_bits(rows: str, *keys: str) -> str:

@@ -275,7 +275,7 @@ class Tables:
             contents.identity, contents.is_digest = self._identity(name, columns)
         if not (keeps_digests := self._has_digests_of(contents, columns)):
             contents.types, contents.engine = types, sql.name
-        if self._is_staged_with_hidden(name):
+        if self.is_staged_with_hidden(name):
             known = f"{sql.literal(name)} AS table_name, {row_id(sql, contents, columns)} AS row_id"
             unmapped = f"{self._is_unmapped(name, columns)} AS is_unmapped"
             hidden = f"{MAKER} AS maker, {ORIGIN} AS origin, {row_digest(sql, contents, columns)} AS digest"
@@ -290,7 +290,7 @@ class Tables:
             engine.write(Write(into, old, ORIGINS_COLUMNS, "append"))
         contents.stored_in = into
 
-    def _is_staged_with_hidden(self, name: str) -> bool:
+    def is_staged_with_hidden(self, name: str) -> bool:
         return any(column.name == MAKER for column in self.engine.all_columns("target", name) or ())
 
     def _has_digests_of(self, contents: Contents, columns: Sequence[Column]) -> bool:
@@ -306,7 +306,7 @@ class Tables:
         """Whether `store` would only copy the table's stored origins."""
         engine, columns = self.engine, self.engine.columns("target", name) or ()
         new = f"SELECT 1 FROM {engine.table('target', name)} WHERE {MAKER} IS NOT NULL LIMIT 1"
-        has_new_rows = self._is_staged_with_hidden(name) and engine.fetch(new)
+        has_new_rows = self.is_staged_with_hidden(name) and engine.fetch(new)
         return not has_new_rows and self._has_digests_of(self.tracking.tables[name], columns)
 
     def move_stored(self, name: str, into: str) -> None:

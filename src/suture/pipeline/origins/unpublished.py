@@ -57,7 +57,7 @@ class UnpublishedOrigins:
     def _entries(self, table: str, key: str, *, staged: bool) -> list[str]:
         """Returns queries of the table's ids, makers and origins: the stored ones, and perhaps the `staged` ones."""
         engine, contents, entries = self._engine, self._tables.tracking.tables.get(table), []
-        if staged and any(column.name == MAKER for column in engine.all_columns("target", table) or ()):
+        if staged and self._tables.is_staged_with_hidden(table):
             values = f"{engine.dialect.quote(key)} AS row_id, {MAKER} AS maker, {ORIGIN} AS origin"
             entries.append(f"SELECT {values} FROM {engine.table('target', table)} WHERE {MAKER} IS NOT NULL")
         if contents and contents.stored_in and not contents.is_digest:
