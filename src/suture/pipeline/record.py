@@ -173,9 +173,9 @@ class Runs:
         return run
 
     def save(self, run: RunRecord) -> None:
-        """Among the steps, the sources and the steps that are not running stay the same, so their text is reused."""
-        is_among_steps = run.status == "running" and run.doing is None
-        known = self._texts if is_among_steps else {}
+        """Writes the record. While steps run, only the running one changes, so the others' JSON is reused."""
+        is_running_steps = run.status == "running" and run.doing is None
+        known = self._texts if is_running_steps else {}
 
         def text(key: object, value: object) -> str:
             return known.get(key) or known.setdefault(key, _json(value))
@@ -184,7 +184,7 @@ class Runs:
         others = {key: value for key, value in vars(run).items() if key not in ("sources", "steps")}
         start = RUN_RECORD.dumps(others, ensure_ascii=False).removesuffix("}")
         whole = f'{start}, "sources": {text("sources", run.sources)}, "steps": [{", ".join(steps)}]}}\n'
-        self._texts = known if is_among_steps else {}
+        self._texts = known if is_running_steps else {}
         replace_text(self._records / f"{run.id}.json", whole)
 
 

@@ -51,7 +51,7 @@ class StartingPoint(NamedTuple):
     """Whose ids the staging tables have. Empty if they are the target's own."""
 
     def lacks_steps_of(self, selection: Selection | None) -> bool:
-        """Whether it skips a step that must now run. With no selection, every step must."""
+        """Whether the earlier attempt skipped a step that must now run. With no selection, every step must run."""
         return self.selected is not None and not (selection and selection.steps <= set(self.selected))
 
 

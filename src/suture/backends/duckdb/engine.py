@@ -307,7 +307,10 @@ class DuckDB(Engine):
 
     @contextmanager
     def _attaching_published(self, connection: Connection, file: Path) -> Iterator[None]:
-        """Attaching reads the whole catalog, and detaching frees the blocks that were read. Small tables share both."""
+        """Attaches the published file, and keeps it attached for the next table if this one was quick to read.
+
+        Attaching is slow if the file has many tables. Detaching frees the memory that a large table has taken.
+        """
         if self._published_since is None:
             location = self.dialect.literal(str(file.absolute()))
             connection.execute(f"ATTACH {location} AS published (TYPE duckdb, READ_ONLY)")

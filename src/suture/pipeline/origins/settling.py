@@ -117,7 +117,7 @@ class Settlement:
                 self._store_view(view)
 
     def _clear_settled_tables(self, names: Collection[str]) -> set[str]:
-        """Empties the origins and the fates, but for the origins of tables that are as they were. Returns those."""
+        """Empties the tables of origins and fates. Keeps the origins of unchanged tables, and returns their names."""
         tables, engine = self._tables, self._engine
         in_place = {name for name in names if tables.tracking.tables[name].stored_in == self._origins}
         staying = set(filter(tables.is_as_stored, in_place))
