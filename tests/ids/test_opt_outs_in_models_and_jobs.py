@@ -53,6 +53,15 @@ def test_a_model_may_not_read_a_table_whose_persons_are_unknown(site):
     assert column(site, "scores", "who") == ["H2"]
 
 
+def test_a_job_and_its_pipeline_can_take_turns_at_one_target(site, tmp_path):
+    steps = [{"name": "copy", "load": {"from": "source.people", "into": "target.people"}}]
+    site.write({"steps": steps, "exclude_persons": OPT_OUTS}, PEOPLE | {LIST: f"mrn\n{GONE}\n"})
+    deploy_pipeline(job := tmp_path / "job", site.folder, site.options())
+    assert run_job(job).status == "done"
+    assert site.run(full=True).status == "done" and column(site, "people", "mrn") == ["H2"]
+    assert [path.parent.name for path in job.rglob("exclusion.key")] == ["work"]
+
+
 def test_a_job_reads_each_nights_list_and_keeps_nothing_of_them_from_any_release(site, tmp_path):
     job, steps = tmp_path / "job", [{"name": "copy", "load": {"from": "source.people", "into": "target.people"}}]
     site.write({"steps": steps}, {"source/people.csv": "mrn,about\nH2,well\n", LIST: "mrn\n"})

@@ -1,6 +1,7 @@
 """Someone who was excluded stays out whatever later deliveries say, until the site confirms that they may come back."""
 
 from random import Random
+from zipfile import ZipFile
 
 import pytest
 from backends.sites import Site
@@ -10,7 +11,10 @@ from ids.test_excluded_persons import COPY, LIST, column, refusal
 from rules.harness import invoke
 
 import suture
+from suture.backends.registry import open_target
 from suture.pipeline.exclusion.history import History, SourceIds
+from suture.pipeline.exclusion.keys import Keys
+from suture.pipeline.state import TargetState
 
 PEOPLE = "source/people.csv"
 BY_NHS = OPT_OUTS | {"column": "nhs", "person_columns": {"source.people": "mrn"}}
@@ -157,8 +161,45 @@ def test_trials_samples_plans_and_a_new_target_know_what_the_target_remembers(si
     assert column(site, "copied", "mrn") == ["H1", "H2"]
 
 
+def test_the_target_does_not_have_what_it_takes_to_test_an_id(site, tmp_path):
+    def remembered(each):
+        copying(each, {PEOPLE: "mrn\nH1\nH2\n", LIST: "mrn\nH1\n"}).run()
+        return TargetState.read(open_target(each.options().target).published().state, "ward").excluded
+
+    ours, other = remembered(site), Site(tmp_path / "other" / "site", "duckdb", tmp_path / "other.duckdb")
+    assert remembered(other)["persons"] != ours["persons"]
+    assert History(Keys(site.folder), ours).is_mostly_among({"H1"})
+    assert not History(Keys(other.folder), ours).is_mostly_among({"H1"})
+
+    key = (file := site.folder / "exclusion.key").read_text().strip()
+    assert file.stat().st_mode & 0o077 == 0 and "/exclusion.key" in (site.folder / ".gitignore").read_text()
+    suture.Pipeline(site.folder).export(tmp_path / "sent.zip")
+    assert "exclusion.key" not in ZipFile(tmp_path / "sent.zip").namelist()
+    assert [path for path in tmp_path.rglob("*") if path.is_file() and key.encode() in path.read_bytes()] == [file]
+
+
+def test_a_run_without_the_key_is_refused_until_it_is_given_or_given_up(site, monkeypatch):
+    copying(site, {PEOPLE: "mrn,nhs\nH1,91\nH2,92\nH3,93\n", LIST: "nhs\n91\n93\n"}, BY_NHS).run()
+    key = (file := site.folder / "exclusion.key").read_text()
+    file.write_text(key[:40])
+    copying(site, {PEOPLE: "mrn,nhs\nH1,\nH2,92\nH3,93\n"}, BY_NHS)
+    assert "the key for excluded persons is damaged" in refusal(site.run)
+    file.unlink()
+    assert "earlier runs excluded 2 persons, and the key that recognises them is missing" in refusal(site.run)
+
+    with monkeypatch.context() as environment:
+        environment.setenv("SUTURE_EXCLUSION_KEY", key)
+        site.run()
+    assert column(site, "copied", "mrn") == ["H2"]
+
+    assert "--accept-withdrawals 2" in refusal(lambda: site.run(accept_withdrawals=1))
+    record = site.resume(accept_withdrawals=2)
+    assert column(site, "copied", "mrn") == ["H1", "H2"] and "The key was missing" in " ".join(record.notes)
+    assert site.run(full=True).status == "done"
+
+
 @pytest.mark.parametrize("seed", range(5))
-def test_the_history_finds_exactly_those_whom_a_plain_record_would(seed):
+def test_the_history_finds_exactly_those_whom_a_plain_record_would(seed, tmp_path):
     random, stored, record = Random(seed), {}, set()
     for _ in range(12):
         listed = {f"N{n}" for n in random.sample(range(20), random.randrange(20))}
@@ -169,7 +210,7 @@ def test_the_history_finds_exactly_those_whom_a_plain_record_would(seed):
             theirs = {person for _, person in pairs}
             return SourceIds(theirs, numbers.keys() - theirs, ())
 
-        history, included = History(stored), divided(excluded).included
+        history, included = History(Keys(tmp_path), stored), divided(excluded).included
         found = history.still_listed(listed, divided(excluded))
         held = {(number, person) for number, persons in found.items() for person in persons}
         assert held == {(number, person) for number, person in record if number in listed and person in included}

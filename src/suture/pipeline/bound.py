@@ -21,7 +21,8 @@ from suture.pipeline.control import RunControl, end_run, finish_lists
 from suture.pipeline.definition import PipelineDefinition, PlannedStep
 from suture.pipeline.deliveries import require_sound_deliveries
 from suture.pipeline.exclusion.history import History
-from suture.pipeline.exclusion.list_checks import require_withdrawals_accepted
+from suture.pipeline.exclusion.keys import Keys
+from suture.pipeline.exclusion.list_checks import require_key, require_withdrawals_accepted
 from suture.pipeline.exclusion.run import Exclusion
 from suture.pipeline.ids.changed import ChangedIds
 from suture.pipeline.ids.mixing import refuse_mixed_ids
@@ -151,10 +152,11 @@ class BoundPipeline:
             states.append(TargetState.read(usual.published().state, pipeline.file.name))
         session.roles.earlier_states = states
         if persons := session.roles.excluded_persons:
+            require_key(persons.history.unreadable, self._options.accept_withdrawals)
             self._exclusion = Exclusion(pipeline, persons, session, self._tracker, self._ids, staged, self.target)
         else:
-            count, reason = History(*(state.excluded for state in states)).size, "`exclude_persons` has been removed"
-            require_withdrawals_accepted(count, self._options.accept_withdrawals, reason)
+            count = History(Keys(pipeline.folder), *(state.excluded for state in states)).size
+            require_withdrawals_accepted(count, self._options.accept_withdrawals, "`exclude_persons` has been removed")
 
     def _list_source(self) -> None:
         """Lists the source afresh. Doing so for each table would take time that grows with their number squared."""

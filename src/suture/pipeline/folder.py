@@ -12,6 +12,8 @@ from suture.readers.formats import data_extensions
 
 PIPELINE_FILE = "pipeline.yaml"
 BINDINGS_FILE = "suture.local.yaml"
+KEY_FILE = "exclusion.key"
+"""The secret without which the target does not show who has been excluded."""
 LEDGER_FOLDER = "ledger"
 """Each step's lists of rejected rows and unmapped values. They are not in the run records, which hold no values."""
 LEDGER_RULE = f"/{LEDGER_FOLDER}/*/"
@@ -57,7 +59,7 @@ def _data_rules() -> list[str]:
 
 def ignore_rules(samples: Iterable[str] = (), bound_paths: Iterable[str] = ()) -> str:
     """The text of a new pipeline's .gitignore."""
-    lines = ["", _HEADING, BINDINGS_FILE, f"*{PRIVATE}/", LEDGER_RULE, "*-wal", "*-shm", "*-journal"]
+    lines = ["", _HEADING, BINDINGS_FILE, KEY_FILE, f"*{PRIVATE}/", LEDGER_RULE, "*-wal", "*-shm", "*-journal"]
     return "\n".join([*lines, *_data_rules(), *map(rule_for, bound_paths), *_exceptions(samples)]) + "\n"
 
 

@@ -91,10 +91,12 @@ class RoleTables:
         if not (self._pipeline and (settings := self._pipeline.file.exclude_persons)):
             return None
         from suture.pipeline.exclusion.history import History
+        from suture.pipeline.exclusion.keys import Keys
         from suture.pipeline.exclusion.persons import ExcludedPersons
 
         states = self.earlier_states or self._published_state(self._pipeline.file.name)
-        return ExcludedPersons(self._pipeline, settings, self, History(*(state.excluded for state in states)))
+        history = History(Keys(self._pipeline.folder), *(state.excluded for state in states))
+        return ExcludedPersons(self._pipeline, settings, self, history)
 
     def _published_state(self, pipeline: str) -> list[TargetState]:
         """Outside a run nothing is published, so the source can be read even if the target cannot."""

@@ -10,6 +10,7 @@ from suture.core.errors import PipelineError, Problem, listed
 from suture.core.schema import Source, TableName
 from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.exclusion.history import History
+from suture.pipeline.exclusion.keys import Keys
 from suture.pipeline.exclusion.persons import ExcludedPersons
 from suture.pipeline.exclusion.settings import ExcludePersons
 from suture.pipeline.folder import PIPELINE_FILE
@@ -28,7 +29,7 @@ class Sample(ExcludedPersons):
         (table, column), excluded = _column_of_persons(pipeline), pipeline.file.exclude_persons
         given: dict[str, object] = {"from": f"source.{table}", "column": column}
         given |= {"person_columns": excluded.person_columns} if excluded else {}
-        super().__init__(pipeline, ExcludePersons.model_validate(given), roles, History())
+        super().__init__(pipeline, ExcludePersons.model_validate(given), roles, History(Keys(pipeline.folder)))
         self._size = size
         self.tables = [name for name in self.tables if not (excluded and name == excluded.source.name)]
 

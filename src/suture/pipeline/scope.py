@@ -14,6 +14,7 @@ from suture.core.origins import RESERVED
 from suture.core.schema import TableName
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.definition import PipelineDefinition, PlannedStep
+from suture.pipeline.exclusion.keys import Keys, keyed_digest
 from suture.pipeline.state import DoneStep, TargetState
 from suture.steps.site_mappings import MAPPING_TABLES, loads_mappings
 
@@ -205,7 +206,8 @@ def exclusions_fingerprint(pipeline: PipelineDefinition, bindings: Bindings, wor
         return ""
     listed = source_fingerprint(excluded.source.name, pipeline, bindings)
     contents = contents_of([excluded.source], pipeline, bindings, workers)
-    return sha256(f"{listed} {contents} {excluded.model_dump_json()}".encode()).hexdigest()[:16]
+    # The target keeps this, and a short list could be guessed from a plain checksum.
+    return keyed_digest(Keys(pipeline.folder).first(), f"{listed} {contents} {excluded.model_dump_json()}")[:8].hex()
 
 
 def step_fingerprint(planned: PlannedStep, pipeline: PipelineDefinition, bindings: Bindings) -> DoneStep:

@@ -15,7 +15,7 @@ from suture.core.files import PRIVATE
 from suture.core.schema import ROLES, Role, bare
 from suture.mappings.storage import LOCAL_FOLDER, shared_mapping_files
 from suture.pipeline.definition import PipelineDefinition
-from suture.pipeline.folder import BINDINGS_FILE, LEDGER_FOLDER, case_files
+from suture.pipeline.folder import BINDINGS_FILE, KEY_FILE, LEDGER_FOLDER, case_files
 
 MANIFEST_FILE = "suture-export.json"
 
@@ -31,6 +31,7 @@ def why_private(name: str) -> str | None:
     parts = re.sub("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]", "", name).casefold().split("/")
     reasons = {
         "this site's bindings": BINDINGS_FILE in parts,
+        "the key for this site's excluded persons": KEY_FILE in parts,
         "run records and working files": any(part.endswith(PRIVATE) for part in parts),
         "lists of this site's rows": parts[0] == LEDGER_FOLDER,
         "this site's codes and row counts": parts[:2] == LOCAL_FOLDER.split("/"),

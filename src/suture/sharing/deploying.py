@@ -27,6 +27,7 @@ from suture.core.urls import is_url, places_in
 from suture.mappings.generating import refresh_script
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.definition import PipelineDefinition
+from suture.pipeline.exclusion.keys import KEY_VARIABLE, Keys
 from suture.pipeline.folder import PIPELINE_FILE
 from suture.pipeline.options import RunOptions
 from suture.pipeline.validation import validate_steps
@@ -104,6 +105,8 @@ def deploy_pipeline(
     listings = {name: sql_listing(plan, pipeline.project.sql.name) for name, plan in found.plans.items()}
     with job_folder.lock("deploying", _BUSY):
         _copy_environments(pipeline.folder, job_folder.work)
+        if pipeline.file.exclude_persons:
+            _copy_keys(pipeline.folder, job_folder.work)
         is_same = release == before and not contents.changed_files(job_folder.files_of(job_folder.current), checksums)
         number = job_folder.current if is_same else _add_release(job_folder, release, pipeline, listings)
         deployment = _activate(job_folder, number)
@@ -174,12 +177,20 @@ def _binding_notes(bindings: Bindings, pipeline: PipelineDefinition, job_folder:
     left_out = [role for role, location in bindings.locations.items() if location != bindings.labels[role]]
     for name in [] if secrets.exists() else [*left_out, *["spark"] * (";" in (bindings.spark or ""))]:
         notes.append(f"The job has no password for the {name}. Write SUTURE_{name.upper()}=URL in {secrets}, mode 600.")
+    if pipeline.file.exclude_persons and KEY_VARIABLE in os.environ and not secrets.exists():
+        notes.append(f"The job has no key for excluded persons. Write {KEY_VARIABLE}=KEY in {secrets}, mode 600.")
     for role, location in (
         (role, place) for role, binding in bindings.locations.items() for place in places_in(binding)
     ):
         if not is_url(location) and Path(location).is_relative_to(pipeline.folder.resolve()):
             notes.append(f"The {role} is {location}, so the job needs that part of the pipeline's folder.")
     return notes
+
+
+def _copy_keys(folder: Path, work: Path) -> None:
+    """Gives the job the pipeline's keys for excluded persons, so that either can run into the same target."""
+    (keys := Keys(folder)).first()
+    Keys(work).add(keys.stored)
 
 
 def _copy_environments(folder: Path, work: Path) -> None:

@@ -1,23 +1,21 @@
 """Remembers whom a target's runs have excluded, so that they do not come back when the source or the list changes.
 
-It keeps only salted one-way digests. An id cannot be read from them, so it is looked for among the ids of a delivery.
+It keeps only one-way digests, made with a secret key. An id cannot be read from them, so it is looked for among the ids
+of a delivery.
 """
 
 from base64 import b64decode, b64encode
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cache
-from hashlib import pbkdf2_hmac
+from functools import cache, cached_property
 from heapq import nsmallest
 from itertools import chain
-from secrets import token_hex
 from typing import Any, NamedTuple
 from zlib import crc32
 
+from suture.pipeline.exclusion.keys import Keys, keyed_digest, name_of
 from suture.pipeline.exclusion.spelling import plain_spellings
 
-_ROUNDS = 64
-"""More would slow down guessing, but a run may have to digest every id of the source and of the list."""
 _BYTES = 8
 _WITNESSES = 16
 
@@ -42,21 +40,20 @@ class SourceIds(NamedTuple):
 
 
 class History:
-    def __init__(self, *stored: Mapping[str, Any]) -> None:
-        """Takes what `stored` gave for one target or more. Each may have had its own salt."""
-        self._salts = list(dict.fromkeys(salt for each in stored for salt in each.get("salts", ()))) or [token_hex(16)]
+    def __init__(self, keys: Keys, *targets: Mapping[str, Any]) -> None:
+        """Takes what `stored` gave for each of some targets, which may have had different keys."""
+        self._all_keys, known = keys, keys.by_name.keys()
+        stored = [each for each in targets if known >= set(each.get("keys", ()))]
+        self.unreadable = count_persons(_pairs_in([each for each in targets if each not in stored]))
+        """The number of persons who are left out of this history, because their key is missing."""
+        self._key_names = list(dict.fromkeys(name for each in stored for name in each.get("keys", ())))
         self._digests_of = cache(self._digest)
-
-        def digests(key: str) -> list[bytes]:
-            joined = b"".join(b64decode(each.get(key, "")) for each in stored)
-            return [joined[start : start + _BYTES] for start in range(0, len(joined), _BYTES)]
-
-        self.pairs = set(map(Pair, digests("listed"), digests("persons")))
-        self.pointers = set(digests("pointers"))
+        self.pairs = _pairs_in(stored)
+        self.pointers = set(_digests_in(stored, "pointers"))
         """What excluded rows had in place of a person's id: that of a visit or another row, or a FHIR identifier."""
-        self._witnesses = set(digests("witnesses"))
+        self._witnesses = set(_digests_in(stored, "witnesses"))
         """A few persons who were not excluded. If none is delivered again, the source may have given all new ids."""
-        self.columns: set[str] = {name for each in stored for name in each.get("columns", ())}
+        self.columns: set[str] = {name for each in targets for name in each.get("columns", ())}
         """The names of the source's columns in which a list has found someone."""
 
     def stored(self) -> dict[str, Any]:
@@ -67,11 +64,15 @@ class History:
             "pointers": sorted(self.pointers),
             "witnesses": sorted(self._witnesses),
         }
-        texts = {key: b64encode(b"".join(each)).decode() for key, each in digests.items()}
-        return {"salts": self._salts, "columns": sorted(self.columns), **texts} if pairs else {}
+        texts = {kind: b64encode(b"".join(each)).decode() for kind, each in digests.items()}
+        return {"keys": [*map(name_of, self._keys)], "columns": sorted(self.columns), **texts} if pairs else {}
+
+    @cached_property
+    def _keys(self) -> list[bytes]:
+        return [self._all_keys.by_name[name] for name in self._key_names] or [self._all_keys.first()]
 
     def _digest(self, text: str) -> list[bytes]:
-        return [pbkdf2_hmac("sha256", text.encode(), salt.encode(), _ROUNDS, _BYTES) for salt in self._salts]
+        return [keyed_digest(key, text)[:_BYTES] for key in self._keys]
 
     def _digests(self, ids: Collection[str], lookalikes: Collection[str] = ()) -> Iterator[tuple[bytes, str]]:
         """Yields each id with the digest of its plain spelling, and of its exact one if two persons share the plain."""
@@ -84,7 +85,7 @@ class History:
 
     @property
     def size(self) -> int:
-        return count_persons(self.pairs)
+        return count_persons(self.pairs) + self.unreadable
 
     @property
     def has_links(self) -> bool:
@@ -168,6 +169,15 @@ class History:
     def excluded_pointers(self, table: str, ids: Collection[str]) -> set[str]:
         """Returns those of these ids that excluded rows of a table have had."""
         return {each for digest, each in self._pointer_digests(table, ids) if digest in self.pointers}
+
+
+def _digests_in(stored: Iterable[Mapping[str, Any]], kind: str) -> list[bytes]:
+    joined = b"".join(b64decode(each.get(kind, "")) for each in stored)
+    return [joined[start : start + _BYTES] for start in range(0, len(joined), _BYTES)]
+
+
+def _pairs_in(stored: Collection[Mapping[str, Any]]) -> set[Pair]:
+    return set(map(Pair, _digests_in(stored, "listed"), _digests_in(stored, "persons")))
 
 
 def count_persons(pairs: Collection[Pair]) -> int:

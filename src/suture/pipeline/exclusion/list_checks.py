@@ -8,6 +8,7 @@ from suture.core.schema import bare
 from suture.pipeline.exclusion.history import SourceIds
 from suture.pipeline.exclusion.persons import ExcludedPersons
 from suture.pipeline.exclusion.spelling import Unpunctuated, damaged_ids, kinds_of_character
+from suture.pipeline.folder import KEY_FILE
 from suture.readers.row_filters import Ids, OnlyIds, first_line
 
 
@@ -73,6 +74,17 @@ def require_same_kind_of_id(persons: ExcludedPersons, matched: set[str], ids: So
         "`min_matched` under `exclude_persons`, such as 0.001, or 0 for none."
     )
     raise persons.refusal(what, advice)
+
+
+def require_key(unreadable: int, accepted: int) -> None:
+    """Fails if earlier runs' excluded persons cannot be recognised, unless the site accepts that they may return."""
+    if unreadable > accepted:
+        what = f"earlier runs excluded {counted(unreadable, 'person')}, and the key that recognises them is missing"
+        advice = (
+            f"Add the line from the {KEY_FILE} of the folder or job that made those runs to the one here. "
+            f"If it is lost, check that the list is complete, and resume with --accept-withdrawals {unreadable}."
+        )
+        raise PipelineError(Problem(what, advice=advice))
 
 
 def require_withdrawals_accepted(count: int, accepted: int, reason: str) -> None:

@@ -137,6 +137,9 @@ class Exclusion:
         matched, ids = persons.written - self._unmatched(), persons.divided(self._staged_source_ids)
         if has_whole_source:
             require_same_kind_of_id(persons, matched, ids, keeps_rows=bool(self._state.owned("kept")))
+        if history.unreadable:
+            forgotten = counted(history.unreadable, "person")
+            self.notes.append(f"The key was missing, so only {listed} now keeps out the {forgotten} excluded before.")
         history.unlink(persons.released, ids)
         if count := len(ids.included & set[str]().union(*persons.released.values())):
             self.notes.append(f"{counted(count, 'person')} came back, because {listed} says that their link was wrong.")
