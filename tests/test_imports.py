@@ -15,7 +15,6 @@ KNOWN_CIRCLES = {
     ("suture.backends.spark", "suture.backends.spark.engine"),
     ("suture.backends.spark", "suture.backends.spark.session"),
     ("suture.backends.spark", "suture.backends.spark.store"),
-    ("suture.pipeline.session", "suture.pipeline.origins.unpublished"),
     ("suture.readers.formats.json.files", "suture.readers.formats.json.bundles"),
 }
 

@@ -20,6 +20,7 @@ from suture.lineage.reach import Branch, Direction, Explorer, Reach
 from suture.pipeline.folder import pipeline_folder
 from suture.pipeline.record import Runs, StepRecord
 from suture.pipeline.samples import sample_sizes
+from suture.steps.scenarios import step_name
 
 Write = tuple[str, str]
 """A step, and a table that it writes, with its role."""
@@ -40,7 +41,7 @@ def last_step_records(folder: Path) -> dict[str, list[StepRecord]]:
     latest = {record.name: record for run in same_target for record in run.steps if record.status == "done"}
     by_step = defaultdict(list)
     for name, record in latest.items():
-        by_step[name.partition(" [")[0]].append(record)
+        by_step[step_name(name)].append(record)
     return dict(by_step)
 
 

@@ -17,14 +17,9 @@ from suture.lineage.questions import Summaries, graph_of
 from suture.lineage.reach import shortened
 from suture.lineage.writers import Writers
 from suture.pipeline.options import RunOptions
-from suture.pipeline.origins.finding import (
-    DeliveredLine,
-    LinesInFiles,
-    PublishedOrigins,
-    RowOrigin,
-    origins_table,
-    warnings_about,
-)
+from suture.pipeline.origins.finding import DeliveredLine, RowOrigin
+from suture.pipeline.origins.published import PublishedOrigins, origins_table
+from suture.pipeline.origins.source_files import LinesInFiles, warnings_about
 from suture.pipeline.published import published_state
 from suture.pipeline.session import Session
 from suture.pipeline.viewing import ReadBindings, viewing

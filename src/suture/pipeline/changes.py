@@ -105,14 +105,14 @@ class Comparison:
         in_blocks = f"{block} IN (SELECT part FROM {blocks})"
         suspects = (self._stage(f"SELECT * FROM ({rows}) r WHERE {in_blocks}") for rows in (new, old))
         new, old = (f"SELECT *, {digest} AS digest FROM {table}" for table in suspects)
-        surplus = self._unequal_sums(new, old, "digest", "1")
+        surplus = self._unequal_sums(new, old, "digest", "1", "count(*) AS copies")
         new, old = self._differing(new, surplus, "more"), self._differing(old, surplus, "-more")
         return self._paired(name, columns, key, new, old)
 
-    def _unequal_sums(self, new: str, old: str, part: str, value: str) -> str:
+    def _unequal_sums(self, new: str, old: str, part: str, value: str, *totals: str) -> str:
         """Stages each `part` of the rows in which the sum of a value is `more` or less in the new than in the old."""
         sides = f"SELECT {part} AS part, {value} AS v FROM ({new}) n UNION ALL SELECT {part}, -{value} FROM ({old}) o"
-        sums = f"SELECT part, sum(v) AS more, count(*) AS copies FROM ({sides}) s GROUP BY part"
+        sums = f"SELECT {', '.join(['part', 'sum(v) AS more', *totals])} FROM ({sides}) s GROUP BY part"
         return self._stage(f"{sums} HAVING sum(v) <> 0")
 
     def _values(self, columns: Sequence[Column], stored: Sequence[Column]) -> str:

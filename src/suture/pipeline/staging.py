@@ -33,6 +33,7 @@ from suture.pipeline.scope import (
 from suture.pipeline.skipping import Selection, circumstances, select_steps
 from suture.pipeline.staged_tables import StagedTables
 from suture.pipeline.state import TargetState
+from suture.steps.scenarios import label_of, step_name
 
 _START_FILE = "basis.json"
 _AGAIN = "so the run starts again from its first step."
@@ -244,15 +245,14 @@ class StagedTarget(StagedTables):
     def _update_memory(self, dropped: Collection[str]) -> None:
         """Drops what a step remembers if one of its kept tables is gone, and moves it if the step was renamed."""
         names = {step.written_name for step in self._pipeline.file.steps}
-        gone = {name for name in self.state.memory if name.partition(" [")[0] not in names}
+        gone = {name for name in self.state.memory if step_name(name) not in names}
         for planned in self._pipeline.steps:
             kept = [table for table, effect in planned.footprint.writes.items() if effect == "keep"]
             if any(table in dropped or table not in self.published.names for table in kept):
                 self.state.memory.pop(planned.name, None)
                 continue
             for name, done in self.before.done.items() if kept else ():
-                is_same_scenario = name.partition(" [")[2] == planned.name.partition(" [")[2]
-                if name in gone and is_same_scenario and set(kept) & set(done.writes):
+                if name in gone and label_of(name) == planned.step.label and set(kept) & set(done.writes):
                     self.state.memory[planned.name] = self.state.memory[name]
 
     def _note_other_steps(self, scope: RunScope, chosen: Collection[str]) -> None:

@@ -279,7 +279,8 @@ class _Job:
 
     def with_sources(self, page: OffendingRows, view: Session, query: str | None = None) -> OffendingRows:
         """Adds each row's source line. `query` selects the page, if its rows have all the columns of their table."""
-        from suture.pipeline.origins.finding import LinesInFiles, PublishedOrigins, warnings_about
+        from suture.pipeline.origins.published import PublishedOrigins
+        from suture.pipeline.origins.source_files import LinesInFiles, warnings_about
 
         if not (page.rows and page.table and (pipeline := writer_of(self._state, page.table))):
             return page

@@ -26,7 +26,7 @@ from suture.readers.declared_types import Declared
 from suture.readers.text import read_text
 from suture.steps.codes import CodedColumn, CodedRows, Expected, Reader, RowsWithCode
 from suture.steps.forms import Form, help_for, required_questions
-from suture.steps.scenarios import DEFAULT, RowFilter, Scenario, Scope
+from suture.steps.scenarios import RowFilter, Scenario, Scope, label_of, step_name
 
 if TYPE_CHECKING:
     from suture.core.column_graph.graph import TracedRule
@@ -104,12 +104,12 @@ class Step(Settings):
     @property
     def written_name(self) -> str:
         """The name in pipeline.yaml, without the [scenario] that a run adds to a step which it repeats."""
-        return self.name.partition(" [")[0]
+        return step_name(self.name)
 
     @property
     def label(self) -> str:
         """The scenario or study that this copy of a repeated step runs for."""
-        return self.name.partition(" [")[2].removesuffix("]") or DEFAULT
+        return label_of(self.name)
 
     @property
     def main_file(self) -> str:

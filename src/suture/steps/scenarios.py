@@ -15,6 +15,22 @@ SCOPES: tuple[Scope, ...] = ("model", "study", "scenario")
 LABELS: Mapping[Scope, tuple[str, ...]] = {"model": (), "study": (STUDY,), "scenario": (STUDY, SCENARIO)}
 """The columns added to the results of a step that runs once for each study or scenario. The last tells runs apart."""
 
+
+def repeated_name(step: str, label: str) -> str:
+    """Names the copy of a repeated step that runs for one scenario or study, as in `score [low]`."""
+    return step if label == DEFAULT else f"{step} [{label}]"
+
+
+def step_name(repeated: str) -> str:
+    """Returns a step's name as pipeline.yaml has it, without the scenario or study."""
+    return repeated.partition(" [")[0]
+
+
+def label_of(repeated: str) -> str:
+    """Returns the scenario or study in a repeated step's name."""
+    return repeated.partition(" [")[2].removesuffix("]") or DEFAULT
+
+
 RowFilter = tuple[str, str] | None
 """The column and value that select one scenario's or study's rows. None selects all rows."""
 

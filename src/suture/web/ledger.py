@@ -9,6 +9,7 @@ from nicegui.events import GenericEventArguments
 from suture.core.reasons import Reason
 from suture.pipeline.ledger import Outcome, PipelineLedger
 from suture.pipeline.ledger_summary import where_in_pipeline
+from suture.steps.scenarios import step_name
 from suture.web.actions.counted_rows import (
     list_rows,
     problem_rows,
@@ -16,7 +17,7 @@ from suture.web.actions.counted_rows import (
     rows_with_outcomes,
     rows_without_concept,
 )
-from suture.web.actions.ledgers import ListedProblem, Node, RowFlow, fate_totals, step_name
+from suture.web.actions.ledgers import ListedProblem, Node, RowFlow, fate_totals
 from suture.web.actions.runs import FATE_TONES, FATE_WORDS
 from suture.web.actions.site import Site
 from suture.web.address import address

@@ -16,6 +16,7 @@ from suture.core.display import counted
 from suture.core.errors import Problem
 from suture.pipeline.folder import PIPELINE_FILE
 from suture.pipeline.record import RunRecord
+from suture.steps.scenarios import label_of
 from suture.web.actions import editing
 from suture.web.actions.editing import StepOutline
 from suture.web.actions.progress import Progress, Records, StepProgress, earlier_records, progress_of, where_published
@@ -221,7 +222,7 @@ def _draw_figures(step: StepOutline, progress: StepProgress, open_step: Callable
         return
     last = progress.records[-1]
     if "[" in last.name:
-        text(last.name.partition(" [")[2].removesuffix("]"))
+        text(label_of(last.name))
     if last.status == "running" and last.statements:
         text(f"statement {last.statement} of {last.statements}")
     if words := _rows_changed(progress):

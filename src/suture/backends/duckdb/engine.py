@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from threading import Lock
-from time import monotonic
 
 import duckdb
 import pyarrow as pa
@@ -44,7 +43,7 @@ from suture.readers.table import TypedTable
 
 _CHANGES_ONLY_ROWS = re.compile(r"(insert|update|delete|merge|select)\b", re.IGNORECASE)
 _COUNTED_TOGETHER = 50
-_SECONDS_ATTACHED = 0.2
+_ROWS_WHILE_ATTACHED = 100_000
 _GENERATED = """
     SELECT column_name FROM duckdb_columns()
     WHERE database_name IN ('target', 'temp') AND lower(table_name) = $1 AND is_generated"""
@@ -74,7 +73,8 @@ class DuckDB(Engine):
         self._readable: list[str] = []
         self._catalog = Catalog(self._connection)
         self._numbered: dict[str, Numbered] = {}
-        self._published_since: float | None = None
+        self._published_rows: int | None = None
+        """How many rows have been lent from the published file since it was attached. None if it is not."""
         self._is_guarded = False
         self._hidden_state: str | None = None
         if purpose != "read":
@@ -295,8 +295,8 @@ class DuckDB(Engine):
     def borrowing(self, table: TypedTable) -> Iterator[str]:
         with self._connection() as connection:
             if isinstance(table, DuckDBTable) and str(table.file.absolute()) in self._readable:
-                with self._attaching_published(connection, table.file):
-                    yield f"published.{table.name_in_file}"
+                with self._attaching_published(connection, table) as name:
+                    yield name
                 return
             with streaming(connection, "given", table.schema, table.typed_batches(table.schema.names)):
                 connection.execute("CREATE OR REPLACE TABLE suture_borrowed AS SELECT * FROM given")
@@ -306,19 +306,20 @@ class DuckDB(Engine):
                 connection.execute("DROP TABLE suture_borrowed")
 
     @contextmanager
-    def _attaching_published(self, connection: Connection, file: Path) -> Iterator[None]:
-        """Attaches the published file, and keeps it attached for the next table if this one was quick to read.
+    def _attaching_published(self, connection: Connection, table: DuckDBTable) -> Iterator[str]:
+        """Attaches the published file, and keeps it attached for the next table unless many rows have been read.
 
         Attaching is slow if the file has many tables. Detaching frees the memory that a large table has taken.
         """
-        if self._published_since is None:
-            location = self.dialect.literal(str(file.absolute()))
+        if self._published_rows is None:
+            location = self.dialect.literal(str(table.file.absolute()))
             connection.execute(f"ATTACH {location} AS published (TYPE duckdb, READ_ONLY)")
-            self._published_since = monotonic()
-        yield
-        if monotonic() - self._published_since > _SECONDS_ATTACHED:
+            self._published_rows = 0
+        yield (name := f"published.{table.name_in_file}")
+        self._published_rows += connection.execute(f"SELECT count(*) FROM {name}").fetchall()[0][0]
+        if self._published_rows > _ROWS_WHILE_ATTACHED:
             connection.execute("DETACH published")
-            self._published_since = None
+            self._published_rows = None
 
     def low_memory_mode(self, columns: int) -> AbstractContextManager[None]:
         return self._database.low_memory_mode(columns)

@@ -9,7 +9,7 @@ from suture.pipeline.definition import PipelineDefinition, PlannedStep
 from suture.pipeline.published import BuildingRun
 from suture.pipeline.scope import step_fingerprint
 from suture.pipeline.state import TargetState
-from suture.steps.scenarios import DEFAULT
+from suture.steps.scenarios import DEFAULT, label_of, step_name
 
 
 def lacking_parameters(runs: Sequence[BuildingRun], parameters: Collection[str], planned: PlannedStep) -> set[str]:
@@ -40,7 +40,7 @@ def changed_steps(
             verdicts[planned.name] = verdicts.get(planned.name) or is_as_it_ran(definition, planned)
 
     def is_unchanged(name: str) -> bool:
-        copies = [verdict for done, verdict in verdicts.items() if done.partition(" [")[0] == name]
+        copies = [verdict for done, verdict in verdicts.items() if step_name(done) == name]
         return bool(copies) and all(copies)
 
     return [planned.name for planned in pipeline.steps if not is_unchanged(planned.name)]
@@ -50,7 +50,7 @@ def _for_each_scenario(
     pipeline: PipelineDefinition, state: TargetState, parameters: Mapping[str, object]
 ) -> list[PipelineDefinition]:
     """Returns the pipeline as it is for each scenario that may have run, since a step is then repeated by name."""
-    labels = {name.partition(" [")[2].removesuffix("]") or DEFAULT for name in state.done}
+    labels = set(map(label_of, state.done))
     definitions = [pipeline]
     for name, scenario in pipeline.project.scenarios.items():
         if name in labels or scenario.study in labels - {DEFAULT}:

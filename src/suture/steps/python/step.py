@@ -12,7 +12,16 @@ from suture.steps.base import Context, Footprint, Project
 from suture.steps.forms import Form, source_table, target_table
 from suture.steps.load_styles import with_notes
 from suture.steps.python.settings import ModelSettings
-from suture.steps.scenarios import DEFAULT, LABELS, RUNS_TABLE, VALUES_TABLE, RowFilter, Scenario, Scope, varied
+from suture.steps.scenarios import (
+    LABELS,
+    RUNS_TABLE,
+    VALUES_TABLE,
+    RowFilter,
+    Scenario,
+    Scope,
+    repeated_name,
+    varied,
+)
 
 if TYPE_CHECKING:
     from suture.core.column_graph.scripts import StepTracer
@@ -73,7 +82,7 @@ class PythonStep(ModelSettings):
         return self.wiring(project).named_files(self._scenario())
 
     def in_scenario(self, scenario: Scenario, label: str) -> PythonStep:
-        name = self.name if label == DEFAULT else f"{self.name} [{label}]"
+        name = repeated_name(self.name, label)
         return _InScenario.model_construct(**{**dict(self), "name": name, "running": scenario})
 
     def _scenario(self) -> Scenario:

@@ -17,6 +17,7 @@ from suture.pipeline.state import TargetState
 from suture.pipeline.viewing import ReadBindings
 from suture.readers.formats import table_name
 from suture.steps.base import Footprint
+from suture.steps.scenarios import step_name
 from suture.web.actions.site import Site, state_of
 
 
@@ -61,11 +62,6 @@ class RowFlow:
         if rows > 0:
             self.links[start, end] += rows
             self.rows[end] += rows * (end.kind != "step")
-
-
-def step_name(name: str) -> str:
-    """Returns the name of a step that ran, without its scenario."""
-    return name.partition(" [")[0]
 
 
 def ledger_in(state: TargetState) -> PipelineLedger | None:

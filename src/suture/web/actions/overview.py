@@ -15,8 +15,9 @@ from suture.pipeline.published import runs_that_built
 from suture.pipeline.record import RunRecord, Runs
 from suture.pipeline.samples import sample_sizes
 from suture.pipeline.yaml_model import PipelineFile
+from suture.steps.scenarios import step_name
 from suture.web.actions.files import open_file
-from suture.web.actions.ledgers import fate_totals, ledger_in, step_name
+from suture.web.actions.ledgers import fate_totals, ledger_in
 from suture.web.actions.runs import unbound_roles
 from suture.web.actions.site import Site, state_of
 

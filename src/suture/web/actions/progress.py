@@ -12,8 +12,8 @@ from suture.pipeline.bindings import Bindings
 from suture.pipeline.record import RunRecord, Runs, StepRecord
 from suture.pipeline.samples import sample_sizes
 from suture.readers.formats import table_name
+from suture.steps.scenarios import step_name
 from suture.web.actions.editing import StepOutline
-from suture.web.actions.ledgers import step_name
 
 _RUNS_SEARCHED = 50
 

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 from suture.core.errors import listed
 from suture.core.schema import TableName
-from suture.pipeline.origins.finding import PublishedOrigins, origins_table
+from suture.pipeline.origins.published import PublishedOrigins, origins_table
 from suture.pipeline.row_counts import StepResult, step_results
 from suture.pipeline.state import TargetState
 from suture.pipeline.viewing import viewing
-from suture.steps.scenarios import SCENARIO, STUDY
-from suture.web.actions.ledgers import step_name
+from suture.steps.scenarios import SCENARIO, STUDY, step_name
 from suture.web.actions.site import Site, state_of
 from suture.web.actions.tables import table_query
 from suture.web.rows import View

@@ -10,7 +10,9 @@ from suture.core.schema import Role, TableName
 from suture.lineage.trace import Trace, trace_row
 from suture.pipeline.ledger_rows import rows_at_lines
 from suture.pipeline.options import RunOptions
-from suture.pipeline.origins.finding import DeliveredLine, LinesInFiles, PublishedOrigins, RowOrigin, origins_table
+from suture.pipeline.origins.finding import DeliveredLine, RowOrigin
+from suture.pipeline.origins.published import PublishedOrigins, origins_table
+from suture.pipeline.origins.source_files import LinesInFiles
 from suture.pipeline.viewing import ReadBindings, viewing
 from suture.web.actions.site import Site, state_of
 
