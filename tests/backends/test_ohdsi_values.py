@@ -74,6 +74,10 @@ NUMBERS = {
     "ISNUMERIC(s)": 0,
     "ISNUMERIC('1.2.3')": 0,
     "ISNUMERIC(nothing)": 0,
+    "ISNULL(NULLIF(i, 7), n) / 4": 0,
+    "ISNULL(NULLIF(i, 7), FLOOR(n)) / 4": 0.0,
+    "ISNULL(NULLIF(f, f), m)": -2.75,
+    "ISNULL(f, 0.0)": 2.675,
     "IIF(i > n, 1, 0)": 1,
     "CASE WHEN i = 7 THEN i ELSE 0 END / 2": 3,
     "CASE WHEN RAND() >= 0 AND RAND() < 1 THEN 1 END": 1,
@@ -84,6 +88,11 @@ TEXTS = {
     "CHARINDEX(' ', s, n)": 6,
     "CHARINDEX('A', s, 3)": 0,
     "CHARINDEX('A', nothing, 3)": None,
+    "CHARINDEX('', s)": 0,
+    "CHARINDEX(LEFT(s, 0), s, 2)": 0,
+    "CHARINDEX('', nothing)": None,
+    "CASE WHEN CHARINDEX('z', s) > 0 THEN LEFT(s, CHARINDEX('z', s) - 1) ELSE 'whole' END": "whole",
+    "ISNULL(nothing, ISNULL(nothing, code))": "12",
     "CONCAT(code, nothing, '-', i)": "12-7",
     "CONCAT(f * 0 + 72, '')": "72",
     "HASHBYTES('MD5', code)": "c20ad4d76fe97759aa27a0c99bff6710",
@@ -147,6 +156,10 @@ DATES = {
     "DATETIMEFROMPARTS(2020, n, i, 13, 14, 15, 250)": datetime(2020, 2, 7, 13, 14, 15, 250000),
     "EOMONTH(t)": date(2019, 12, 31),
     "EOMONTH(d, n - 1)": date(2020, 2, 29),
+    "ISNULL(NULLIF(d, d), DATEADD(hour, 5, d))": datetime(2020, 1, 31),
+    "ISNULL(NULLIF(t, t), DATEADD(hour, 5, d))": datetime(2020, 1, 31, 5),
+    "ISNULL(CAST(nothing AS DATE), t)": date(2019, 12, 31),
+    "ISNULL(d, t)": datetime(2020, 1, 31),
     "YEAR(t)": 2019,
     "MONTH(t)": 12,
     "DAY(d)": 31,
@@ -160,6 +173,22 @@ DATES = {
     "CONVERT(VARCHAR, d, 112)": "20200131",
     "CONVERT(VARCHAR(16), t, 120)": "2019-12-31 23:59",
     "IIF(GETDATE() > d AND GETDATE() = CURRENT_TIMESTAMP, 1, 0)": 1,
+}
+# The manual lists these as the results that differ from SQL Server's.
+AS_IN_SQLRENDER = {
+    "IIF(LOWER(s) = s OR code = '12 ', 1, 0)": 0,
+    "CAST(code AS CHAR(5)) + '|'": "12|",
+    "POWER(n, -1)": 0.5,
+    "ROUND(i, 0) / 2": 3.5,
+    "ISNULL(nothing, 'longer than five')": "longer than five",
+    "ISNULL(NULLIF(m, m), 0.12345)": 0.12345,
+    "DATEADD(day, 1, d)": datetime(2020, 2, 1),
+    f"CAST('{'a' * 40}' AS VARCHAR)": "a" * 40,
+    "CAST(0.123456789012 AS NUMERIC)": 0.123456789,
+    "HASHBYTES('MD5', '')": "d41d8cd98f00b204e9800998ecf8427e",
+    "(SELECT COUNT(DISTINCT r) FROM (SELECT RAND() AS r FROM #v) q)": 4,
+    "(SELECT AVG(person) FROM #v)": 2.5,
+    "ISNUMERIC('$') + ISNUMERIC('1,000') + ISNUMERIC('-') + ISNUMERIC('.')": 0,
 }
 VISITS = """
 CREATE TABLE #v (person BIGINT NOT NULL PRIMARY KEY NONCLUSTERED, days BIGINT, cost FLOAT);
@@ -214,7 +243,11 @@ def run(site, script):
     return site.tables()
 
 
-@pytest.mark.parametrize("cases", [NUMBERS, TEXTS, DATES, AGGREGATES], ids=["numbers", "texts", "dates", "aggregates"])
+@pytest.mark.parametrize(
+    "cases",
+    [NUMBERS, TEXTS, DATES, AGGREGATES, AS_IN_SQLRENDER],
+    ids=["numbers", "texts", "dates", "aggregates", "sqlrender"],
+)
 def test_each_expression_has_its_value(site, cases):
     columns = ",\n".join(f"{expression} AS c{n}" for n, expression in enumerate(cases))
     table = "#v" if cases is AGGREGATES else "#r"
@@ -279,6 +312,77 @@ def test_what_only_the_engine_can_judge_fails_on_its_line(site, expression):
     with pytest.raises(suture.SutureError) as refused:
         run(site, f"{ROW}SELECT {expression} AS x\nINTO result\nFROM #r")
     assert refused.value.problems[0][1:3] == ("one.sql", 6)
+
+
+@pytest.mark.parametrize(
+    ("expression", "words"),
+    [
+        ("LEFT(s, CHARINDEX('z', s) - 1)", "was given a negative length"),
+        ("RIGHT(s, -1)", "was given a negative length"),
+        ("SUBSTRING(s, n, n - i)", "was given a negative length"),
+        ("ISNULL(i, 0.0) / 2", "drops the fraction only on SQL Server"),
+        ("ISNULL(i, f)", "drops the fraction only on SQL Server"),
+        ("ISNULL(NULLIF(d, d), t)", "drops the time only on SQL Server"),
+    ],
+)
+def test_a_function_fails_where_the_engines_would_quietly_differ_from_sql_server(site, expression, words):
+    with pytest.raises(suture.SutureError, match=rf"one\.sql, line 6: .*{words}"):
+        run(site, f"{ROW}SELECT {expression} AS x INTO result FROM #r")
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "SELECT i INTO result FROM #r WHERE s <> 'a' AND\ncode = 12",
+        "SELECT a.i INTO result FROM #r a JOIN #r b\nON a.code = b.i",
+        "INSERT INTO #r (i) SELECT\nCASE code WHEN '1' THEN 1 WHEN 12 THEN 2 END FROM #r",
+        "UPDATE #r SET code = '1', i = 2 WHERE\ncode NOT IN (12, 13)",
+        "DELETE FROM #r WHERE f > '2.5' AND code = '1.5' AND i = '7' AND\ni = '6.6'",
+        "SELECT\nCASE WHEN i > 7 THEN i ELSE '1.5' END AS x INTO result FROM #r",
+    ],
+)
+def test_text_is_never_turned_into_a_number_by_rounding(site, statement):
+    with pytest.raises(suture.SutureError, match=r"one\.sql, line 7: (this mixes text|operator does|invalid input)"):
+        run(site, ROW + statement)
+    assert [problem.line for problem in site.validate().problems] == [7]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "INSERT INTO whole SELECT s, f FROM #r",
+        "WITH q AS (SELECT m, s FROM #r) INSERT INTO whole (N, label) SELECT * FROM q",
+        "INSERT INTO whole VALUES ('a', 1), (2, 2.5)",
+        "UPDATE whole SET label = 'b', n = n / 2.0",
+        "MERGE whole USING #r r ON r.i = whole.n WHEN MATCHED THEN UPDATE SET n = r.f",
+    ],
+)
+def test_a_fraction_is_never_rounded_into_a_column_of_integers(site, statement):
+    with pytest.raises(suture.SutureError, match=r"one\.sql, line 7: .* integer column whole\.n has a fraction"):
+        run(site, f"{ROW}SELECT s AS label, i AS n INTO whole FROM #r;\n{statement}")
+
+
+def test_whole_numbers_of_any_type_go_into_a_column_of_integers(site):
+    script = """
+        CREATE TABLE whole (n INT);
+        INSERT INTO whole SELECT ROUND(f, 0) FROM #r UNION ALL SELECT FLOOR(m) FROM #r;
+        INSERT INTO whole SELECT f FROM #r WHERE i = 0;
+        INSERT INTO whole SELECT CAST(x AS FLOAT) FROM (SELECT s AS x FROM #r UNION SELECT code FROM #r) q
+        WHERE ISNUMERIC(x) = 1;
+        SELECT f AS n INTO altered FROM #r;
+        ALTER TABLE altered ALTER COLUMN n INT;"""
+    assert run(site, ROW + script) == {"whole": [{"n": -3}, {"n": 3}, {"n": 12}], "altered": [{"n": 2}]}
+
+
+def test_a_fraction_is_found_among_rows_that_the_ledger_follows(site):
+    script = """
+        SELECT * INTO #doses FROM source.doses;
+        CREATE TABLE #whole (dose VARCHAR(9), n INT);
+        INSERT INTO #whole SELECT *, CAST(dose AS FLOAT) FROM #doses;"""
+    site.write({"steps": [{"name": "one", "sql": "one.sql", "dialect": "ohdsi"}]}, {"one.sql": script})
+    (site.folder / "source/doses.csv").write_text("dose\n1\n2.5\n")
+    with pytest.raises(suture.SutureError, match=r"line 4: .* integer column #whole\.n has a fraction"):
+        site.run()
 
 
 def test_datediff_counts_boundaries_between_any_two_moments(site):

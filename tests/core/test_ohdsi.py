@@ -165,6 +165,8 @@ def test_everything_stays_on_its_line(dialect):
         "SELECT DATEDIFF(day, 0, d)": "number is used as a date",
         "SELECT CAST('01/02/20' AS DATE)": "does not start with its year",
         "SELECT CAST(x AS VARBINARY)": "type VARBINARY",
+        "SELECT CAST(x AS CHAR)": "CHAR without a length",
+        "SELECT ISNULL(YEAR(d), 0.5)": "drops the fraction only on SQL Server",
         "SELECT CONVERT(VARCHAR, d, 101)": "this style",
         "SELECT HASHBYTES('SHA1', x)": "only with 'MD5'",
         "SELECT b / 2 FROM (SELECT a AS b FROM (SELECT FLOOR(x) AS a FROM t) q) q": "write 1.0 * b",

@@ -214,6 +214,8 @@ class Statement(NamedTuple):
     file: str
     line: int
     parameters: Mapping[str, object]
+    is_ohdsi: bool = False
+    """Whether it was translated from OHDSI SQL, so that the casts which the engine would add must be checked."""
 
 
 class Report(NamedTuple):

@@ -9,6 +9,7 @@ it to the `runner`. `scope` and `skipping` pick the steps, and `staging` builds 
 `control` saves the record, pauses and stops. `session` carries out steps on the tables
 from `roles`, and `withholding` keeps cells out of their errors. `integrity` refuses to publish an invalid CDM, which it
 reads through `target_after_run`. `long_texts` says when the engine should spill to disk early.
+`implicit_casts` refuses the casts that an engine would add to OHDSI SQL, and SQL Server would not.
 What is remembered: `record` for each run, `state` in the target, `row_counts` and `rows_written`. Until it is
 published, the state is kept in a `journal`.
 `scenario_results` refuses to compare a scenario's outdated results with newer ones.

@@ -254,6 +254,12 @@ class PreparedPlan:
             return self._engine.write(change) if isinstance(change, Write) else None
         try:
             self._session.roles.refuse_rounding(change)
+            if change.is_ohdsi:
+                from suture.pipeline.implicit_casts import refuse_implicit_casts
+
+                # The checks must not see the columns that the tracker hides.
+                visible = change._replace(text=tracker.statement_run(change).text.whole) if tracker else change
+                refuse_implicit_casts(visible, self._engine, reads_rows=not self._session.dry_run)
             return tracker.apply(change) if tracker else self._engine.execute(change, dry_run=self._session.dry_run)
         except ScriptError as error:
             error.epilogue = _excerpt(change, self._engine.dialect, error.problems[0].line or change.line)

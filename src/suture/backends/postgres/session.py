@@ -200,6 +200,9 @@ def safe_message(error: psycopg.Error, statement: str) -> str:
     # A site's trigger may say anything, under any SQLSTATE.
     if error.diag.source_function == "exec_stmt_raise" or not state.startswith(("22", *_ABOUT_SQL, *_NOT_ABOUT_DATA)):
         message = f"the server refused it with error {state} [message withheld]"
+    elif (quoted := re.search('"(.*)"', message)) and f"THEN '{quoted[1]}' END AS INTEGER)" in statement:
+        # SQL has no function that raises an error here, so a statement fails on purpose by casting its message.
+        message = quoted[1]
     elif state.startswith("22"):
         message = without_values(message)
     elif state.startswith(_ABOUT_SQL) and (error.diag.context or not error.diag.statement_position):

@@ -134,10 +134,10 @@ class SqlStep(Step):
         return footprint
 
     def plan(self, context: Context) -> Plan:
-        values = context.project.parameters
+        values, is_ohdsi = context.project.parameters, self.dialect == "ohdsi"
         return [
-            Statement(statement.text, self.sql, statement.line, {name: values[name] for name in statement.parameters})
-            for statement in self.sql_script(context.project).statements
+            Statement(each.text, self.sql, each.line, {name: values[name] for name in each.parameters}, is_ohdsi)
+            for each in self.sql_script(context.project).statements
         ]
 
     def trace_columns(self, context: Context, tracer: StepTracer) -> None:

@@ -79,6 +79,12 @@ def cast(value: Value, to: SqlType, target: Target) -> Value:
     return _without_stand_ins(filled(template.replace("{type}", to.sql), value, gives=to.holds))
 
 
+def column_cast(column: Token, to: SqlType) -> str:
+    """Returns what ALTER COLUMN needs after its type, so that a change to integers drops fractions."""
+    template = _TRUNCATED_IF_SHORT if to.sql == "BIGINT" else _TRUNCATED
+    return f" USING {template.format(column.text, type=to.sql)}" if to.holds == "integer" else ""
+
+
 def try_cast(value: Value, to: SqlType, target: Target) -> Value:
     """Casts to a number, giving null for text that is not one. For other types it is CAST, as in SqlRender."""
     if to.holds not in ("integer", "fraction") or value.is_null or value.type in ("integer", "fraction"):

@@ -134,8 +134,7 @@ class Expressions:
         if quotient.type or not quotient.is_widened:
             return quotient
         template = f"CASE WHEN {self._target.is_integer} THEN trunc({{1}}) ELSE {{1}} END"
-        # The copy that only shows the type comes first, so it must not move the others down to its last line.
-        typed = Value([token._replace(line=0) for token in quotient.with_server_type().tokens])
+        typed = quotient.with_server_type().on_any_line()
         return placed(filled(template, typed, quotient), left.tokens[0]).typed_like(quotient)
 
     def _signed(self, nodes: Sequence[Node], position: int) -> Read | None:
@@ -215,6 +214,9 @@ class Expressions:
         to, rest = casts.read_type(parts[0], name.line, self._target.sql)
         if rest:
             raise refusal("this type cannot be read", name.line, "Fix the syntax.")
+        if to.written in ("CHAR", "NCHAR") and not to.length:
+            what = f"{to.written} without a length keeps 30 characters on SQL Server, and one on PostgreSQL"
+            raise refusal(what, name.line, "Give it a length, or use VARCHAR.")
         value, styles = self.translated(parts[1]), self._target.date_as_text
         if len(parts) == 3:
             style = "".join(token.text for token in self.translated(parts[2]).tokens)

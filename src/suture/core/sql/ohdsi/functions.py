@@ -7,7 +7,7 @@ from suture.core.errors import ScriptError, listed
 from suture.core.sql.ohdsi.casts import as_count, as_date, as_datetime, as_text, is_number
 from suture.core.sql.ohdsi.markup import refusal
 from suture.core.sql.ohdsi.tokens import Token, comma_separated
-from suture.core.sql.ohdsi.values import Target, Value, ValueType, common_type, filled, placed
+from suture.core.sql.ohdsi.values import Target, Value, ValueType, common_type, failing_if, filled, placed
 
 
 class Call(NamedTuple):
@@ -31,6 +31,14 @@ def _as_float(value: Value, target: Target) -> Value:
     return filled(target.sql.cast("{0}", "float"), value)
 
 
+def _as_length(value: Value, target: Target) -> Value:
+    """SQL Server fails on a negative length, where the engines would count from the other end."""
+    length = as_count(value, target)
+    if length.literal:
+        return length
+    return failing_if(filled("{0} < 0", length), "LEFT, RIGHT or SUBSTRING was given a negative length", length, target)
+
+
 class _Template(NamedTuple):
     sql: str
     takes: Sequence[Converter]
@@ -42,12 +50,14 @@ _SUBSTRING = (
     "substr(left({0}, CASE WHEN {1} + {2} < 1 THEN 0 ELSE {1} + {2} - 1 END), CASE WHEN {1} < 1 THEN 1 ELSE {1} END)"
 )
 _CHARINDEX_FROM = "coalesce(nullif(POSITION({0} IN substr({1}, greatest({2}, 1))), 0) + greatest({2}, 1) - 1, 0)"
+# SQL Server never finds empty text, and the engines always do.
+_UNLESS_EMPTY = "(%s * least(length({0}), 1))"
 _MONTH_END = "CAST(date_trunc('month', {0}) + (%s) * INTERVAL '1 month' - INTERVAL '1 day' AS DATE)"
 _TEMPLATES: dict[str, list[_Template]] = {
     "CHARINDEX": [
-        _Template("POSITION({0} IN {1})", [as_text, as_text], "integer"),
+        _Template(_UNLESS_EMPTY % "POSITION({0} IN {1})", [as_text, as_text], "integer"),
         _Template(
-            "CASE WHEN {0} || {1} || {2} IS NOT NULL THEN " + _CHARINDEX_FROM + " END",
+            "CASE WHEN {0} || {1} || {2} IS NOT NULL THEN " + _UNLESS_EMPTY % _CHARINDEX_FROM + " END",
             [as_text, as_text, as_count],
             "integer",
         ),
@@ -61,7 +71,7 @@ _TEMPLATES: dict[str, list[_Template]] = {
         _Template(_MONTH_END % "{1} + 1", [as_datetime, as_count], "date"),
     ],
     "GETDATE": [_Template("LOCALTIMESTAMP", [], "datetime")],
-    "LEFT": [_Template("left({0}, {1})", [as_text, as_count], "text")],
+    "LEFT": [_Template("left({0}, {1})", [as_text, _as_length], "text")],
     "LEN": [_Template("length(rtrim({0}, ' '))", [as_text], "integer")],
     "LOG": [
         _Template("ln({0})", [_as_float], "fraction"),
@@ -71,9 +81,9 @@ _TEMPLATES: dict[str, list[_Template]] = {
     "NEWID": [_Template("CAST(gen_random_uuid() AS TEXT)", [], "text")],
     "POWER": [_Template("power({0}, {1})", [_as_float] * 2, "fraction")],
     "RAND": [_Template("random()", [], "fraction")],
-    "RIGHT": [_Template("right({0}, {1})", [as_text, as_count], "text")],
+    "RIGHT": [_Template("right({0}, {1})", [as_text, _as_length], "text")],
     "SQUARE": [_Template("power({0}, 2)", [_as_float], "fraction")],
-    "SUBSTRING": [_Template(_SUBSTRING, [as_text, as_count, as_count], "text")],
+    "SUBSTRING": [_Template(_SUBSTRING, [as_text, as_count, _as_length], "text")],
     # Unless it is told what to trim, DuckDB also trims spaces such as the non-breaking one.
     **{name: [_Template(f"{name.lower()}({{0}}, ' ')", [as_text], "text")] for name in ("LTRIM", "RTRIM")},
     **{
@@ -198,7 +208,30 @@ def _iif(call: Call) -> Value:
 
 
 def _isnull(call: Call) -> Value:
-    return call.renamed("coalesce", common_type(call.arguments))
+    """SQL Server gives the second value the type of the first, where COALESCE takes the wider of the two types."""
+    (first, second), target = call.arguments, call.target
+    if second.is_null or first.is_null:
+        return call.renamed("coalesce", common_type(call.arguments))
+    advice = "Cast one of them, or use COALESCE"
+    drops_fraction = "ISNULL of an integer and a number of another type drops the fraction only on SQL Server"
+    if (first.type, second.type) == ("integer", "fraction"):
+        raise refusal(drops_fraction, call.name.line, f"{advice}.")
+    is_date = filled(target.is_date, first).on_any_line()
+    if first.type in (None, "integer") and second.type in (None, "fraction"):
+        types = (
+            filled(target.is_integer, first.with_server_type()),
+            filled(target.is_fraction, second.with_server_type()),
+        )
+        first = failing_if(filled("{0} AND {1}", *types), f"{drops_fraction}. {advice}", first, target)
+    if first.type == "date" and second.type != "integer":
+        second = as_date(second, target)
+    elif first.type is None and second.type == "datetime":
+        second = filled("CASE WHEN {0} THEN date_trunc('day', {1}) ELSE {1} END", is_date, second, gives="datetime")
+    elif first.type is None and second.type is None:
+        has_time = target.sql.matches(target.sql.cast("{1}", "text"), ".* .*[1-9].*")
+        drops_time = f"ISNULL of a date and a datetime drops the time only on SQL Server. {advice}"
+        second = failing_if(filled(f"{{0}} AND {has_time}", is_date, second), drops_time, second, target)
+    return filled("coalesce({0}, {1})", first, second, gives=common_type([first, second]))
 
 
 def _isnumeric(call: Call) -> Value:

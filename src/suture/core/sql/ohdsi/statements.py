@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from suture.core.sql import Dialect
-from suture.core.sql.ohdsi.casts import read_type
+from suture.core.sql.ohdsi.casts import column_cast, read_type
 from suture.core.sql.ohdsi.markup import refusal
 from suture.core.sql.ohdsi.tokens import (
     Group,
@@ -190,7 +190,7 @@ def _alter_table(nodes: list[Node], sql: Dialect) -> Iterator[list[Node]]:
     elif verb == "ALTER" and len(changes) == 1 and key_at(changes[0], 1) not in ("TYPE", "SET", "DROP"):
         column, (declared, rest) = nodes[: end + 3], read_type(changes[0][1:], nodes[end].line, sql)
         _refuse_another_statement(rest)
-        yield [*column, Token("sql", f"TYPE {declared.sql}")]
+        yield [*column, Token("sql", f"TYPE {declared.sql}{column_cast(token_at(column, -1), declared)}")]
         yield [*column, Token("sql", "SET NOT NULL" if key_at(rest, 0) == "NOT" else "DROP NOT NULL")]
     else:
         yield nodes

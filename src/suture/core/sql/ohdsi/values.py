@@ -43,6 +43,10 @@ class Value(NamedTuple):
         # Only the type matters, and adding cannot fail on a zero.
         return Value([token._replace(text="+") if token.key in ("/", "//", "%") else token for token in tokens])
 
+    def on_any_line(self) -> "Value":
+        """Returns a copy that does not pull what follows it down to a later line."""
+        return self._replace(tokens=[token._replace(line=0) for token in self.tokens])
+
     def typed_like(self, other: "Value") -> "Value":
         """Returns it marked as having, on SQL Server, the type of another expression."""
         first, *rest = self.tokens
@@ -87,7 +91,11 @@ class Target(NamedTuple):
     divide: str
     """The operator that drops the remainder if both its sides are integers."""
     is_integer: str
+    is_fraction: str
     is_text: str
+    is_date: str
+    fail_if: str
+    """Fails with the text `{message}` if a condition is true, and is otherwise null."""
     number_as_text: str
     """Writes a float that has no fraction as 72, and not as 72.0."""
     as_decimal: str
@@ -98,6 +106,8 @@ class Target(NamedTuple):
     """By the number of CONVERT's style."""
     widens_sums: bool
     """Whether the sum of 64-bit integers is a decimal."""
+    converts_text: bool
+    """Whether the engine turns text into a number unasked, to compare it or to store it."""
     like_has_escape: bool
     """Whether a backslash in LIKE's pattern is an escape."""
     whole_rows: Callable[[Sequence[str]], str]
@@ -109,6 +119,12 @@ class Target(NamedTuple):
         return {"duckdb": _duckdb, "postgres": _postgres}.get(sql.name, lambda _: None)(sql)
 
 
+def failing_if(condition: Value, message: str, value: Value, target: Target) -> Value:
+    """Returns the value, as an expression that stops the run on a row that meets the condition."""
+    failure = target.fail_if.replace("{message}", target.sql.literal(message))
+    return filled(f"CASE WHEN {failure} IS NULL THEN {{1}} END", condition.on_any_line(), value, gives=value.type)
+
+
 def _duckdb(sql: Dialect) -> Target:
     text = "CAST({0} AS VARCHAR)"
     layouts = {23: "%Y-%m-%d", 112: "%Y%m%d", 120: "%Y-%m-%d %H:%M:%S"}
@@ -116,12 +132,16 @@ def _duckdb(sql: Dialect) -> Target:
         sql,
         divide="//",
         is_integer="typeof({0}) LIKE '%INT%'",
+        is_fraction="regexp_matches(typeof({0}), '^(DECIMAL|DOUBLE|FLOAT)')",
         is_text="typeof({0}) = 'VARCHAR'",
+        is_date="typeof({0}) = 'DATE'",
+        fail_if="CASE WHEN {0} THEN error({message}) END",
         number_as_text=f"CASE WHEN typeof({{0}}) = 'DOUBLE' THEN regexp_replace({text}, '[.]0$', '') ELSE {text} END",
         as_decimal=f"CAST({text} AS DECIMAL(38, 15))",
         as_moment=f"coalesce(TRY_CAST({{0}} AS {{type}}), CAST(strptime({text}, '%Y%m%d') AS {{type}}))",
         date_as_text={style: f"strftime({{0}}, '{layout}')" for style, layout in layouts.items()},
         widens_sums=False,
+        converts_text=True,
         like_has_escape=False,
         # One window can have only one COLUMNS.
         whole_rows=lambda tables: f"row(*COLUMNS({'*' if tables[1:] else f'{tables[0]}.*'}))",
@@ -134,12 +154,16 @@ def _postgres(sql: Dialect) -> Target:
         sql,
         divide="/",
         is_integer="CAST(pg_typeof({0}) AS TEXT) IN ('smallint', 'integer', 'bigint')",
+        is_fraction="CAST(pg_typeof({0}) AS TEXT) IN ('numeric', 'real', 'double precision')",
         is_text="CAST(pg_typeof({0}) AS TEXT) IN ('text', 'character varying', 'character')",
+        is_date="CAST(pg_typeof({0}) AS TEXT) = 'date'",
+        fail_if="CAST(CASE WHEN {0} THEN {message} END AS INTEGER)",
         number_as_text="CAST({0} AS TEXT)",
         as_decimal="CAST(CAST({0} AS TEXT) AS NUMERIC)",
         as_moment="CAST({0} AS {type})",
         date_as_text={style: f"to_char({{0}}, '{layout}')" for style, layout in layouts.items()},
         widens_sums=True,
+        converts_text=False,
         like_has_escape=True,
         whole_rows=lambda tables: ", ".join(f"{table}.*" for table in tables),
     )
