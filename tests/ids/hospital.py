@@ -67,6 +67,7 @@ MEANINGS = {
 
 class Hospital:
     def __init__(self, seed):
+        self._keys = [["stay"], ["mrn", "stay"], []]
         self._random, self._serial = Random(seed), count(1)
         self._has_rules_for_people, self._concept = seed % 2, 0
         self._rows = {"people": [], "stays": [], "labs": [], "weights": []}
@@ -106,6 +107,7 @@ class Hospital:
         random.choice(rows["weights"])["kg"] = next(self._serial)
         random.shuffle(rows[random.choice(list(rows))])
         self._concept = random.choice([0, 4])
+        self._keys.append(self._keys.pop(0))
 
     def pipeline(self):
         rules = WEIGHT_RULES | PEOPLE_RULES if self._has_rules_for_people else WEIGHT_RULES
@@ -123,7 +125,7 @@ class Hospital:
         for name, rows in self._rows.items():
             lines = [rows[0].keys(), *(map(str, row.values()) for row in rows)]
             files[f"source/{name}.csv"] = "".join(",".join(line) + "\n" for line in lines)
-        return {"cdm": "5.4", "steps": steps}, files | {
+        return {"cdm": "5.4", "sources": {"stays": {"key": self._keys[0]}}, "steps": steps}, files | {
             name: text for name, text in vocabulary().items() if "/" in name
         }
 

@@ -57,6 +57,43 @@ def test_a_key_keeps_ids_through_corrections_but_not_for_another_patient(tmp_pat
     assert run({"labs": KEYS["labs"]}, "S2,ANN,2020-01-02\nS1,ANN,2020-03-03\n", labs)[1] == ids
 
 
+@pytest.mark.parametrize(("table", "key"), [("labs", ["n", "batch"]), ("labs", ["n"]), ("results", ["batch", "n"])])
+def test_rows_keep_their_ids_when_their_key_or_their_tables_name_changes(tmp_path, table, key):
+    site = Site(tmp_path, "duckdb", tmp_path / "omop.duckdb", vocab=tmp_path / "vocab")
+
+    def run(table, key, day, **options):
+        files = {f"source/{table}.csv": f"batch,n,mrn,day,code\n1,2,ANN,{day},x\n1,3,BOB,2020-01-02,y\n"}
+        files["source/more.csv"] = f"n,mrn,day,code\n1,ANN,{options.pop('other', '2021-01-01')},z\n"
+        labs = (
+            {"name": name, "standardise": STEPS[2]["standardise"] | {"from": f"source.{name}"}}
+            for name in (table, "more")
+        )
+        sources = {table: {"key": key}, "more": {"key": "n"}}
+        site.write({"cdm": "5.4", "sources": sources, "steps": [STEPS[0], *labs]}, FILES | files).run(**options)
+        rows = site.tables(["measurement"])["measurement"]
+        return {row["measurement_source_value"]: row["measurement_id"] for row in rows}
+
+    first = run("labs", ["batch", "n"], "2020-01-01")
+    # The other table's key still counts in that run, and the new key counts from the next.
+    assert run(table, key, "2020-01-01", other="2021-06-06", full=False) == first == {"x": 1, "y": 2, "z": 3}
+    assert run(table, key, "2020-03-03") == first
+
+
+def test_the_key_of_persons_who_are_known_by_nothing_else_may_not_change(tmp_path):
+    site = Site(tmp_path, "duckdb", tmp_path / "omop.duckdb")
+
+    def run(header, *key, **options):
+        files = {"source/people.csv": f"{header},born\nANN,1970-01-01\n"}
+        sources = {"people": {"key": key}}
+        site.script(PEOPLE.replace("mrn FROM", "NULL FROM"), files, cdm="5.4", sources=sources).run(**options)
+        return [row["person_id"] for row in site.tables(["person"])["person"]]
+
+    assert run("mrn", "mrn") == run("number", "number") == [1]
+    with pytest.raises(suture.SutureError, match=r"the key of source\.people has changed, and nothing else says"):
+        run("number", "number", "born")
+    assert run("number", "number", "born", new_ids=True) == run("number", "number", "born") == [1]
+
+
 def test_a_key_reaches_a_step_through_the_tables_of_steps_that_are_skipped(tmp_path):
     site = Site(tmp_path, "duckdb", tmp_path / "omop.duckdb", vocab=tmp_path / "vocab")
     steps = [STEPS[0], *({"name": name, "sql": f"{name}.sql"} for name in ("raw", "clean", "visits"))]

@@ -25,6 +25,7 @@ from suture.pipeline.exclusion.keys import Keys
 from suture.pipeline.exclusion.list_checks import require_key, require_withdrawals_accepted
 from suture.pipeline.exclusion.run import Exclusion
 from suture.pipeline.ids.changed import ChangedIds
+from suture.pipeline.ids.changed_keys import forget_changed_keys
 from suture.pipeline.ids.mixing import refuse_mixed_ids
 from suture.pipeline.ids.moving import earlier_ids, require_one_choice
 from suture.pipeline.ids.register import IdRegister, persons_first
@@ -141,6 +142,7 @@ class BoundPipeline:
         self._scenarios = ScenarioResults(pipeline, self._session.roles, staged.state, staged.steps)
         self._scenarios.drop(options.drop_results)
         self._read_sources(run)
+        forget_changed_keys(pipeline, self._ids, earlier.state or staged.before, staged.state)
         if self._exclusion:
             self._exclusion.before_steps()
         return True

@@ -15,6 +15,7 @@ Ownership = Literal["made", "filled", "kept"]
 _FIELDS = {
     "holds": "ownership",
     "fresh": "done_in_run",
+    "source_keys": "source_keys",
     **{key: key for key in ("done", "memory", "run", "unlisted", "rows", "columns", "highest_ids", "first_numbered")},
     **{key: key for key in ("exclusions", "excluded", "circumstances", "source_listing", "scenario_results")},
 }
@@ -64,6 +65,8 @@ class TargetState:
     """The highest id that each CDM table has ever had, above which new ids are given."""
     first_numbered: list[str] = field(default_factory=list)
     """In an unfinished run, the CDM tables whose entries in the table of ids are all from this run."""
+    source_keys: dict[str, list[str]] = field(default_factory=dict)
+    """The columns of each source table's key, as the digests in the table of ids were made."""
     exclusions: str = ""
     """The fingerprint of the list of excluded persons that the tables were made with. Empty if there was none."""
     excluded: dict[str, Any] = field(default_factory=dict)

@@ -98,6 +98,14 @@ class Tracking:
     def current_delivery(self, table: str) -> int | None:
         return next((n for n, delivery in reversed(self.deliveries.items()) if delivery.table == table), None)
 
+    def tables_fed_by(self, source: str) -> set[str]:
+        """Returns the target's tables into which a source table's rows went, directly or through others."""
+        edges = [edge for flow in self.flows.values() for edge in flow.edges if edge[1] != ALWAYS_KEPT]
+        reached = {f"source.{source}"}
+        while more := {into for origin, into in edges if origin in reached} - reached:
+            reached |= more
+        return {name for name, contents in self.tables.items() if contents.node in reached}
+
     def forget(self, tables: Collection[str], steps_kept: Collection[str]) -> None:
         """Forgets the tables that a run resets, and the steps that it will do again."""
         self.tables = {name: contents for name, contents in self.tables.items() if name not in tables}

@@ -232,12 +232,7 @@ class Exclusion:
 
     def _gives_personal_rows(self, table: TableName) -> bool:
         """Whether a source table's rows went on into a table of the target that can be about persons."""
-        tracking = self._state.origins
-        edges = [edge for flow in tracking.flows.values() for edge in flow.edges if edge[1] != ALWAYS_KEPT]
-        reached = {str(table)}
-        while more := {into for origin, into in edges if origin in reached} - reached:
-            reached |= more
-        fed = {name for name, contents in tracking.tables.items() if contents.node in reached}
+        fed = self._state.origins.tables_fed_by(table.name)
         return any(not is_about_no_persons(name, self._cdm) for name in fed) and bool(self._persons.source(table.name))
 
     # The target

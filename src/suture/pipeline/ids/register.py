@@ -107,6 +107,30 @@ class IdRegister:
             return None
         return f"SELECT * FROM {self._entries(table)} i WHERE source_key IS NOT NULL"
 
+    @property
+    def _has_delivered_key(self) -> str:
+        """A condition that an entry `e` has the key of a source row that this run has read."""
+        keys = self.source_keys
+        return f"EXISTS (SELECT 1 FROM {keys} k WHERE k.source_key = e.source_key)" if keys else "FALSE"
+
+    def knows_persons_only_by_old_keys(self) -> bool:
+        """Whether some persons have no id in the source but their key, and the source now has none of those keys."""
+        persons = f"SELECT 1 FROM {self._ids} e WHERE table_name = 'person' AND occasion = source_key"
+        if not ("person" in self._tables and self._engine.fetch(f"{persons} LIMIT 1")):
+            return False
+        return not self._engine.fetch(f"{persons} AND {self._has_delivered_key} LIMIT 1")
+
+    def forget_old_keys(self, tables: Collection[str]) -> None:
+        """Takes from these tables' entries each key that is not among those which this run has read."""
+        if not (names := ", ".join(map(self._sql.literal, sorted(self._tables.keys() & tables)))):
+            return
+        values = (f"{self._sql.null('integer')} AS {c.name}" if c.name == "source_key" else c.name for c in IDS_COLUMNS)
+        is_old = f"table_name IN ({names}) AND source_key IS NOT NULL AND NOT {self._has_delivered_key}"
+        with self._dropping_work():
+            old = self._stage(f"SELECT {', '.join(values)} FROM {self._ids} e WHERE {is_old}")
+            with self._engine.transaction():
+                self._engine.write(Write(self._name, f"SELECT * FROM {old}", IDS_COLUMNS, "upsert", key=_ENTRY))
+
     def _copy(self, store: Store | None, table: str, into: str) -> str | None:
         """Copies a published table into staging, and returns its name there."""
         found = store and store.open_for(self._engine.workers, table, ReadOptions())
