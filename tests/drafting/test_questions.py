@@ -53,6 +53,44 @@ def test_tables_that_would_give_wrong_rows_are_not_loaded(drafted):
     assert {table for table, fates in site.run().items() if fates["loaded"]} == {"a", "original"}
 
 
+def test_a_flag_is_asked_about_whatever_its_name(drafted):
+    def some(mark, otherwise=""):
+        return [mark, *[otherwise] * 7]
+
+    def table(year, **more):
+        return [row | {"day": row["day"] - timedelta(1000 * year)} for row in rows(c=invented.ICD10, **more)]
+
+    source = {
+        "a": [row | {"f": "Qq" if n < 3 else "Zz"} for n, row in enumerate(people())],
+        "marked": table(0, f=some("Qq"), g=["Qq", "Zz", "Jj"]),
+        "dated": table(1, f=some("2024-05-06", "9999-12-31")),
+        "plain": table(2, same=["Qq"], empty=[""], chapter=lambda row: row["c"] < "J", many=range(1000)),
+    }
+    site = drafted(source)
+    asked = [question.text for question in site.draft.questions if "mark rows as deleted" in question.text]
+    assert [text.split("`")[1] for text in asked] == ["a", "dated", "marked"]
+    assert "`f` (2 values, the rarest in 7%)" in asked[0] and "`f` (a date in " in asked[1]
+    assert "`f` (a mark in " in asked[2] and "`g` (3 values, " in asked[2]
+    written = (site.folder / "pipeline.yaml").read_text("utf-8")
+    assert not site.disabled and "a mark in" in written and not any(cell in written for cell in ("Qq", "Zz", "2024-"))
+
+
+def test_a_flag_that_is_too_rare_for_the_sample_is_asked_about(drafted, monkeypatch):
+    monkeypatch.setattr("suture.drafting.evidence.SAMPLE_ROWS", 200)
+    events = rows(c=invented.ICD10, f=[0], g=[0]) * 50
+    events[5] = events[5] | {"f": 1}
+    assert "It may be `f` (differs in under 1% of the rows)." in drafted({"a": people(), "b": events}).questions
+
+
+def test_a_named_flag_of_the_persons_or_of_a_parent_disables_the_step(drafted):
+    orders = [row | {"order_no": f"O{n}"} for n, row in enumerate(rows(deleted=[0, 0, 1]))]
+    lines = [{"order_no": row["order_no"], "c": code} for row in orders for code in invented.ICD10[:2]]
+    site = drafted({"a": people(), "orders": orders, "lines": lines})
+    assert "lines" in site.disabled and "`orders.deleted` marks some rows" in site.questions
+    site = drafted({"a": [row | {"deleted": int(n < 3)} for n, row in enumerate(people())]})
+    assert "people" in site.disabled and "`a.deleted` marks some rows" in site.questions
+
+
 def test_local_numbers_are_not_taken_for_the_codes_that_they_equal(drafted):
     """The vocabulary has every one of these numbers as a code, of CPT4 or of CVX."""
     names = {"50912": "Kreatinin", "50971": "Kalium", "50983": "Natrium", "51006": "Harnstoff", "51222": "Hb gesamt"}
@@ -114,7 +152,8 @@ def test_each_column_gets_the_role_that_its_values_show(drafted):
             "c": [row | {"pid": ids[row["pid"]]} for row in results],
         }
     )
-    assert not site.draft.questions
+    (question,) = site.draft.questions
+    assert "It may be `left` (a date in 20%)." in question.text and not site.disabled
     site.run()
     columns = "person_source_value::INT, gender_concept_id, printf('%d-%02d', year_of_birth, month_of_birth)"
     wanted = [(row["id"], {"1": 8532, "2": 8507}[row["gender"]], row["b"]) for row in persons]

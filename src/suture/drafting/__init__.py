@@ -7,6 +7,7 @@
   `choices` has its evidence and its questions.
 - Events: `periods` gives their dates, `results` and `wide_tables` their values, and `codings` their codes, with
   `dictionaries`, `vocabularies` and `code_shapes`. `doubts` and `repeats` ask about `events` that may not be wanted.
+- `flags` asks about the columns that no step reads, if they may mark rows as deleted.
 - Knowledge: `words` and `placeholders` have values that always mean the same, and `hints` has what names suggest.
 - Writing: `scripts` and `event_steps` give the `steps`, `files` the pipeline's files, and `local_codes` its mappings.
 """

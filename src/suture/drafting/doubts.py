@@ -22,7 +22,10 @@ def add_doubts(events: Events, columns: Collection[SourceColumn]) -> None:
     elif tables["drug_exposure"] and events.default_table == "observation":
         what = f"Some codes of {table} are drugs, and most are not. Were those drugs taken?"
         events.questions.append(f"{what} If the rows are allergies, add `as_values: {{Drug: 43530807}}`.")
-    if status := question_of_status(table.columns):
+    # An order's flag also holds for its lines. Visits have their own question.
+    parents = [link.key.table for link in events.setting.parents if link.column is not events.setting.visit]
+    inherited = [column for parent in parents for column in parent.columns if not words.visit_kinds(column)]
+    if status := question_of_status([*table.columns, *inherited]):
         events.questions.append(f"{status} Leave the others out with a `query`.")
     elif kin := next((column for column in few if column.share(words.RELATIVE.fullmatch) >= 0.5), None):
         events.questions.append(f"Did the events of {table} happen to the patient? {kin} names relatives.")

@@ -18,6 +18,7 @@ from suture.drafting.event_steps import event_step
 from suture.drafting.events import Events
 from suture.drafting.evidence import Evidence
 from suture.drafting.files import pipeline_files
+from suture.drafting.flags import questions_of_flags
 from suture.drafting.local_codes import local_codes, table_of_labels
 from suture.drafting.roles import Roles, decide_roles
 from suture.drafting.steps import Names, Step
@@ -56,7 +57,8 @@ def draft_pipeline(folder: Path, *, source: Binding = None, target: Binding = No
         vocabularies = _local_vocabularies(roles.events)
         steps = _steps(roles, vocabularies, has_ancestors="concept_ancestor" in bindings.store("vocab").tables())
         codes = [code for e in roles.events if not e.questions for code in local_codes(evidence, e, vocabularies[e])]
-        draft = _draft(roles, steps, len({(code.vocabulary, code.code) for code in codes}), notes)
+        flags = list(questions_of_flags(evidence, roles, [column for step in steps for column in step.columns]))
+        draft = _draft(roles, steps, flags, len({(code.vocabulary, code.code) for code in codes}), notes)
         files = pipeline_files(pipeline_name(folder), roles, steps, draft)
         refuse_existing(folder, files)
     for file, text in files.items():
@@ -144,7 +146,7 @@ def _steps(roles: Roles, vocabularies: Mapping[Events, str], *, has_ancestors: b
     return [*steps, Step("derived", {"derive": derived})]
 
 
-def _draft(roles: Roles, steps: Sequence[Step], codes: int, notes: Sequence[str]) -> Draft:
+def _draft(roles: Roles, steps: Sequence[Step], flags: Sequence[str], codes: int, notes: Sequence[str]) -> Draft:
     # A date that cannot be read stops every step that reads its table.
     unreadable = [(c.table, c.dates.question) for step in steps for c in step.columns if c.dates and c.dates.question]
     waiting: dict[str, list[str]] = defaultdict(list)
@@ -161,6 +163,7 @@ def _draft(roles: Roles, steps: Sequence[Step], codes: int, notes: Sequence[str]
     if (visits := roles.visits) and not visits.kind and not visits.questions:
         what = f"Which visits of {visits.table} are inpatient (9201), outpatient (9202) or emergency (9203)?"
         questions.append(Question(f"{what} Until that is in scripts/visits.sql, they have concept 0.", ()))
+    questions += [Question(text, ()) for text in flags]
     disabled, read = {name for names in waiting.values() for name in names}, {t for step in steps for t in step.tables}
     drafted = [
         DraftedStep(step.name, [table.name for table in step.tables], step.name not in disabled) for step in steps

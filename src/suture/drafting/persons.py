@@ -7,6 +7,7 @@ from typing import NamedTuple
 from suture.drafting import hints
 from suture.drafting.choices import Choice, either
 from suture.drafting.columns import SourceColumn, SourceTable
+from suture.drafting.doubts import question_of_status
 from suture.drafting.evidence import Evidence
 from suture.drafting.links import Links, have_same_values
 from suture.drafting.sexes import Sex, find_sex
@@ -81,6 +82,8 @@ def find_persons(evidence: Evidence, links: Links) -> Persons | None:
     alike = [c for c in ranks if c.table is best.table and use[c] == use[best] != (0, 0) and c.whole == best.whole == 1]
     if len(alike := hints.PERSON.narrow(alike)) > 1:
         persons.questions.append(f"Do other tables refer to {either(alike)} of {best.table}? The step has {best}.")
+    if best.is_key and (what := question_of_status([c for c in best.table.columns if hints.UNDONE.fits(c)])):
+        persons.questions.append(f"{what} Leave the others out with a WHERE in scripts/people.sql.")
     if best.uniqueness < 1 and not _has_one_row_each(evidence, best):
         _ask_about_repeated_ids(evidence, persons)
     return persons
