@@ -178,6 +178,7 @@ DATES = {
 AS_IN_SQLRENDER = {
     "IIF(LOWER(s) = s OR code = '12 ', 1, 0)": 0,
     "CAST(code AS CHAR(5)) + '|'": "12|",
+    "CONCAT(CAST(1.2345678 AS FLOAT), ' ', t)": "1.2345678 2019-12-31 23:59:59.5",
     "POWER(n, -1)": 0.5,
     "ROUND(i, 0) / 2": 3.5,
     "ISNULL(nothing, 'longer than five')": "longer than five",

@@ -151,6 +151,35 @@ def test_every_kind_of_value(bulk):
     }
 
 
+def test_a_denied_finding_is_no_condition_and_only_a_normal_range_is_taken(tmp_path):
+    def limits(low, kind=None):
+        return {"low": export.mg(low), "high": export.mg(low + 1)} | ({"type": export.coded(kind)} if kind else {})
+
+    finding, test = {"code": export.coded("sct:100")}, {"code": export.coded("loinc:1-1")}
+    observations = [
+        finding | {"valueBoolean": True},
+        finding | {"valueCodeableConcept": export.coded("sct:373066001")},
+        finding | {"valueBoolean": False},
+        finding | {"valueCodeableConcept": export.coded("sct:260385009")},
+        finding | {"dataAbsentReason": export.coded("own:not-asked")},
+        test | {"valueQuantity": export.mg(1), "referenceRange": [limits(9, "own:critical"), limits(2, "own:normal")]},
+        test | {"valueQuantity": export.mg(2), "referenceRange": [limits(9, "own:treatment")]},
+        test | {"valueQuantity": export.mg(3), "referenceRange": [limits(2), limits(4)]},
+    ]
+    resources = [{"resourceType": "Patient", "id": "ann", "birthDate": "1980-04-17"}]
+    for n, each in enumerate(observations, 1):
+        resources.append({"resourceType": "Observation", "id": str(n), "issued": f"2020-01-0{n}", **export.ANN, **each})
+    pipeline = convert(tmp_path, export.as_bulk_export(resources))
+    conditions = found(pipeline, "condition_occurrence", "day(condition_start_date)", "condition_concept_id")
+    assert conditions == {1: (1,), 2: (1,)}
+    columns = "observation_concept_id, observation_source_value"
+    assert found(pipeline, "observation", "value_source_value", columns) == dict.fromkeys(
+        ("false", "260385009", "not-asked"), (0, "100")
+    )
+    ranges = found(pipeline, "measurement", "value_as_number", "range_low, range_high")
+    assert ranges == {1: (2, 3), 2: (None, None), 3: (None, None)}
+
+
 def test_drugs_wherever_they_are_named(bulk):
     columns = "drug_concept_id, drug_type_concept_id, drug_exposure_end_date, quantity, refills, route_concept_id"
     assert found(bulk, "drug_exposure", "drug_source_value", f"{columns}, coalesce(sig, lot_number)") == {

@@ -64,6 +64,7 @@ CREATE MACRO target.fhir_coding(codeable, preferred) AS (
             'code': choice.coding.code,
             'label': coalesce(choice.coding.display, choice.words),
             'class': known_code.concept_class_id,
+            'domain': known_code.domain_id,
             'standard_concept_id': CASE WHEN known_code.standard_concept = 'S' THEN known_code.concept_id ELSE 0 END
         }
         ORDER BY known_code.concept_id IS NULL, known_system.vocabulary_id IS DISTINCT FROM preferred,

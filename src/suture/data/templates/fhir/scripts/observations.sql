@@ -20,32 +20,46 @@ components AS (
     FROM observations
     WHERE component IS NOT NULL
 ),
--- Each component is a result. An observation with components, such as a blood pressure, is one too if it has a value.
 results AS (
-    SELECT subject, encounter, performer, effective, category,
+    SELECT subject, encounter, performer, effective, category, coalesce(component, '[]') <> '[]' AS is_panel,
            code, valueQuantity, valueCodeableConcept, valueString, valueBoolean, valueInteger, valueRange, valueRatio,
            valueSampledData, valueTime, valueDateTime, valuePeriod, dataAbsentReason, referenceRange
     FROM observations
-    WHERE coalesce(component, '[]') = '[]' OR coalesce(
-        valueQuantity, valueCodeableConcept, valueString, valueBoolean, valueInteger, valueRange, valueRatio,
-        valueSampledData, valueTime, valueDateTime, valuePeriod
-    ) IS NOT NULL
     UNION ALL
-    SELECT subject, encounter, performer, effective, category,
+    SELECT subject, encounter, performer, effective, category, FALSE,
            part.code, part.valueQuantity, part.valueCodeableConcept, part.valueString, part.valueBoolean,
            part.valueInteger, part.valueRange, part.valueRatio, part.valueSampledData, part.valueTime,
            part.valueDateTime, part.valuePeriod, part.dataAbsentReason, part.referenceRange
     FROM components
 ),
+-- Each component is a result. An observation with components, such as a blood pressure, is one too if it has a value.
 coded AS (
     SELECT *, target.fhir_coding(code, 'LOINC') AS chosen,
            target.fhir_coding(valueCodeableConcept, 'SNOMED') AS answer,
+           coalesce(
+               valueQuantity, valueCodeableConcept, valueString, valueBoolean, valueInteger, valueRange, valueRatio,
+               valueSampledData, valueTime, valueDateTime, valuePeriod
+           ) IS NOT NULL AS has_value,
            from_json(
                valueQuantity, '{"comparator": "VARCHAR", "value": "VARCHAR", "code": "VARCHAR", "unit": "VARCHAR"}'
-           ) AS quantity
+           ) AS quantity,
+           -- Other ranges are for treatment or for alarms. Of several normal ones, each is for other patients.
+           [one FOR one IN (referenceRange ->> '$[*]')
+            IF (one ->> 'type') IS NULL OR target.fhir_has_code(one ->> 'type', ['normal'])] AS normal_ranges
     FROM results
 )
-SELECT chosen.code, chosen.vocabulary, chosen.label,
+SELECT chosen.code, chosen.label,
+       -- The code of a fever with the answer "no" is no fever, and the table of conditions has no place for an answer.
+       CASE
+           WHEN chosen.domain IN ('Condition', 'Drug', 'Procedure', 'Device')
+               AND (has_value OR dataAbsentReason IS NOT NULL)
+               -- Yes, present, known present, positive and done, in SNOMED, LOINC and HL7's own codes.
+               AND coalesce(valueBoolean, answer.code, '') NOT IN (
+                   'true', '373066001', '52101004', '410515003', '10828004', '385658003', 'LA33-6', 'LA9633-4', 'Y'
+               )
+               THEN 'FHIR question'
+           ELSE chosen.vocabulary
+       END AS vocabulary,
        target.fhir_reference(subject) AS patient,
        target.fhir_reference(encounter) AS encounter,
        target.fhir_reference(performer ->> 0) AS practitioner,
@@ -69,6 +83,7 @@ SELECT chosen.code, chosen.vocabulary, chosen.label,
            valueRange ->> '$.high.code', valueRange ->> '$.high.unit'
        ) AS unit,
        dataAbsentReason ->> '$.coding[0].code' AS why_absent,
-       referenceRange ->> '$[0].low.value' AS range_low,
-       referenceRange ->> '$[0].high.value' AS range_high
+       CASE WHEN len(normal_ranges) = 1 THEN normal_ranges[1] ->> '$.low.value' END AS range_low,
+       CASE WHEN len(normal_ranges) = 1 THEN normal_ranges[1] ->> '$.high.value' END AS range_high
 FROM coded
+WHERE has_value OR NOT is_panel
