@@ -81,6 +81,8 @@ def _pages(bench: Bench) -> Table:
         suture.check_target(folder)
     if not suture.last_reconciliation(folder):
         suture.reconcile(folder, ReconcileOptions(only=["statistics"]))
+    # Without its cached graph, the first visit to Lineage builds it, as after a run or an edit.
+    (folder / ".suture" / "lineage.json").unlink(missing_ok=True)
     rows = []
     with workbench(folder) as address, chromium() as browser:
         page = browser.new_page(viewport={"width": 1280, "height": 800}, base_url=address.partition("?")[0])

@@ -126,7 +126,7 @@ class _DryRun:
         self._load_sources(steps)
         self._check_excluded_persons()
         with self._found.collecting():
-            self._load_target(steps, options)
+            self._load_target(steps, options, checks_owners=observer is None)
         self._engine.seal()
         valid, follows_a_refused_step = {planned.name: planned for planned in steps}, False
         for step in (step for step in self._pipeline.file.steps if step.enabled):
@@ -184,10 +184,13 @@ class _DryRun:
                     advice = did_you_mean(name, self._roles.tables(role))
                     raise SutureError(Problem(f"the source has no table '{name}'", advice=advice))
 
-    def _load_target(self, steps: list[PlannedStep], options: RunOptions) -> None:
+    def _load_target(self, steps: list[PlannedStep], options: RunOptions, *, checks_owners: bool) -> None:
+        """Checking the owners reads all of the target's rows, and an observer needs only its columns."""
         try:
             if "target" in self._bindings.locations:
-                self._check_owners(self._session.start_scratch_target(steps, steps), steps, options)
+                state = self._session.start_scratch_target(steps, steps)
+                if checks_owners:
+                    self._check_owners(state, steps, options)
         finally:
             self._session.create_cdm_tables()
 
