@@ -3,7 +3,7 @@ from pipeline.helpers import write_files
 from reconcile import test_comparing as coded
 
 import suture
-from suture.quality.reconcile.running import ReconcileOptions, source_rows_of, target_rows_of
+from suture.quality.reconcile.running import ReconcileOptions, rows_of_figure, source_rows_of, target_rows_of
 
 pytestmark = pytest.mark.slow
 
@@ -93,3 +93,6 @@ def test_every_engine_gives_the_same_verdicts_and_statistics(engine, duckdb_site
         assert sorted(row[3] for row in on.fetch(query)) == ["2024-01-01", "2024-01-06", "2024-01-07"]
     figures = [found.statistics.figure(key) for key in ("female", "visits", "visit_days_median", "age_mean")]
     assert [(each.source, each.target) for each in figures] == [(1, 1), (3, 2), (2, 1.5), (None, 44)]
+    for figure, role, rows in ((figures[0], "source", 1), (figures[2], "source", 2), (figures[3], "target", 2)):
+        with rows_of_figure(figure, role, engine.folder, options) as (on, (query, _)):
+            assert len(on.fetch(query)) == rows, figure

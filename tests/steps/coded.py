@@ -122,3 +122,13 @@ def of_codes(*codes):
 def listed(folder, name, *columns, step="events"):
     with (folder / "ledger" / step / f"{name}.tsv").open(encoding="utf-8", newline="") as file:
         return [tuple(row[column] for column in columns) for row in csv.DictReader(file, delimiter="\t")]
+
+
+def dated_map(code, *rows):
+    values = ", ".join(
+        f"('{code}', 0, 'Src', {target}, 'Std', DATE '{start}', DATE '{end}')" for target, start, end in rows
+    )
+    return f"""INSERT INTO target.source_to_concept_map (
+        source_code, source_concept_id, source_vocabulary_id, target_concept_id, target_vocabulary_id,
+        valid_start_date, valid_end_date
+    ) VALUES {values};"""

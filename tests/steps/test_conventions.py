@@ -6,7 +6,7 @@ from datetime import date, datetime, timedelta
 import pytest
 from pipeline.helpers import query, rows, run
 from ruamel.yaml import YAML
-from steps.coded import CONCEPTS, coded, listed, of_codes, vocabulary
+from steps.coded import CONCEPTS, coded, dated_map, listed, of_codes, vocabulary
 from steps.test_standardise import account, records, site_concept, site_map
 
 import suture
@@ -20,16 +20,6 @@ CONDITIONS = "condition_occurrence_id, condition_source_concept_id, condition_co
 
 def on_days(code, *days):
     return "who,day,code\n" + "".join(f"a,{day},{code}\n" for day in days)
-
-
-def dated_map(code, *rows):
-    values = ", ".join(
-        f"('{code}', 0, 'Src', {target}, 'Std', DATE '{start}', DATE '{end}')" for target, start, end in rows
-    )
-    return f"""INSERT INTO target.source_to_concept_map (
-        source_code, source_concept_id, source_vocabulary_id, target_concept_id, target_vocabulary_id,
-        valid_start_date, valid_end_date
-    ) VALUES {values};"""
 
 
 @pytest.mark.parametrize("vocab", ["athena", "plain files", "copied to the target"])

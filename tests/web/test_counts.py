@@ -11,7 +11,8 @@ from benchmarks.browser import visit
 from suture.api.running import run_pipeline
 from suture.cli.demo_data import run_demo
 from suture.web.actions import tables
-from suture.web.actions.counted_rows import names_in_condition, source_rows_of_code, target_rows_of_code
+from suture.web.actions.compared_rows import source_rows_of_code, target_rows_of_code
+from suture.web.actions.counted_rows import names_in_condition
 from suture.web.actions.ledgers import published_flow
 from suture.web.actions.site import Site
 
@@ -317,8 +318,11 @@ def test_a_codes_counts_open_onto_its_source_rows_and_its_target_rows(page, fold
     visit(page, "/quality?tab=Concepts")
     press(page, "Compare source and target")
     counts = rows(page, "Fewer").first.locator(".link")
-    expect(counts).to_have_count(2)
-    (source, target), code = counts.all_inner_texts(), rows(page, "Fewer").first.locator(".ag-cell").nth(2).inner_text()
+    expect(counts).to_have_count(3)
+    (source, target, gap), code = (
+        counts.all_inner_texts(),
+        rows(page, "Fewer").first.locator(".ag-cell").nth(2).inner_text(),
+    )
     counts.first.click()
     expect(total(window(page))).to_have_text(f"{source} rows")
     expect(rows(window(page)).first).to_contain_text(code)
@@ -329,8 +333,11 @@ def test_a_codes_counts_open_onto_its_source_rows_and_its_target_rows(page, fold
     cells(window(page)).first.click()
     expect(rows(page.locator(".source-lines"))).to_contain_text(code)
     close(page)
-    window(page).get_by_role("link", name="See the rows that step diagnoses left out").click()
-    expect(total(window(page))).to_have_text("2 rows")
+    window(page).get_by_role("button", name="missing rows").click()
+    assert gap == "-1"
+    expect(total(window(page))).to_contain_text("1 row")
+    expect(rows(window(page))).to_contain_text(["rejected"])
+    expect(rows(window(page))).to_contain_text([code])
 
     # The demo has a rules step as well as standardise steps.
     lines = {(line.step, line.verdict): line for line in suture.last_reconciliation(folder).concepts.lines}

@@ -152,6 +152,8 @@ class Lines(NamedTuple):
     """Returns a query that has each `line` once. It is given the number of the table's delivery."""
     tables: Collection[TableName] = ()
     """The tables that the query reads."""
+    with_fates: bool = False
+    """Whether to find each row's fate and place, which takes longer. Otherwise those columns mean nothing."""
 
 
 class ListedRows(NamedTuple):
@@ -211,7 +213,7 @@ def _listing(bindings: ReadBindings, table: str, chosen: Callable[[Outcome], boo
     tracking = state_with_ledger(bindings).origins
     name, account = _table_named(table, PipelineLedger.read(tracking.ledger or {}))
     if isinstance(chosen, Lines):
-        return _GivenLines(bindings, tracking, name, account, chosen)
+        return (_LinesWithFates if chosen.with_fates else _GivenLines)(bindings, tracking, name, account, chosen)
     return _Listing(bindings, tracking, name, account, chosen)
 
 
@@ -397,6 +399,24 @@ class _GivenLines(_Listing):
         lines = self._lines.select(view, self._account.delivery)
         view.engine.stage(table := view.names("lines"), f"SELECT line, 0 AS outcome FROM ({lines}) l")
         return table
+
+
+class _LinesWithFates(_Listing):
+    """Lists the rows at some lines of the source as it is now, each with its outcome."""
+
+    def __init__(
+        self, bindings: ReadBindings, tracking: Tracking, name: str, account: TableLedger, lines: Lines
+    ) -> None:
+        super().__init__(bindings, tracking, name, account, lambda _: True)
+        self._lines, self._other_tables = lines, lines.tables
+
+    def _go_without_cells(self, obstacle: str) -> None:
+        advice = f"{obstacle}. Give the delivery that the run read with --source, or run the pipeline again."
+        raise InputError(Problem("these rows can be found only in the source that the run read", advice=advice))
+
+    def rows(self, view: Session, most: int | None = None) -> tuple[str, list[Column]]:
+        query, columns = super().rows(view, most)
+        return f"SELECT * FROM ({query}) r WHERE line IN ({self._lines.select(view, self._account.delivery)})", columns
 
 
 def _with_files(view: Session, chosen: str, parts: Sequence[FilePart]) -> str:

@@ -24,7 +24,7 @@ from suture.core.schema import Column, Effect, Role, Source, TableName
 from suture.core.sql import Dialect
 from suture.readers.declared_types import Declared
 from suture.readers.text import read_text
-from suture.steps.codes import CodedColumn, CodedRows, Expected, Reader, RowsWithCode
+from suture.steps.codes import CodedColumn, CodedRows, CountedCode, Expected, Reader, RowsWithCode
 from suture.steps.forms import Form, help_for, required_questions
 from suture.steps.scenarios import RowFilter, Scenario, Scope, label_of, step_name
 
@@ -204,7 +204,7 @@ class Step(Settings):
         return Expected()
 
     def rows_with_code(
-        self, context: Context, reader: Reader, table: str, vocabulary: str | None, code: str
+        self, context: Context, reader: Reader, counted: CountedCode
     ) -> AbstractContextManager[RowsWithCode | None]:
         """Stages the rows behind one of its `expected_concepts` until the block ends. None if it has no such code."""
         return nullcontext()

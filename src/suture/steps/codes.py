@@ -104,6 +104,15 @@ class Expected(NamedTuple):
     notes: Sequence[str] = ()
 
 
+class CountedCode(NamedTuple):
+    """Says which `Expectation` is meant. A reused code has one for each concept that it has stood for."""
+
+    table: str
+    vocabulary: str | None
+    code: str
+    concept_id: int
+
+
 class RowsWithCode(NamedTuple):
     """The rows that an `Expectation` counts."""
 

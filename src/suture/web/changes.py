@@ -123,6 +123,8 @@ def _draw_table(changes: Changes, table: str) -> None:
         Grid(rows, name="changed", title=f"{table} changes", height=10).classes("changed-rows")
 
     text(f"The rows of {table} that differ", tag="h3")
+    if table in changes.rows and changes.rows[table].changed:
+        text("A changed row is listed twice: as it was, and as it is.", "quiet small")
     counts = next((each for each in changes.counts if each.table == table), None)
     if counts and not (counts.before and counts.after) and not changes.has_rows_of(table):
         text(f"All of its rows are {'removed' if counts.before else 'added'}, so they are not listed here.", "quiet")

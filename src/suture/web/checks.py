@@ -22,6 +22,9 @@ def draw_checks(site: Site, report: CheckReport) -> None:
     def rows(status: str) -> MemoryRows:
         return MemoryRows.of(_HEADER, (_row(check) for check in checks.values() if status in ("all", _status(check))))
 
+    def open_check(row: Cells) -> None:
+        _open(site, checks[row["id"]])
+
     checks = {check.id: check for check in (*report.failures, *report.results)}
     counts = {status.replace("_", " "): count for status, count in report.counts.items()} | {"all": len(checks)}
     first = next((status for status in ("failed", "error") if counts[status]), "passed")
@@ -36,7 +39,8 @@ def draw_checks(site: Site, report: CheckReport) -> None:
         hidden=["id"],
         counts=["found", "of"],
         cell_classes=_colours,
-        on_open=lambda row: _open(site, checks[row["id"]]),
+        on_open=open_check,
+        links={"found": open_check},
     )
     if chosen := checks.get(address().get("check")):
         _open(site, chosen)

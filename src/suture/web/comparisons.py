@@ -5,48 +5,82 @@ from functools import partial
 
 from nicegui import ui
 
-from suture.quality.reconcile.results import ConceptLine, Figure, Reconciliation
-from suture.web.actions.counted_rows import source_rows_of_code, target_rows_of_code
+from suture.core.schema import Role
+from suture.quality.reconcile.results import ConceptLine, Figure, Reconciliation, Statistics
+from suture.web.actions.compared_rows import figure_rows, missing_rows_of_code, source_rows_of_code, target_rows_of_code
 from suture.web.actions.site import Site
-from suture.web.actions.traces import id_column
 from suture.web.address import address
 from suture.web.counted_rows import open_counted_rows
 from suture.web.grid import Cells, Grid
 from suture.web.parts import Choices, box, empty, message, tone
 from suture.web.rows.memory import MemoryRows
-from suture.web.traces import open_trace
 
-_SOURCE_ROWS, _TARGET_ROWS = "source rows", "target rows"
+_ROLES: tuple[Role, Role] = ("source", "target")
+_BANDS = {"visit_days": "length of stay", "unit_stay_days": "length of unit stay", "age": "age at first visit"}
+_SOURCE_ROWS, _TARGET_ROWS, _MISSING_ROWS = "source rows", "target rows", "missing rows"
 _CODE_COUNTS = (_SOURCE_ROWS, _TARGET_ROWS, "gap")
 _CODE_COLUMNS = ("verdict", "table", "code", *_CODE_COUNTS, "label", "concept", "note", "number")
 
 
-def draw_statistics(result: Reconciliation) -> None:
+def draw_statistics(site: Site, result: Reconciliation) -> None:
+    def draw(title: str, figures: Sequence[Figure]) -> None:
+        def open_side(role: str | None, row: Cells) -> None:
+            _open_figure(site, statistics, row["number"], role)
+
+        rows = ((each.label, each.source, each.target, each.gap, all_figures.index(each)) for each in figures)
+        Grid(
+            MemoryRows.of([title, *_ROLES, "gap", "number"], rows),
+            title=title,
+            noun="figure",
+            height=30,
+            hidden=["number"],
+            counts=[*_ROLES, "gap"],
+            cell_classes=_gap_colour,
+            on_open=partial(open_side, None),
+            links={role: partial(open_side, role) for role in _ROLES},
+        )
+
     assert result.statistics
     statistics = result.statistics
+    all_figures = _all_figures(statistics)
     for note in (*result.notes, *statistics.notes):
         message(note, "quiet small")
     if statistics.figures:
         with box("split comparison"):
-            _figures("figure", statistics.figures)
+            draw("figure", statistics.figures)
             with box("stack"):
                 for name, bands in statistics.bands.items():
-                    _figures(name.replace("_", " "), bands)
+                    draw(_BANDS[name], bands)
     with box("split"):
         for role, counts in (("source", statistics.source_rows), ("target", statistics.target_rows)):
             rows = MemoryRows.of([f"{role} table", "rows"], (c for c in counts.items() if c[1] or role == "source"))
-            opening = partial(_show_table, role)
-            Grid(rows, name=f"{role}_tables", title=f"{role}_tables", noun="table", counts=["rows"], on_open=opening)
+            name, opening = f"{role}_tables", partial(_show_table, role)
+            Grid(rows, name=name, title=name, noun="table", counts=["rows"], on_open=opening, links={"rows": opening})
+    if (chosen := address().position("figure", all_figures)) is not None:
+        _open_figure(site, statistics, chosen, None)
+
+
+def _all_figures(statistics: Statistics) -> list[Figure]:
+    return [*statistics.figures, *(band for bands in statistics.bands.values() for band in bands)]
 
 
 def _show_table(role: str, row: Cells) -> None:
     ui.navigate.to(address().link("/schemas", side=role, **{role: row[f"{role} table"]}))
 
 
-def _figures(title: str, figures: Sequence[Figure]) -> None:
-    numbers = ["source", "target", "gap"]
-    rows = MemoryRows.of([title, *numbers], ((each.label, each.source, each.target, each.gap) for each in figures))
-    Grid(rows, title=title, noun="figure", height=30, counts=numbers, cell_classes=_gap_colour)
+def _open_figure(site: Site, statistics: Statistics, number: int, role: str | None) -> None:
+    figure, sides = _all_figures(statistics)[number], {}
+    counts = [figure]
+    if figure.over:
+        # A mean, median or sum covers the rows that have a value, which are those in its bands.
+        bands = (each for key, each in statistics.bands.items() if figure.key.startswith(key))
+        counts = next(bands, [statistics.figure(figure.part)])
+    for side, table in zip(_ROLES, statistics.tables.get(figure.part, (None, None)), strict=True):
+        if table and getattr(figure, side) is not None:
+            rows = sum(int(getattr(each, side) or 0) for each in counts)
+            sides[f"{side} rows"] = rows, partial(figure_rows, site, figure, side, table)
+    title = figure.label if number < len(statistics.figures) else f"{_BANDS[figure.key]}: {figure.label}"
+    open_counted_rows(site, title, sides, figure=number, of=role and f"{role} rows")
 
 
 def _gap_colour(row: Cells) -> dict[str, str]:
@@ -60,6 +94,9 @@ def draw_verdicts(site: Site, result: Reconciliation) -> None:
 
     def open_side(side: str, row: Cells) -> None:
         _open_code(site, lines, row["number"], side)
+
+    def open_gap(row: Cells) -> None:
+        open_side(_MISSING_ROWS if lines[row["number"]].gap < 0 else _TARGET_ROWS, row)
 
     if not result.concepts or not result.concepts.lines:
         empty("No codes were compared. They come from standardise steps, rules, and `reconcile:` in pipeline.yaml.")
@@ -78,7 +115,7 @@ def draw_verdicts(site: Site, result: Reconciliation) -> None:
         counts=_CODE_COUNTS,
         cell_classes=lambda row: _gap_colour(row) | {"verdict": f"tag {tone(row['verdict'])}"},
         on_open=partial(open_side, _SOURCE_ROWS),
-        links={side: partial(open_side, side) for side in (_SOURCE_ROWS, _TARGET_ROWS)},
+        links={side: partial(open_side, side) for side in (_SOURCE_ROWS, _TARGET_ROWS)} | {"gap": open_gap},
     )
     for note in concepts.notes:
         message(note, "quiet small")
@@ -107,15 +144,10 @@ def _note(line: ConceptLine) -> str | None:
 
 
 def _open_code(site: Site, lines: Sequence[ConceptLine], number: int, side: str | None) -> None:
-    def trace(row: Cells) -> None:
-        open_trace(site, row["table"], {id_column(row["table"]) or "": row["id"]})
-
     line = lines[number]
     sides = {
         _SOURCE_ROWS: (line.source_rows, partial(source_rows_of_code, site, line)),
         _TARGET_ROWS: (_arrived(line), partial(target_rows_of_code, site, line)),
+        _MISSING_ROWS: (max(-line.gap, 0), partial(missing_rows_of_code, site, line)),
     }
-    with open_counted_rows(f"rows of {line.table} with the code: {_code(line)}", sides, trace, code=number, of=side):
-        if line.gap < 0 and line.step:
-            words = f"See the rows that step {line.step} left out, of any code, and why"
-            ui.link(words, address().link("/quality", step=line.step))
+    open_counted_rows(site, f"rows of {line.table} with the code: {_code(line)}", sides, code=number, of=side)

@@ -3,36 +3,36 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from nicegui import ui
-
 from suture.web.actions.counted_rows import CountedRows
-from suture.web.grid import Cells, Grid
+from suture.web.actions.site import Site
+from suture.web.grid import Grid
 from suture.web.parts import Choices, Panel, dialog, empty, message, sentence
+from suture.web.traces import open_trace
 
-Counted = Mapping[str, tuple[int, Callable[[], CountedRows]]]
-"""For each table, how many of its rows were counted, and a function that gives them."""
+Count = tuple[int, Callable[[], CountedRows]]
+"""How many rows were counted, and a function that gives them."""
+Counted = Mapping[str, Count]
+"""A count for each table, or for each side of a comparison."""
 
 
-def open_counted_rows(
-    title: str, tables: Counted, on_open: Callable[[Cells], object] | None = None, /, **choices: object
-) -> ui.element:
-    """Returns the dialog's card. `on_open` is called for a row of the target. The address holds `choices` meanwhile."""
+def open_counted_rows(site: Site, title: str, tables: Counted, /, **choices: object) -> None:
+    """The address holds `choices` while the dialog is open."""
 
     def show(table: str) -> None:
-        body.show(tables[table][1], partial(_draw, on_open))
+        body.show(tables[table][1], partial(_draw, site))
 
-    with dialog(sentence(title), "wide", **{"of": None} | choices)[1] as card:
+    with dialog(sentence(title), "wide", **{"of": None} | choices)[1]:
         counts = {table: rows for table, (rows, _) in tables.items() if rows}
         if not counts:
             empty("There are no such rows.")
-            return card
+            return
         first = Choices("of", counts, show).value if len(counts) > 1 else next(iter(counts))
         body = Panel("shrinks")
         show(first)
-    return card
 
 
-def _draw(on_open: Callable[[Cells], object] | None, counted: CountedRows) -> None:
+def _draw(site: Site, counted: CountedRows) -> None:
+    traced = counted.traced
     if counted.note:
         message(counted.note, "quiet small")
     Grid(
@@ -41,5 +41,5 @@ def _draw(on_open: Callable[[Cells], object] | None, counted: CountedRows) -> No
         title=counted.table,
         hidden=counted.hidden,
         cell_classes=lambda row: dict.fromkeys(counted.at_fault(row), "marked"),
-        on_open=on_open if counted.is_of_target else None,
+        on_open=(lambda row: open_trace(site, *traced(row))) if traced else None,
     )

@@ -61,7 +61,7 @@ def _left_out(loss: Loss) -> Finding:
 
 
 def _open(site: Site, finding: Finding, number: int) -> None:
-    open_counted_rows(finding.what, _counted(site, finding), finding=number)
+    open_counted_rows(site, finding.what, _counted(site, finding), finding=number)
 
 
 def _counted(site: Site, finding: Finding) -> Counted:
@@ -97,9 +97,9 @@ def _link(finding: Finding) -> tuple[str, str]:
     link = address().link
     match finding.evidence:
         case [UnmatchedJoin() as join]:
-            return "Rows", link("/results", step=join.step, table=join.table)
+            return "The step's rows", link("/results", step=join.step, table=join.table)
         case [UnmappedRows() as rows]:
-            return "Rows", link("/results", step=rows.step)
+            return "The step's rows", link("/results", step=rows.step)
         case [ConceptLine() as line, *_]:
             codes = View(filters={"table": f"={line.table}", "gap": ">0" if line.gap > 0 else "<0"})
             return "Codes", link("/quality", tab="Concepts", codes=view_text(codes))

@@ -21,7 +21,7 @@ from suture.web.actions.ledgers import ListedProblem, Node, RowFlow, fate_totals
 from suture.web.actions.runs import FATE_TONES, FATE_WORDS
 from suture.web.actions.site import Site
 from suture.web.address import address
-from suture.web.counted_rows import Counted, open_counted_rows
+from suture.web.counted_rows import Count, open_counted_rows
 from suture.web.grid import Cells, Grid
 from suture.web.parts import COLOURS, box, dialog, empty, text
 from suture.web.rows.memory import MemoryRows
@@ -115,7 +115,8 @@ class _Ledger:
                 hidden=["number"],
                 counts=["rows"],
                 cell_classes=lambda row: {"fate": f"tag {FATE_TONES.get(row['fate'], '')}"},
-                on_open=lambda row: self._open_place(row["number"]),
+                on_open=(opening := lambda row: self._open_place(row["number"])),
+                links={"rows": opening},
             )
 
     def _by_problem(self) -> None:
@@ -133,7 +134,8 @@ class _Ledger:
                 hidden=["number"],
                 counts=["rows"],
                 cell_classes=lambda row: {"rows were": "tag bad" if row["rows were"] == "rejected" else "tag warn"},
-                on_open=lambda row: self._open_problem(row["number"]),
+                on_open=(opening := lambda row: self._open_problem(row["number"])),
+                links={"rows": opening},
             )
 
     # Opening the rows
@@ -142,7 +144,7 @@ class _Ledger:
         """Opens the rows that the address names, if any."""
         chosen = address()
         if (fate := chosen.get("fate")) or chosen.get("step"):
-            self._open_fate(fate or None, chosen.get("source") or None, chosen.get("step") or None)
+            self._open_fate(fate or None, *(chosen.get(name) or None for name in ("source", "step", "why", "line")))
         elif (place := chosen.position("place", self._places)) is not None:
             self._open_place(place)
         elif (problem := chosen.position("problem", self._problems)) is not None:
@@ -160,47 +162,56 @@ class _Ledger:
         else:
             ui.navigate.to(address().link("/schemas", side="target", target=node.name))
 
-    def _open_fate(self, fate: str | None, source: str | None = None, step: str | None = None) -> None:
-        """With no fate, opens the rows that stopped at the step, whatever their fate."""
+    def _open_fate(
+        self,
+        fate: str | None,
+        source: str | None = None,
+        step: str | None = None,
+        why: str | None = None,
+        line: str | None = None,
+    ) -> None:
+        """With no fate, opens the rows that stopped at the step with any fate. `why` and `line` name one place."""
         tables = [name for name in self._tables if source in (None, name)]
         rows = "rows" + f" of source.{source}" * bool(source)
         words = FATE_WORDS.get(fate, fate) if fate else "left out"
         title = f"{rows} {fate}" if fate == _UNMAPPED else f"{rows} that were {words}"
-        counted: Counted = {name: each for table in tables for name, each in self._with_fate(table, fate, step).items()}
-        open_counted_rows(title + f" at step {step}" * bool(step), counted, fate=fate, source=source, step=step)
+        title += f" at step {step}" * bool(step) + f": {why}" * bool(why)
+        counted = {name: self._with_fate(name, fate, step, (why, line or "") if why else None) for name in tables}
+        open_counted_rows(self._site, title, counted, fate=fate, source=source, step=step, why=why, line=line)
 
-    def _with_fate(self, name: str, fate: str | None, step: str | None) -> Counted:
+    def _with_fate(self, name: str, fate: str | None, step: str | None, place: tuple[str, str] | None) -> Count:
         def is_wanted(outcome: Outcome) -> bool:
             # Rows that were rejected as their table was read count for each step that reads it.
             is_here = (
                 step_name(outcome.step) == step if outcome.step else name in self._flow.tables_read.get(step or "", ())
             )
-            return fate in (None, outcome.fate) and (is_here or not step)
+            is_at_place = place in (None, (outcome.clause, str(outcome.line or "")))
+            return fate in (None, outcome.fate) and (is_here or not step) and is_at_place
 
         site, table = self._site, self._tables[name]
         if fate == _UNMAPPED:
             unmapped = (p for p in self._flow.problems if p.table == name and p.reason == Reason.NO_CONCEPT.words)
             # A unit or a result can lack a concept too, but the ledger counts only the code.
             codes = [p.column for p in unmapped if p.column and p.rows == table.without_standard_concept]
-            return {name: (table.without_standard_concept, partial(rows_without_concept, site, name, codes))}
+            return table.without_standard_concept, partial(rows_without_concept, site, name, codes)
         if fate in ("read", "loaded"):
             rows = table.read if fate == "read" else table.fates["loaded"]
-            return {name: (rows, partial(rows_with_fate, site, name, fate))}
+            return rows, partial(rows_with_fate, site, name, fate)
         outcomes = list(filter(is_wanted, table.outcomes))
-        return {name: (sum(outcome.rows for outcome in outcomes), partial(rows_with_outcomes, site, name, outcomes))}
+        return sum(outcome.rows for outcome in outcomes), partial(rows_with_outcomes, site, name, outcomes)
 
     def _open_place(self, number: int) -> None:
         table, outcome = self._places[number]
         where = where_in_pipeline(outcome.fate, outcome.step, outcome.file, outcome.line)
         title = f"rows of source.{table} that were {outcome.fate}: {outcome.clause}" + f" ({where})" * bool(where)
         rows = partial(rows_with_outcomes, self._site, table, [outcome])
-        open_counted_rows(title, {table: (outcome.rows, rows)}, place=number)
+        open_counted_rows(self._site, title, {table: (outcome.rows, rows)}, place=number)
 
     def _open_problem(self, number: int) -> None:
         problem = self._problems[number]
         title = f"rows of {problem.source}: {problem.reason}" + f", in column {problem.column}" * bool(problem.column)
         rows = partial(problem_rows, self._site, problem)
-        open_counted_rows(title, {problem.source: (problem.rows, rows)}, problem=number)
+        open_counted_rows(self._site, title, {problem.source: (problem.rows, rows)}, problem=number)
 
     def _open_list(self, name: str | None) -> None:
         if name:

@@ -35,7 +35,7 @@ def _draw(site: Site, tables: list[str]) -> None:
     parts: dict[str, Callable[[], object]] = {
         "Ledger": lambda: Panel().show(partial(published_flow, site), partial(draw_ledger, site)),
         "Findings": partial(_compared, site, partial(draw_findings, site), "statistics", "concepts", "lost_rows"),
-        "Statistics": partial(_compared, site, draw_statistics, "statistics"),
+        "Statistics": partial(_compared, site, partial(draw_statistics, site), "statistics"),
         "Concepts": partial(_compared, site, partial(draw_verdicts, site), "concepts"),
         "Checks": partial(_checked, site),
     }

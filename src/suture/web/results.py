@@ -12,7 +12,7 @@ from suture.web.actions.editing import StepOutline, outline_steps
 from suture.web.actions.results import result_rows, step_tables
 from suture.web.actions.site import Site
 from suture.web.address import address
-from suture.web.parts import Choices, Panel, box, empty, tabs
+from suture.web.parts import Choices, Panel, box, empty, tabs, text
 from suture.web.persons import draw_persons
 from suture.web.samples import with_site
 from suture.web.traces import reopen_trace, traceable_grid
@@ -45,7 +45,7 @@ def _steps(site: Site, outline: tuple[list[StepOutline], list[Problem]]) -> None
     first = address().get("step") if address().get("step") in names else next(reading_source, names[0])
     with box("split aside close"):
         step = ui.select(names, label="Step", value=first, on_change=choose)
-        choices = box()
+        choices = box("line wrap")
     body = Panel()
     show()
 
@@ -64,6 +64,7 @@ def _tables(site: Site, step: str, place_for_choices: ui.element, results: list[
         rows = box()
         with place_for_choices:
             show(Choices("table", {name: result.rows for name, result in shown.items()}, show).value)
+            text("The step's rows that the target has now, after any later changes.", "quiet small")
 
 
 def _label(result: StepResult) -> str:

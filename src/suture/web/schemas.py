@@ -71,6 +71,8 @@ def _side(site: Site, role: Role, tables: list[str]) -> None:
     if not tables:
         empty(*_NONE[role], "/pipeline")
         return
+    if (asked := address().get(role)) and asked not in tables:
+        text(f"The {role} has no table '{asked}' now.", "note warn")
     with box("line"):
         first = next((name for name in (address().get(role), "person", "patients") if name in tables), tables[0])
         table = ui.select(tables, label="Table", value=first, with_input=True, on_change=choose).classes("grow")

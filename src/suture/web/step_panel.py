@@ -73,7 +73,7 @@ class StepPanel:
                 self._draw_ledger(own, progress.rows_read, where_published(self._folder, run) if run else None)
 
     def _draw_ledger(self, own: StepProgress, rows_read: dict[str, int], published_in: str | None) -> None:
-        def link(words: str, path: str, **choices: str) -> ui.element:
+        def link(words: str, path: str, **choices: object) -> ui.element:
             """Links to the rows only if those on the other page are this run's."""
             sample = 1 if published_in == "sample" else None
             return ui.link(words, link_to(path, **choices, sample=sample)) if published_in else text(words)
@@ -93,7 +93,8 @@ class StepPanel:
                     link(table, "/quality", fate="read", source=name).classes("source")
         for each in own.left_out:
             with _figure(each.rows, each.fate, FATE_TONES.get(each.fate, "")):
-                link(f"{each.table}: {each.reason}", "/quality", fate=each.fate, source=each.table, step=self.name)
+                place = {"source": each.table, "step": self.name, "why": each.reason, "line": each.line}
+                link(f"{each.table}: {each.reason}", "/quality", fate=each.fate, **place)
                 with box("small"):
                     place_link(each.file, each.line)
         for table, verbs in own.changes.items():

@@ -71,6 +71,13 @@ class Arrivals:
 
     def rows_of(self, line: ConceptLine) -> str:
         """Selects the `ARRIVED_COLUMNS` of the rows that a line counts: its code's, or else its concept's."""
+        return f"SELECT table_name, id, patient, start_date, code, concept_id FROM {self._counted(line)}"
+
+    def origins_of(self, line: ConceptLine) -> str:
+        """Selects the `origin` of the rows that a line counts."""
+        return f"SELECT origin FROM {self._counted(line)} AND origin IS NOT NULL"
+
+    def _counted(self, line: ConceptLine) -> str:
         wanted = f"concept_id = {line.concept_id:d}"
         if line.arrived_rows is not None:
             codes = ", ".join(map(self._sql.literal, (line.code, line.code[:SOURCE_VALUE_LENGTH])))
@@ -80,7 +87,7 @@ class Arrivals:
             own = f"{wanted} AND step = {step}"
             if self._view.engine.fetch(f"SELECT count(*) FROM {self._events} WHERE {own}")[0][0] == line.arrived_rows:
                 wanted = own
-        return f"SELECT table_name, id, patient, start_date, code, concept_id FROM {self._events} WHERE {wanted}"
+        return f"{self._events} WHERE {wanted}"
 
     def of_scripts(self) -> ByCode:
         """Returns the rows that no step which declares its codes wrote. Without origins, those are all the rows."""
@@ -102,15 +109,15 @@ class Arrivals:
         code = table.cell(f"{prefix}_source_value") if f"{prefix}_source_value" in table.fields else sql.null("text")
         day = cdm.tables[name].start_date or ""
         start = sql.cast(table.cell(day), "text") if day in table.fields else sql.null("text")
-        step, rows = "-1", f"{table.relation} t"
+        step, origin, rows = "-1", sql.null("integer"), f"{table.relation} t"
         if self._written and (found := self._written.by_id(name)):
             key, origins = found
-            step, is_foreign = self._writer(self._written)
+            origin, (step, is_foreign) = "o.origin", self._writer(self._written)
             rows += f" LEFT JOIN {origins} o ON o.row_id = {table.value(key)} WHERE ({is_foreign}) IS NOT TRUE"
         return f"""
             SELECT '{name}' AS table_name, coalesce({code}, '') AS code, {integer("person_id")} AS patient,
                 {integer(f"{prefix}_concept_id")} AS concept_id, {integer(f"{prefix}_source_concept_id")} AS source_id,
-                {step} AS step, {integer(f"{name}_id")} AS id, {start} AS start_date
+                {step} AS step, {integer(f"{name}_id")} AS id, {start} AS start_date, {origin} AS origin
             FROM {rows}"""
 
     def _writer(self, written: WrittenRows) -> tuple[str, str]:

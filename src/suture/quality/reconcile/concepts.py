@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import astuple, fields, replace
 from os import PathLike
 from pathlib import Path
@@ -25,7 +25,7 @@ from suture.quality.reconcile.results import VERDICTS, ConceptLine, Concepts, Ve
 from suture.quality.reconcile.written import WrittenRows
 from suture.readers.formats import table_name
 from suture.steps.base import Context, Project
-from suture.steps.codes import Expectation, Expected, RowsWithCode
+from suture.steps.codes import CountedCode, Expectation, Expected, RowsWithCode
 from suture.steps.standardise import lookup
 from suture.steps.standardise.declaration import DOMAINS, StandardiseSettings
 from suture.steps.standardise.events import EventInput
@@ -98,24 +98,22 @@ def source_rows_of(
 ) -> AbstractContextManager[RowsWithCode | None]:
     """Stages the source rows that a line counts. None if its count was inferred from the target."""
     (steps, events), context = _compared(bound, mapping), _context(bound, view, cdm)
+    counted = CountedCode(line.table, line.vocabulary, line.code, line.concept_id)
     for planned in (planned for planned in steps if planned.name == line.step):
-        return planned.step.rows_with_code(context, view, line.table, line.vocabulary, line.code)
+        return planned.step.rows_with_code(context, view, counted)
     for table in (table for table in events if table_name(table.table) == line.table):
-        return events_with_code(view, context, _as_step(table), "events", line.vocabulary, line.code)
+        if not table.code:
+            return _rows_with_concept(view, context, table, line.concept_id)
+        return events_with_code(view, context, _as_step(table), "events", counted)
     return nullcontext()
 
 
-def target_rows_of(
-    bound: ReadBindings,
-    view: Session,
-    cdm: Cdm,
-    mapping: SchemaMapping | None,
-    written: WrittenRows | None,
-    line: ConceptLine,
-) -> str:
-    """Selects the target rows that a line counts."""
+def arrivals_in(
+    bound: ReadBindings, view: Session, cdm: Cdm, mapping: SchemaMapping | None, written: WrittenRows | None
+) -> Arrivals:
+    """Returns the target's rows that the lines count."""
     steps, events = _compared(bound, mapping)
-    return Arrivals(view, cdm, written, steps, [table_name(each.table) for each in events]).rows_of(line)
+    return Arrivals(view, cdm, written, steps, [table_name(each.table) for each in events])
 
 
 def _compared(bound: ReadBindings, mapping: SchemaMapping | None) -> tuple[list[PlannedStep], list[Events]]:
@@ -164,6 +162,20 @@ def _expected_of_table(view: Session, context: Context, events: Events) -> Expec
         if concept_id
     ]
     return Expected(found)
+
+
+@contextmanager
+def _rows_with_concept(
+    view: Session, context: Context, events: Events, concept_id: int
+) -> Iterator[RowsWithCode | None]:
+    declared = _as_step(events)
+    if (origin := EventInput.open(context, declared, "events")) is None:
+        yield None
+        return
+    position = origin.need(declared.code, "text")
+    origin.cells.use_all_as_text()
+    with view.prepared(origin.stage_sources(list)):
+        yield RowsWithCode(origin.cells, position, f"{numbers.integer(context.sql, f'c{position}')} = {concept_id:d}")
 
 
 def _undeclared(mapping: SchemaMapping, steps: Sequence[PlannedStep]) -> list[Events]:

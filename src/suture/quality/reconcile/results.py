@@ -41,6 +41,16 @@ class Figure:
     def gap(self) -> float | None:
         return None if self.source is None or self.target is None else round(self.target - self.source, 1)
 
+    @property
+    def part(self) -> str:
+        """The key, in `Statistics.tables`, of the table that has its rows."""
+        return next((f"{noun}s" for noun in ("death", "visit", "unit_stay") if self.key.startswith(noun)), "patients")
+
+    @property
+    def is_of_patients(self) -> bool:
+        """Whether it takes each patient once, however many rows they have."""
+        return self.part in ("patients", "deaths") or self.key == "visit_patients"
+
 
 @dataclass(frozen=True)
 class Statistics:

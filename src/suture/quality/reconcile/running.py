@@ -19,10 +19,11 @@ from suture.core.cdm import load_cdm
 from suture.core.errors import PipelineError, Problem, SutureError, did_you_mean, listed
 from suture.core.files import PRIVATE
 from suture.core.limits import within_limits
-from suture.core.schema import ReadOptions, TableName
+from suture.core.schema import ReadOptions, Role, TableName
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.folder import LEDGER_FOLDER, ignore_site_files
 from suture.pipeline.ledger import PipelineLedger
+from suture.pipeline.ledger_rows import Lines, lines_behind
 from suture.pipeline.options import SiteOptions
 from suture.pipeline.published import BuildingRun, find_ledger, published_ledger, published_state, runs_that_built
 from suture.pipeline.schema_mapping import PRESETS, ReconcileSettings, SchemaMapping
@@ -39,6 +40,7 @@ from suture.quality.reconcile.results import (
     RECONCILIATION,
     Account,
     ConceptLine,
+    Figure,
     LostRows,
     Progress,
     Reconciliation,
@@ -111,6 +113,20 @@ def source_rows_of(
 def target_rows_of(line: ConceptLine, folder: Folder, options: ReconcileOptions) -> Iterator[tuple[Engine, str]]:
     """Opens an engine, and gives a query for the `ARRIVED_COLUMNS` of the target rows that a code's line counts."""
     with _job(folder, options) as job, job.target_rows_of(line) as found:
+        yield found
+
+
+def missing_lines(bound: ReadBindings, line: ConceptLine) -> Lines:
+    """Returns the source lines of a code that gave none of its target rows. Its step must read the source directly."""
+    return _Job(bound, ReconcileOptions()).missing_lines(line)
+
+
+@contextmanager
+def rows_of_figure(
+    figure: Figure, role: Role, folder: Folder, options: ReconcileOptions
+) -> Iterator[tuple[Engine, statistics.FigureRows]]:
+    """Opens an engine on the rows of the source or the target that a statistic counts, or is calculated from."""
+    with _job(folder, options) as job, job.rows_of_figure(figure, role) as found:
         yield found
 
 
@@ -251,10 +267,30 @@ class _Job:
     @contextmanager
     def target_rows_of(self, line: ConceptLine) -> Iterator[tuple[Engine, str]]:
         with self._viewing(["concepts"]) as (view, written):
-            yield (
-                view.engine,
-                concepts.target_rows_of(self._bound, view, self._cdm, self._source_mapping, written, line),
-            )
+            arrivals = concepts.arrivals_in(self._bound, view, self._cdm, self._source_mapping, written)
+            yield view.engine, arrivals.rows_of(line)
+
+    def missing_lines(self, line: ConceptLine) -> Lines:
+        bound, pipeline, tracking = self._bound, self.pipeline, self._state.origins
+        assert pipeline
+
+        def select(view: Session, delivery: int) -> str:
+            written = WrittenRows(view.engine, pipeline, tracking, user_statements(pipeline, tracking))
+            origins = concepts.arrivals_in(bound, view, self._cdm, self._source_mapping, written).origins_of(line)
+            arrived = lines_behind(view, written.origins, origins, delivery)
+            with concepts.source_rows_of(bound, view, self._cdm, self._source_mapping, line) as rows:
+                assert rows
+                counted = f"SELECT line FROM {rows.cells.relation} r WHERE {rows.condition}"
+                view.engine.stage(missing := view.names("missing"), f"{counted} EXCEPT {arrived}")
+            return f"SELECT line FROM {missing}"
+
+        return Lines(select, {origins_table(pipeline), *concepts.tables_read(bound)}, with_fates=True)
+
+    @contextmanager
+    def rows_of_figure(self, figure: Figure, role: Role) -> Iterator[tuple[Engine, statistics.FigureRows]]:
+        mapping = self._target_mapping if role == "target" else self._source_mapping or SchemaMapping()
+        with self._viewing(["statistics"]) as (view, _):
+            yield view.engine, statistics.rows_of(figure, view, role, mapping)
 
     def with_findings(self, result: Reconciliation) -> Reconciliation:
         state, pipeline, changed, notes = self._state, self.pipeline, [], []

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from suture.readers.cells import Cells
 from suture.readers.staging import stage_sources
 from suture.steps.base import Context
-from suture.steps.codes import Expectation, Expected, Reader, RowsWithCode
+from suture.steps.codes import CountedCode, Expectation, Expected, Reader, RowsWithCode
 from suture.steps.rules.binding import BoundRules
 from suture.steps.rules.context import ANY, Values
 from suture.steps.rules.model import Cell, Constant, Rule, RuleSettings
@@ -62,8 +62,7 @@ def _expectations(context: Context, values: Values, step: str, rules: Sequence[R
                 counts = {code: counts[code] for code in counts.keys() & matched}
             known[cell].update(counts)
         for code, (patients, rows) in counts.items():
-            term = concept.term if isinstance(concept, Constant) else concept.get(code) if concept else code
-            concept_id = int(str(term)) if str(term).isascii() and str(term).isdigit() else 0
+            concept_id = _concept_id(rule, code)
             records = rows if concept_id else 0
             yield Expectation(step, table, cell.column, code, None, patients, rows, concept_id, records, "maybe")
     for cell, counts in unmapped.items():
@@ -71,18 +70,23 @@ def _expectations(context: Context, values: Values, step: str, rules: Sequence[R
             yield Expectation(step, table, cell.column, code, None, *counts[code], 0, 0, "never")
 
 
+def _concept_id(rule: Rule, code: str) -> int:
+    field = rule.fields.get(f"{DOMAINS[rule.table].prefix}_concept_id")
+    concept = field.mapping if field else None
+    term = concept.term if isinstance(concept, Constant) else concept.get(code) if concept else code
+    return int(str(term)) if str(term).isascii() and str(term).isdigit() else 0
+
+
 @contextmanager
 def matched_rows(
-    reader: Reader,
-    context: Context,
-    bound: BoundRules,
-    missing_values: tuple[str, ...],
-    source: str,
-    column: str | None,
-    code: str,
+    reader: Reader, context: Context, bound: BoundRules, missing_values: tuple[str, ...], counted: CountedCode
 ) -> Iterator[RowsWithCode | None]:
     """Stages a source, and gives the rows that `expected_of_rules` counts for one value of a column."""
+    # The values that rules look up are named by their column, in place of a vocabulary.
+    source, column, code, concept_id = counted
     rules = [rule for rule in bound.rules if rule.source == source and rule.table in DOMAINS]
+    # Several rules may read the column, each with its own operations or exceptions.
+    rules.sort(key=lambda rule: _concept_id(rule, code) != concept_id)
     triggers = [rule.trigger for rule in rules if rule.trigger and rule.trigger.cell.column == column]
     if not triggers:
         yield None

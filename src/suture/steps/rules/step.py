@@ -16,7 +16,7 @@ from suture.core.schema import Source, TableName
 from suture.readers.formats import table_name
 from suture.steps.base import CellKind, Context, Footprint, Project, Roles, Step
 from suture.steps.cdm_tables import cdm_of, person_pairs
-from suture.steps.codes import CodedColumn, CodedRows, Expected, Reader, RowsWithCode
+from suture.steps.codes import CodedColumn, CodedRows, CountedCode, Expected, Reader, RowsWithCode
 from suture.steps.forms import Form
 from suture.steps.rules.model import MISSING_VALUES, RuleSettings
 from suture.steps.site_mappings import approved_values
@@ -196,13 +196,11 @@ class RulesStep(Step):
         return expected_of_rules(reader, context, self.name, self.bind(context).bound, self.spellings_of_missing)
 
     def rows_with_code(
-        self, context: Context, reader: Reader, table: str, vocabulary: str | None, code: str
+        self, context: Context, reader: Reader, counted: CountedCode
     ) -> AbstractContextManager[RowsWithCode | None]:
         from suture.steps.rules.expected_counts import matched_rows
 
-        # The values that rules look up are named by their column, in place of a vocabulary.
-        bound = self.bind(context).bound
-        return matched_rows(reader, context, bound, self.spellings_of_missing, table, vocabulary, code)
+        return matched_rows(reader, context, self.bind(context).bound, self.spellings_of_missing, counted)
 
     def _known_persons(self, context: Context) -> str:
         """A query for the persons that earlier steps made, with the id that each has in the source."""

@@ -10,7 +10,7 @@ from suture.core.plan import NOTES, Note, Plan
 from suture.core.schema import TableName
 from suture.readers.formats import table_name
 from suture.steps.base import CellKind, Context, Footprint, Project, SourceQuery, Step
-from suture.steps.codes import CodedColumn, CodedRows, Expected, Reader, RowsWithCode
+from suture.steps.codes import CodedColumn, CodedRows, CountedCode, Expected, Reader, RowsWithCode
 from suture.steps.forms import Form, Question, source_table
 from suture.steps.standardise.declaration import DOMAINS, EventTable, StandardiseSettings
 
@@ -146,8 +146,8 @@ class StandardiseStep(Step):
         return expected_of_events(reader, context, self.standardise, self.name)
 
     def rows_with_code(
-        self, context: Context, reader: Reader, table: str, vocabulary: str | None, code: str
+        self, context: Context, reader: Reader, counted: CountedCode
     ) -> AbstractContextManager[RowsWithCode | None]:
         from suture.steps.standardise.expected_counts import events_with_code
 
-        return events_with_code(reader, context, self.standardise, self.name, vocabulary, code)
+        return events_with_code(reader, context, self.standardise, self.name, counted)

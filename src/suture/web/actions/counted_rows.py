@@ -17,17 +17,18 @@ from suture.pipeline.ledger_rows import WHOLE_LINE, Lines, all_rows, lines_witho
 from suture.pipeline.session import Session
 from suture.pipeline.viewing import ReadBindings, viewing
 from suture.quality.checks import CheckOptions, all_offenders
-from suture.quality.reconcile.arrivals import ARRIVED_COLUMNS
 from suture.quality.reconcile.listing import repeated_lines, unmapped_lines
-from suture.quality.reconcile.results import ConceptLine, Loss, Repeat, UnmappedRows
-from suture.quality.reconcile.running import ReconcileOptions, lost_rows, source_rows_of, target_rows_of
-from suture.readers.declared_types import is_padding
+from suture.quality.reconcile.results import Loss, Repeat, UnmappedRows
+from suture.quality.reconcile.running import (
+    ReconcileOptions,
+    lost_rows,
+)
 from suture.web.actions.ledgers import ListedProblem, list_names, lists_folder
 from suture.web.actions.site import Site
 from suture.web.actions.tables import staged_text
 from suture.web.rows.query import Query, QueryRows
 
-_PLACE = ("fate", "step", "step_file", "step_line", "clause")
+PLACE_COLUMNS = ("fate", "step", "step_file", "step_line", "clause")
 _CONDITION = re.compile(r"(?i)\b(ON|USING|WHERE|HAVING|QUALIFY)\b")
 _NEXT_CLAUSE = re.compile(r"(?i);|\b(JOIN|WHERE|GROUP|HAVING|QUALIFY|ORDER|LIMIT|UNION|SELECT|FROM)\b")
 _TOKEN = re.compile(r"""'[^']*'|--.*|["`]([^"`]+)["`]|(\w+)(?![\w.(])""")
@@ -43,40 +44,46 @@ class CountedRows(NamedTuple):
     """Names the columns of a row that caused its fate."""
     note: str = ""
     """Says why the total may differ from the count that was opened."""
-    is_of_target: bool = False
-    """Whether each row has the `table` and the `id` of a row of the target."""
+    traced: Callable[[Mapping[str, Any]], tuple[str, Mapping[str, object]]] | None = None
+    """For a row of the target, gives its table and the cells by which its trace finds it."""
 
 
 def rows_with_outcomes(site: Site, table: str, outcomes: Sequence[Outcome | Loss]) -> CountedRows:
     places = {_place(outcome) for outcome in outcomes}
-    rows = QueryRows(partial(_listed, site, table, lambda _: lambda outcome: _place(outcome) in places))
-    return CountedRows(table, rows, _PLACE if len(places) == 1 else ("step_file", "step_line"), _blame(site.folder))
+    rows = QueryRows(partial(listed_rows, site, table, lambda _: lambda outcome: _place(outcome) in places))
+    return CountedRows(
+        table, rows, PLACE_COLUMNS if len(places) == 1 else ("step_file", "step_line"), blamed_cells(site.folder)
+    )
 
 
 def rows_with_fate(site: Site, table: str, fate: str) -> CountedRows:
     """With the fate `read`, gives all the rows."""
-    rows = QueryRows(partial(_listed, site, table, lambda _: lambda outcome: fate in ("read", outcome.fate)))
-    return CountedRows(table, rows, ("step_file", "step_line") if fate == "read" else _PLACE, _blame(site.folder))
+    rows = QueryRows(partial(listed_rows, site, table, lambda _: lambda outcome: fate in ("read", outcome.fate)))
+    return CountedRows(
+        table, rows, ("step_file", "step_line") if fate == "read" else PLACE_COLUMNS, blamed_cells(site.folder)
+    )
 
 
 def rows_without_concept(site: Site, table: str, columns: Collection[str] = ()) -> CountedRows:
-    return CountedRows(table, QueryRows(partial(_listed, site, table, lines_without_concept)), _PLACE, _named(columns))
+    return CountedRows(
+        table, QueryRows(partial(listed_rows, site, table, lines_without_concept)), PLACE_COLUMNS, named_cells(columns)
+    )
 
 
 def unmapped_rows(site: Site, table: str, counted: UnmappedRows) -> CountedRows:
-    rows = QueryRows(partial(_listed, site, table, partial(unmapped_lines, rows=counted)))
+    rows = QueryRows(partial(listed_rows, site, table, partial(unmapped_lines, rows=counted)))
     note = (
         f"The finding counts rows of the target. These are the rows of source.{table}, as it was last read, that they"
         " came from. A source row that gave several is listed once."
     )
-    return CountedRows(table, rows, _PLACE, _named(()), note)
+    return CountedRows(table, rows, PLACE_COLUMNS, named_cells(()), note)
 
 
 def repeated_rows(site: Site, repeat: Repeat) -> CountedRows:
     table = repeat.source or lost_rows(repeat.id, site.folder, ReconcileOptions(target=site.sample), limit=1).table
     assert table
-    rows = QueryRows(partial(_listed, site, table, partial(repeated_lines, repeat=repeat)))
-    return CountedRows(table, rows, _PLACE, _named(()))
+    rows = QueryRows(partial(listed_rows, site, table, partial(repeated_lines, repeat=repeat)))
+    return CountedRows(table, rows, PLACE_COLUMNS, named_cells(()))
 
 
 def problem_rows(site: Site, problem: ListedProblem) -> CountedRows:
@@ -90,13 +97,13 @@ def problem_rows(site: Site, problem: ListedProblem) -> CountedRows:
         return Lines(select)
 
     if problem.table is None:
-        return CountedRows(problem.source, list_rows(site, problem.list_name, problem), (), _named(["column"]))
-    rows = QueryRows(partial(_listed, site, problem.table, lines))
-    return CountedRows(problem.table, rows, _PLACE, _named([problem.column or WHOLE_LINE]))
+        return CountedRows(problem.source, list_rows(site, problem.list_name, problem), (), named_cells(["column"]))
+    rows = QueryRows(partial(listed_rows, site, problem.table, lines))
+    return CountedRows(problem.table, rows, PLACE_COLUMNS, named_cells([problem.column or WHOLE_LINE]))
 
 
 @contextmanager
-def _listed(
+def listed_rows(
     site: Site, table: str, chosen: Callable[[ReadBindings], Callable[[Outcome], bool] | Lines]
 ) -> Iterator[Query]:
     with site.bindings() as bound, all_rows(bound, table, chosen(bound)) as (engine, query, columns, notes):
@@ -110,23 +117,23 @@ def _place(outcome: Outcome | Loss) -> tuple[object, ...]:
 # The cells at fault
 
 
-def _named(columns: Collection[str]) -> Callable[[Mapping[str, Any]], list[str]]:
+def named_cells(columns: Collection[str]) -> Callable[[Mapping[str, Any]], list[str]]:
     wanted = set(map(fold, columns))
     return lambda row: [name for name in row if fold(name) in wanted]
 
 
-def _blame(folder: Path) -> Callable[[Mapping[str, Any]], list[str]]:
+def blamed_cells(folder: Path) -> Callable[[Mapping[str, Any]], list[str]]:
     @cache
     def finder(clause: str, file: str | None, line: int | None) -> Callable[[Mapping[str, Any]], list[str]]:
         if column := clause.partition(", in column ")[2]:
-            return _named([column, *column.split(", ")])
+            return named_cells([column, *column.split(", ")])
         with suppress(SutureError):
             if file and line and file.lower().endswith(".sql"):
-                return _named(names_in_condition(PipelineDefinition(folder).project.text(file), line, clause))
-        return _named(())
+                return named_cells(names_in_condition(PipelineDefinition(folder).project.text(file), line, clause))
+        return named_cells(())
 
     def at_fault(row: Mapping[str, Any]) -> list[str]:
-        cells = {name: cell for name, cell in row.items() if name not in _PLACE}
+        cells = {name: cell for name, cell in row.items() if name not in PLACE_COLUMNS}
         found = finder(row["clause"] or "", row["step_file"], row["step_line"])(cells)
         return [WHOLE_LINE] if row.get(WHOLE_LINE) else found
 
@@ -171,36 +178,6 @@ def _list_query(view: Session, source: Source, problem: ListedProblem | None) ->
     values = ", ".join(f"{cell} AS c{n}" for n, cell in enumerate(cells.values()))
     query = f"SELECT {values}, line FROM {staged_text(view, source)} t WHERE {' AND '.join(conditions) or 'TRUE'}"
     return Query(view.engine, query, columns, is_numbered=True, is_untyped=True)
-
-
-# Codes
-
-
-def source_rows_of_code(site: Site, line: ConceptLine) -> CountedRows:
-    @contextmanager
-    def query() -> Iterator[Query]:
-        options = ReconcileOptions(target=site.sample)
-        with source_rows_of(line, site.folder, options) as (engine, (cells, position, condition)):
-            shown = [n for n in sorted(cells.uses) if not is_padding(cells.source, n)]
-            # The rows of a step's query are numbered too, but not by the source's lines.
-            values = {} if cells.query else {"line AS shown_line": Column("line", "integer")}
-            values |= {cells.text(n).value: Column(cells.source.columns[n]) for n in shown}
-            at_fault[:] = [cells.source.columns[position]] * (line.verdict in ("Unmapped", "Missing"))
-            sql = f"SELECT {', '.join(values)}, line FROM {cells.relation} r WHERE {condition}"
-            yield Query(engine, sql, list(values.values()), is_numbered=True, is_untyped=True)
-
-    at_fault = list[str]()
-    return CountedRows(line.table, QueryRows(query), (), lambda _: at_fault)
-
-
-def target_rows_of_code(site: Site, line: ConceptLine) -> CountedRows:
-    @contextmanager
-    def query() -> Iterator[Query]:
-        with target_rows_of(line, site.folder, ReconcileOptions(target=site.sample)) as (engine, sql):
-            yield Query(engine, sql, ARRIVED_COLUMNS)
-
-    note = "The target's rows do not name this code, so these are all the rows with its concept."
-    return CountedRows("target", QueryRows(query), (), _named(()), note * (line.arrived_rows is None), True)
 
 
 # Checks

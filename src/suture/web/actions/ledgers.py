@@ -124,6 +124,10 @@ def _add_links(flow: RowFlow, ledger: PipelineLedger, steps: list[PlannedStep], 
         flow.rows[source := Node("source", name)] = table.read
         for fate in (fate for fate in FATES if fate != "loaded"):
             flow.add_link(source, Node("fate", fate), table.fates[fate])
+    # A fate opens onto its rows in all the tables, including those that are not drawn.
+    totals = fate_totals(ledger)
+    for node in (node for node in flow.rows if node.kind == "fate"):
+        flow.rows[node] = totals[node.name]
     for at, planned in enumerate(steps):
         footprint, step = planned.footprint, Node("step", planned.name)
         feeding = +Counter(

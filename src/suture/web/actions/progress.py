@@ -101,16 +101,17 @@ def progress_of(run: RunRecord | None, earlier: Records, steps: Sequence[StepOut
     current, enabled = _by_step(run), [step for step in steps if step.enabled]
     skipped = {step_name(record.name) for record in run.steps} - current.keys()
     records = {name: earlier[name] for name in skipped & earlier.keys()} | current
-    left_out = defaultdict[str, list[LeftOut]](list)
+    left_out = defaultdict[str, Counter[LeftOut]](Counter)
     # A table is read once for all the scripts, so what that rejects counts for the first step that uses the table.
     readers = {table.removeprefix("source."): step.name for step in reversed(enabled) for table in step.reads}
     for name, each in _left_out(run, records):
-        left_out[step_name(name) if name else readers.get(each.table, "")].append(each)
+        left_out[step_name(name) if name else readers.get(each.table, "")][each._replace(rows=0)] += each.rows
     progress = {step.name: StepProgress() for step in steps}
     for name in (step.name for step in enabled):
         finished = (own for own in (current.get(name), earlier.get(name)) if own and own[-1].status == "done")
         usual = next((list(StepProgress(own).changes) for own in finished), None)
-        progress[name] = StepProgress(records.get(name, ()), name in skipped, left_out[name], usual)
+        places = [place._replace(rows=rows) for place, rows in left_out[name].items()]
+        progress[name] = StepProgress(records.get(name, ()), name in skipped, places, usual)
     for name, rows in _rows_kept(enabled, progress):
         progress[name] = progress[name]._replace(rows_kept=rows)
     accounts = run.ledger or {table: counts for _, table, counts in _accounts(run, records)}
