@@ -1,13 +1,14 @@
 """Scenarios and studies."""
 
 import json
+import os
 import subprocess
 import sys
 
 import duckdb
 import pytest
 from models.building import refusal, with_model
-from pipeline.helpers import contents, query, resume, rows, run, validate
+from pipeline.helpers import contents, query, resume, rows, run, validate, write_files
 
 import suture
 from suture.pipeline.control import pipeline_status
@@ -105,6 +106,55 @@ def test_a_file_that_the_model_names_counts_unless_the_model_writes_it(tmp_path)
     assert "scenario 'high' in target.out, but the file models/rates/rows.txt has changed" in str(error)
     run(tmp_path, studies=["range"])
     assert rows(tmp_path, "sizes") == [("high", 2), ("low", 2)]
+
+
+@pytest.mark.parametrize(
+    ("file", "reading"),
+    [
+        ("models/rates_2024.csv", 'pyarrow.csv.read_csv("setar"[::-1] + f"_{year}.csv")["n"][0].as_py()'),
+        ("data/rates_2024.csv", """duckdb.sql(f"SELECT n FROM '../data/rates_{year}.csv'").fetchall()[0][0]"""),
+        ("../rates/2024.csv", 'pandas.read_csv(json.load(open("where.json"))["rates"] + f"/{year}.csv").n[0]'),
+    ],
+)
+def test_a_file_whose_name_is_computed_counts_and_unrelated_files_do_not(tmp_path, file, reading):
+    library = reading.partition(".read_csv")[0].partition(".sql")[0]
+    source = f"""
+    import json, time, pyarrow as pa, {library}
+    def model(data: pa.Table, cutoff: float, year: int = 2024):
+        open(f"trace_{{cutoff}}.txt", "w").write(str(time.time_ns()))
+        return data.slice(0, {reading})
+    """
+    folder, files = tmp_path / "pipeline", {file: "n\n1\n", "models/where.json": '{"rates": "../../rates"}'}
+    run(compared(folder, source=source, files=files), studies=["range"])
+    unrelated = {"README.md": "New", "models/README.txt": "New", "compare.sql": f"{COMPARE} -- new", "saved.csv": "a"}
+    write_files(folder, files | unrelated)
+    run(folder, scenarios=["low"])
+    write_files(folder, {file: "n\n2\n"})
+    assert f"{file.removeprefix('..')} has changed since they were made" in str(refusal(folder, scenarios=["low"]))
+
+
+def test_resume_runs_a_model_again_only_if_a_file_that_it_may_read_is_added_edited_or_removed(tmp_path):
+    source = """
+    import glob
+    def model():
+        return [{"n": sum(int(open(name).read()) for name in glob.glob("*.txt"))}]
+    """
+    files = {"models/a.txt": "1", "stop.sql": "SELECT error('stop')"}
+    with_model(tmp_path, source, {}, files=files, after=[{"name": "stop", "sql": "stop.sql"}])
+    refusal(tmp_path)
+    for edit, words in (
+        (lambda: write_files(tmp_path, {"README.md": "New"}), None),
+        (lambda: write_files(tmp_path, {"models/b.txt": "20"}), "the file models/b.txt has changed"),
+        (lambda: (tmp_path / "models/a.txt").unlink(), "the list of files that the model may read has changed"),
+    ):
+        edit()
+        with pytest.raises(suture.SutureError, match="stop"):
+            resume(tmp_path)
+        notes = " ".join(suture.Pipeline(tmp_path).status()[0].notes)
+        assert words in notes if words else "changed" not in notes
+    write_files(tmp_path, {"models/b.txt": "30", "stop.sql": "SELECT 1"})
+    resume(tmp_path)
+    assert rows(tmp_path, "out") == [(30,)]
 
 
 def test_results_are_compared_only_if_they_were_made_from_the_same_things(tmp_path):
@@ -235,23 +285,21 @@ def test_columns_grow_to_take_every_scenario(tmp_path):
 def test_a_study_that_was_killed_goes_on_from_the_scenario_that_it_was_in(tmp_path):
     source = f"""{HEAVY}
     def watched(data: pa.Table, cutoff: float):
-        import os, pathlib
-        with open("calls", "a") as calls:
+        import os
+        with open("calls.log", "a") as calls:
             print(cutoff, file=calls)
-        if cutoff == 80 and os.path.exists("suture-pid"):
-            pid = int(pathlib.Path("suture-pid").read_text())
-            os.remove("suture-pid")
-            os.kill(pid, 9)
+        if cutoff == 80 and os.getenv("KILL_SUTURE"):
+            os.kill(os.getppid(), 9)
         return model(data, cutoff)
     """
-    killed, calm = (heavy(tmp_path / name, source, step={"function": "watched"}) for name in ("killed", "calm"))
+    step = {"function": "watched", "environment": ["KILL_SUTURE"]}
+    killed, calm = (heavy(tmp_path / name, source, step=step) for name in ("killed", "calm"))
     command = [sys.executable, "-m", "suture", "pipeline", "run", "--study", "range"]
-    with subprocess.Popen(command, cwd=killed) as process:
-        (killed / "models/suture-pid").write_text(str(process.pid))
+    subprocess.run(command, cwd=killed, env=os.environ | {"KILL_SUTURE": "yes"})
     assert pipeline_status(killed)[0].status == "interrupted"
     assert not (killed / "target.duckdb").exists()
     resume(killed)
-    assert (killed / "models/calls").read_text().split() == ["50.0", "80.0", "80.0"]
+    assert (killed / "models/calls.log").read_text().split() == ["50.0", "80.0", "80.0"]
     run(calm, studies=["range"])
     assert contents(killed) == contents(calm)
     assert query(killed, "SELECT count(*) FROM out") == [(3,)]

@@ -11,7 +11,7 @@ from suture.core.errors import InputError, listed
 from suture.core.files import PRIVATE
 from suture.readers.inputs import MOST_NAMED, passed_over_notes
 
-_NOT_SOURCE_DATA = {PRIVATE, STATE_FILE, "ledger.json", "pipeline.yaml", "pyvenv.cfg"}
+NOT_SOURCE_DATA = {PRIVATE, STATE_FILE, "ledger.json", "pipeline.yaml", "pyvenv.cfg"}
 """A subfolder with one of these is a target, the output of `run map`, a pipeline or a Python environment."""
 _PIPELINES_OWN = {"ledger", "mappings"}
 """The subfolders in which Suture keeps tables of its own, if the source is a pipeline's folder."""
@@ -69,7 +69,7 @@ class FolderTree:
         if place.path.split("/")[-2].startswith("_"):
             return "their names start with _"
         try:
-            if place.path in self._ours or place.store.holds_any(_NOT_SOURCE_DATA):
+            if place.path in self._ours or place.store.holds_any(NOT_SOURCE_DATA):
                 return "they hold a pipeline, its results or a Python environment"
             if place.store.holds_any(_IN_ATHENA) and "person" not in place.store.tables():
                 return "they hold a vocabulary from ATHENA"

@@ -12,7 +12,8 @@ reads through `target_after_run`. `long_texts` says when the engine should spill
 `implicit_casts` refuses the casts that an engine would add to OHDSI SQL, and SQL Server would not.
 What is remembered: `record` for each run, `state` in the target, `row_counts` and `rows_written`. Until it is
 published, the state is kept in a `journal`.
-`scenario_results` refuses to compare a scenario's outdated results with newer ones.
+`scenario_results` refuses to compare a scenario's outdated results with newer ones. `step_files` tells it, and
+`staging`, when a file that a model may read has changed.
 The ledger: `origins` works out a `ledger`, `source_tables` completes it, and `deliveries` refuses a broken one.
 `published` reads it back, and `ledger_summary` and `ledger_rows` show it. `lists` keeps the ledger/ folder up to date.
 Without a run: `validation` is the dry run, `viewing` queries data, and `private_text` finds patient ids in scripts.

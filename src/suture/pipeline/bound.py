@@ -54,6 +54,7 @@ from suture.pipeline.skipped_mappings import require_applied_mappings, tables_fo
 from suture.pipeline.source_tables import SourceTables
 from suture.pipeline.staging import StagedTarget
 from suture.pipeline.state import TargetState
+from suture.pipeline.step_files import StepFiles
 from suture.pipeline.withholding import withholding_names
 
 logger = logging.getLogger("suture")
@@ -139,7 +140,8 @@ class BoundPipeline:
         self._prepare_exclusion([staged.before, *filter(None, [earlier.state])])
         if sample := self._session.roles.sample:
             record.notes.append(sample.note)
-        self._scenarios = ScenarioResults(pipeline, self._session.roles, staged.state, staged.steps)
+        self._files = StepFiles(pipeline, bindings, staged.state)
+        self._scenarios = ScenarioResults(pipeline, self._session.roles, staged.state, staged.steps, self._files)
         self._scenarios.drop(options.drop_results)
         self._read_sources(run)
         forget_changed_keys(pipeline, self._ids, earlier.state or staged.before, staged.state)
@@ -299,6 +301,7 @@ class BoundPipeline:
     def building(self, step: StepRecord) -> Iterator[Results]:
         planned, start = self._planned(step), perf_counter()
         self._scenarios.begin(planned)
+        self._files.begin(planned.step)
         self._tracker.begin(planned)
         lists = self._lists.emptied(step.name)
         written = RowsWritten(planned.footprint, planned.step.sql_script(self._pipeline.project))
@@ -328,6 +331,7 @@ class BoundPipeline:
             self._control.check()
             step.rows += (rows := prepared.apply(change) or 0)
             written.add(change, rows)
+        self._files.finish(self._planned(step).step)
         for removal in self._scenarios.finish(self._planned(step)):
             prepared.apply(removal)
         self._tracker.end()

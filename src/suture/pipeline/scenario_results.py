@@ -5,21 +5,18 @@ thing that decided its rows, under the words that a message uses for that thing.
 """
 
 import json
-import os
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
-from hashlib import file_digest, sha256
-from pathlib import Path
+from hashlib import sha256
 from typing import NamedTuple
 
-from suture.backends.store import file_fingerprint
 from suture.core.errors import OutdatedResultsError, PipelineError, Problem
 from suture.core.plan import Remove
 from suture.core.schema import TableName, fold
 from suture.pipeline.definition import PipelineDefinition, PlannedStep
 from suture.pipeline.state import TargetState
+from suture.pipeline.step_files import StepFiles
 from suture.steps.base import Roles, Step
 from suture.steps.scenarios import (
     DEFAULT,
@@ -33,7 +30,7 @@ from suture.steps.scenarios import (
     varied,
 )
 
-_STUDY, _FILE = "its study", "the file "
+_STUDY, _FILES = "its study", "its files"
 
 
 class _Outdated(NamedTuple):
@@ -80,13 +77,17 @@ class _RepeatedStep:
 
 class ScenarioResults:
     def __init__(
-        self, pipeline: PipelineDefinition, roles: Roles, state: TargetState, to_do: Sequence[PlannedStep]
+        self,
+        pipeline: PipelineDefinition,
+        roles: Roles,
+        state: TargetState,
+        to_do: Sequence[PlannedStep],
+        files: StepFiles,
     ) -> None:
         self._pipeline, self._project, self._roles = pipeline, pipeline.project, roles
         self._waiting, self._is_resumed = list(to_do), bool(state.done_in_run)
         self._repeated: dict[str, _RepeatedStep] = {}
-        self._named_files: dict[Path, str] = {}
-        """The fingerprint of each file that the running step names, from before it ran."""
+        self._files = files
         in_run = {*state.done_in_run, *(planned.name for planned in to_do)}
         for planned in pipeline.steps:
             if planned.step.runs_per(self._project) != "model":
@@ -119,8 +120,6 @@ class ScenarioResults:
         repeated = self._repeated.get(planned.step.written_name)
         if repeated and repeated.shared is None:
             repeated.shared = self._shared_record(repeated)
-        if repeated:
-            self._named_files = {path: file_fingerprint(path) for path in planned.step.named_files(self._project)}
         outdated: dict[tuple[str, str], tuple[str, _Outdated]] = {}
         for step, footprint in self._waiting:
             for found in self._outdated_inputs(step, footprint.reads | footprint.scans):
@@ -135,9 +134,7 @@ class ScenarioResults:
         assert repeated.shared is not None
         label = planned.step.label
         record = repeated.shared | self._own_record(repeated, label)
-        # A file that has changed meanwhile is one that the model writes.
-        for path in sorted(path for path, before in self._named_files.items() if file_fingerprint(path) == before):
-            record[_FILE + os.path.relpath(path, self._project.folder)] = _content_of(path)
+        record[_FILES] = _digest(self._files.recorded(planned.step))
         for name in (label, *repeated.dropped):
             repeated.records.pop(name, None)
         repeated.records[label] = record
@@ -218,11 +215,9 @@ class ScenarioResults:
         if repeated.shared is None and any(p.step.written_name == repeated.step.name for p in self._waiting):
             return None
         shared = repeated.shared or next(reversed(repeated.records.values()))
-        now = {what: value for what, value in shared.items() if not what.startswith(_FILE)}
-        now |= self._own_record(repeated, label)
-        for what in (what for what in record if what.startswith(_FILE)):
-            now[what] = _content_of(self._project.folder / what.removeprefix(_FILE))
-        changed = next((what for what in now if record.get(what) != now[what]), None)
+        now = shared | self._own_record(repeated, label)
+        changed = next((what for what in now if what != _FILES and record.get(what) != now[what]), None)
+        changed = changed or self._files.change(repeated.step.in_scenario(repeated.declared[label], label))
         return changed and f"{changed} has changed since they were made"
 
     def _refusal(self, outdated: Collection[tuple[str, _Outdated]]) -> OutdatedResultsError:
@@ -255,19 +250,6 @@ def _selected(studies: Mapping[str, str], filters: Sequence[RowFilter]) -> list[
 
 def _has_column(roles: Roles, table: str, name: str) -> bool:
     return any(fold(column.name) == name for column in roles.columns("target", table) or ())
-
-
-def _content_of(path: Path) -> str:
-    return _file_digest(path, file_fingerprint(path))
-
-
-@lru_cache(maxsize=1024)
-def _file_digest(path: Path, _fingerprint: str) -> str:
-    try:
-        with path.open("rb") as file:
-            return file_digest(file, "sha256").hexdigest()[:16]
-    except OSError:
-        return ""
 
 
 def _digest(value: object) -> str:

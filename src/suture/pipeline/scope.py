@@ -236,7 +236,9 @@ def contents_of(
     return sha256(repr(found).encode()).hexdigest()[:16]
 
 
-def first_change(state: TargetState, current: Mapping[str, DoneStep], *, all_steps: bool) -> tuple[list[str], str]:
+def first_change(
+    state: TargetState, current: Mapping[str, DoneStep], changed_file: Callable[[str], str | None], *, all_steps: bool
+) -> tuple[list[str], str]:
     """Returns the run's finished steps from the first one that has changed since it ran, and what the change was."""
     names = list(current)
     for position, name in enumerate(state.done_in_run):
@@ -247,6 +249,8 @@ def first_change(state: TargetState, current: Mapping[str, DoneStep], *, all_ste
             reason = f"The steps before '{name}' have changed"
         elif was.definition != now.definition:
             reason = f"The step '{name}' has changed"
+        elif file := changed_file(name):
+            reason = f"For the step '{name}', {file} has changed"
         elif not now.contents:
             reason = f"The source of the step '{name}' cannot say whether it has changed"
         elif not now.has_inputs_of(was):

@@ -33,6 +33,7 @@ from suture.pipeline.scope import (
 from suture.pipeline.skipping import Selection, circumstances, select_steps
 from suture.pipeline.staged_tables import StagedTables
 from suture.pipeline.state import TargetState
+from suture.pipeline.step_files import StepFiles
 from suture.steps.scenarios import label_of, step_name
 
 _START_FILE = "basis.json"
@@ -75,7 +76,7 @@ class StagedTarget(StagedTables):
     steps: list[PlannedStep]
 
     def __init__(self, pipeline: PipelineDefinition, bindings: Bindings, work: Path, closing: ExitStack) -> None:
-        self._pipeline, self._closing, self._spark = pipeline, closing, bindings.spark
+        self._pipeline, self._closing, self._bindings = pipeline, closing, bindings
         super().__init__(bindings.target, pipeline.file.name, work, bindings.cluster, closing)
         self.watch(self.before.written_by(self.before.done).union(*(p.footprint.writes for p in pipeline.steps)))
         self.before.release_user_loaded_tables(self._target, self.workers)
@@ -98,7 +99,7 @@ class StagedTarget(StagedTables):
             self.notes.append("The last run had `exclude_persons`, and this one has not, so those persons come back.")
 
     def _open(self) -> Engine:
-        engine = open_engine(self._pipeline.file.engine, self._work, "run", self._target, self._spark)
+        engine = open_engine(self._pipeline.file.engine, self._work, "run", self._target, self._bindings.spark)
         self._closing.enter_context(engine)
         for planned in self._pipeline.steps:
             engine.spell(planned.footprint.spellings)
@@ -172,7 +173,15 @@ class StagedTarget(StagedTables):
             before = replace(before, done_in_run=[name for name in self._fingerprints if name in before.done])
         if before.run != self._work.name or self.has_new_exclusions or not wanted <= set(before.done_in_run):
             return False
-        return not first_change(before, self._fingerprints, all_steps=chosen is None)[0]
+        return not self._first_change(before, chosen)[0]
+
+    def _first_change(self, state: TargetState, chosen: Collection[str] | None) -> tuple[list[str], str]:
+        pipeline, files = self._pipeline, StepFiles(self._pipeline, self._bindings, state)
+
+        def changed_file(name: str) -> str | None:
+            return files.change(pipeline.steps[pipeline.order[name]].step)
+
+        return first_change(state, self._fingerprints, changed_file, all_steps=chosen is None)
 
     def start(
         self, chosen: Collection[str] | None, take_over: Collection[str], selection: Selection | None, ids_choice: str
@@ -275,7 +284,7 @@ class StagedTarget(StagedTables):
         state = self.state = self._saved_state()
         if state.circumstances != self._circumstances:
             state.circumstances = ""
-        changed, change = first_change(state, self._fingerprints, all_steps=chosen is None)
+        changed, change = self._first_change(state, chosen)
         # A partial run must also redo the steps that it reset because they share tables with the chosen ones.
         wanted = (
             self._fingerprints.keys() if chosen is None else {*chosen, *self.before.done.keys() - state.done.keys()}

@@ -18,6 +18,7 @@ _FIELDS = {
     "source_keys": "source_keys",
     **{key: key for key in ("done", "memory", "run", "unlisted", "rows", "columns", "highest_ids", "first_numbered")},
     **{key: key for key in ("exclusions", "excluded", "circumstances", "source_listing", "scenario_results")},
+    **{key: key for key in ("files_read", "files_written")},
 }
 """The field of `TargetState` for each stored key."""
 
@@ -77,6 +78,10 @@ class TargetState:
     """The fingerprint of all the source's tables, which the ledger lists whether or not a step reads them."""
     scenario_results: dict[str, dict[str, dict[str, str]]] = field(default_factory=dict)
     """For each repeated step and scenario, the fingerprints of what its results were made from."""
+    files_read: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each model and scenario, the digests of the files that it could read when it last ran."""
+    files_written: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each model, the digests of the files that it has written."""
     origins: Tracking = field(default_factory=Tracking)
 
     @classmethod
@@ -100,6 +105,7 @@ class TargetState:
         state.checksums, state.columns, state.origins = self.checksums, self.columns, deepcopy(self.origins)
         state.highest_ids = dict(self.highest_ids)
         state.scenario_results = deepcopy(self.scenario_results)
+        state.files_read, state.files_written = dict(self.files_read), deepcopy(self.files_written)
         return state
 
     def claim(

@@ -223,9 +223,9 @@ class Step(Settings):
         """The target tables that hold its results, by the names that the step gives them."""
         return {table: table for table in self.footprint(project).writes}
 
-    def named_files(self, project: Project) -> set[Path]:
-        """Returns the files that the step's code names, and so may read, whether or not its footprint has them."""
-        return set()
+    def code_paths(self, project: Project) -> CodePaths | None:
+        """What leads to the files that the step's own code may open. None if it reads only its footprint's."""
+        return None
 
     def appended_tables(self) -> Collection[str]:
         """Those of a repeated step's tables that keep a history, in which earlier runs' rows are never outdated."""
@@ -257,6 +257,13 @@ class Step(Settings):
     def mapping_place(self, target: str, source: str | None) -> tuple[str, ...] | None:
         """The keys under which to write that `source` fills the column `target`. None if that would lose a setting."""
         return None
+
+
+class CodePaths(NamedTuple):
+    folder: Path
+    """The code's working folder."""
+    texts: Collection[str]
+    """The strings that it has or is given, any of which may be part of a path."""
 
 
 @dataclass

@@ -40,6 +40,6 @@ class ModelSettings(Step):
     timeout: float | None = Field(default=None, gt=0, le=10**7)
     """Stop the model after this many seconds."""
     files: NameList = ()
-    """Other files that the model reads. Modules that it imports from its folder are found without being listed."""
+    """Other files that the model reads, to be exported with it. Modules that it imports need not be listed."""
     environment: NameList = ()
     """The environment variables that the model may see, in addition to those that any program needs."""

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from suture.core.errors import PipelineError, Problem, did_you_mean
 from suture.core.plan import FIGURES, Decide, Note, Operation, Plan, Results
 from suture.core.schema import TableName, fold
-from suture.steps.base import Context, Footprint, Project
+from suture.steps.base import CodePaths, Context, Footprint, Project
 from suture.steps.forms import Form, source_table, target_table
 from suture.steps.load_styles import with_notes
 from suture.steps.python.settings import ModelSettings
@@ -78,8 +77,8 @@ class PythonStep(ModelSettings):
             filters.setdefault(reading.table.name, []).append(reading.row_filter(project, running))
         return filters
 
-    def named_files(self, project: Project) -> set[Path]:
-        return self.wiring(project).named_files(self._scenario())
+    def code_paths(self, project: Project) -> CodePaths:
+        return CodePaths((project.folder / self.python).parent, self.wiring(project).texts(self._scenario()))
 
     def in_scenario(self, scenario: Scenario, label: str) -> PythonStep:
         name = repeated_name(self.name, label)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple, cast
 
 import pyarrow as pa
@@ -97,13 +98,16 @@ class Wiring:
     def imports(self, package: str) -> bool:
         return any(module.partition(".")[0] == package for module in self._mentions.modules)
 
-    def named_files(self, scenario: Scenario) -> set[Path]:
-        """Returns the existing files that a string in the model's source or among its inputs names."""
-        values = (scalar.value(self._project, scenario) for scalar in self.scalars.values())
-        words = self._mentions.words.union(value for value in values if isinstance(value, str))
-        roots = {self._project.folder, (self._project.folder / self.model.file).parent}
-        folders = roots.union(filter(os.path.isdir, (root / word for root in roots for word in words)))
-        return set(filter(os.path.isfile, (folder / word for folder in folders for word in words)))
+    def texts(self, scenario: Scenario) -> set[str]:
+        """Returns the strings in the model's source, its inputs as JSON, and its environment variables."""
+        values = [scalar.value(self._project, scenario) for scalar in self.scalars.values()]
+        inputs = (
+            json.dumps(
+                each.to_pydict() if isinstance(each, pa.Table) else each, default=str, ensure_ascii=False, skipkeys=True
+            )
+            for each in values
+        )
+        return self._mentions.words.union(inputs, (os.getenv(name, "") for name in self._step.environment))
 
     def _sources(self) -> tuple[list[str], Mentions]:
         """Returns the files that the model depends on, and the imports and strings in its source."""
