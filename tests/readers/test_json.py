@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 from decimal import Decimal
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -18,6 +19,7 @@ from suture.core.reasons import Reason
 from suture.core.schema import ReadOptions
 from suture.core.stored import to_json
 from suture.pipeline.init import init_pipeline
+from suture.readers.formats.json.repeats import with_two_values
 from suture.readers.inputs import Inputs
 
 BAD = Reason.NOT_A_JSON_OBJECT
@@ -275,10 +277,59 @@ def test_a_pipeline_types_json_columns_reads_nested_ones_and_names_each_rows_fil
 
 @pytest.mark.parametrize("space", ["", " "])
 @pytest.mark.parametrize("form", ["t.ndjson", "t.json"])
-@pytest.mark.parametrize("repeat", ['"a":"y"', '"\\u0061":null', '"b":{"c":2}'])
+@pytest.mark.parametrize(
+    "repeat",
+    [
+        '"a":"y"',
+        '"\\u0061":null',
+        '"b":{"c":2}',
+        '"d":[{"e":{"f":1,"f":2}}]',
+        '"d":{"e":1,"e":"\\u003A"}',
+        '"d":{"e":1e999,"e":1}',
+    ],
+)
 def test_a_row_with_two_values_for_a_key_is_rejected(tmp_path, monkeypatch, space, form, repeat):
     monkeypatch.setattr("suture.readers.formats.json.tables._MOST_CELLS", 3)
-    ends = ["", "", ',"a":"x:"', "", f",{repeat}", "", ',"late":1']
+    ends = ["", "", ',"a":"x:"', "", f",{repeat}", "", ',"late":[{"a":1e999,"a":1e999},{"a":2}]']
     objects = [f'{{"a":{space}"x:","b":{{"c":1}}{end}}}' for end in ends]
     table = inputs(tmp_path, {form: "\n".join(objects) if form == "t.ndjson" else f"[{','.join(objects)}]"}).open("t")
     assert rows(table, "a") == [(5, Reason.KEY_TWICE, None) if n == 5 else (n, None, "x:") for n in range(1, 8)]
+
+
+@pytest.mark.parametrize(
+    ("entries", "words"),
+    [
+        ('"entry":[{"resource":%s},{"resource":%s,"resource":%s}]', "b.json, entry 2: this entry has two values"),
+        ('"entry":[{"resource":%s}],"entry":[{"resource":%s},{"resource":%s}]', "b.json: the Bundle has two values"),
+    ],
+)
+def test_a_bundle_that_would_lose_a_resource_to_a_repeated_key_is_refused(tmp_path, entries, words):
+    patients = tuple(json.dumps({"resourceType": "Patient", "id": name}) for name in "abc")
+    with pytest.raises(suture.SutureError, match=words):
+        inputs(tmp_path, {"b.json": f'{{"resourceType": "Bundle", {entries % patients}}}'}).open("patient")
+
+
+def test_a_repeated_key_inside_a_bundles_resource_rejects_only_that_resource(tmp_path):
+    entry = '{"resource": {"resourceType": "Patient", "id": "%s", "name": [{"use": "old", "%s": "x"}]}}'
+    text = f'{{"resourceType": "Bundle", "entry": [{entry % ("a", "use")}, {entry % ("b", "text")}]}}'
+    table = inputs(tmp_path, {"b.json": text}).open("patient")
+    assert rows(table, "id") == [(1, Reason.KEY_TWICE, None), (2, None, "b")]
+
+
+def test_repeated_keys_are_found_in_random_nested_objects():
+    random, keys = Random(15), {'"a"': "a", '"\\u0061"': "a", '"b"': "b", '"q1"': "q1", '"q2"': "q2", '"}:\\""': "x"}
+
+    def written(depth, found):
+        """Each leaf differs from all others, so any repeated key has two values."""
+        if depth > 3 or (depth and random.random() < 0.4):
+            return random.choice(["%d", '"{\\"%d\\u003a"', '"\\b:%d"', "[true, %de-9]"]) % random.getrandbits(50)
+        chosen = random.choices(list(keys), k=random.randint(1, 2))
+        found.append(len({keys[key] for key in chosen}) < len(chosen))
+        text = "{" + ",".join(f"{key} : {written(depth + 1, found)}" for key in chosen) + "}"
+        return f"[{text}]" if depth and random.random() < 0.3 else text
+
+    findings = [[] for _ in range(600)]
+    texts = [written(0, found).encode() for found in findings]
+    expected = [n for n, found in enumerate(findings) if any(found)]
+    assert 100 < len(expected) < 500
+    assert with_two_values(texts) == [n for n, text in enumerate(texts) if with_two_values([text])] == expected

@@ -25,6 +25,7 @@ from suture.core.errors import InputError, Problem
 from suture.core.schema import ReadOptions
 from suture.readers.formats.json.cells import NULL, UNREADABLE
 from suture.readers.formats.json.files import RESOURCE_TYPE, FileState, layout_of
+from suture.readers.formats.json.repeats import with_two_values
 from suture.readers.formats.json.servers import server_of
 from suture.readers.formats.json.tables import BLOCK_BYTES, Records, file_part, file_records
 from suture.readers.table import FilePart
@@ -135,6 +136,7 @@ class SortedResources:
             entries = list(map(_ENTRY.decode, texts))
         except UNREADABLE:
             raise InputError(Problem("its `entry` is not a Bundle's list of entries", name)) from None
+        _refuse_two_values(text, texts, entries, name)
         found = [_with_id(entry, whole) for entry, whole in zip(entries, texts, strict=True)]
         references = {
             entry.full_url.encode(): b'"reference":"%s/%s"' % (each.resource_type.encode(), bytes(each.id).strip(b'"'))
@@ -199,6 +201,17 @@ class SortedResources:
         content, lines = self._waiting.pop(resource_type)
         self._blocks[resource_type].append(_Block(self._file.tell(), len(content), np.array(lines)))
         self._file.write(content)
+
+
+def _refuse_two_values(bundle: bytes, texts: Sequence[Raw], entries: Sequence[_Entry], name: str) -> None:
+    """Looks for a repeated key outside the resources, whose own tables check them. The texts have no spaces."""
+    around = [bytes(text).replace(entry.resource, b"0") for text, entry in zip(texts, entries, strict=True)]
+    top = bundle.replace(b'"entry":[%s]' % b",".join(texts), b'"entry":0')
+    for number in with_two_values([top, *around]):
+        what = f"{'this entry' if number else 'the Bundle'} has two values for one key"
+        raise InputError(
+            Problem(what, f"{name}, entry {number}" if number else name, advice="Fix it, or export it again.")
+        )
 
 
 def _parsed(text: bytes | Raw) -> _Resource | None:

@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,8 +16,7 @@ NULL = Raw(b"null")
 UNREADABLE = (msgspec.DecodeError, RecursionError, UnicodeError)
 _OBJECT = msgspec.json.Decoder(dict[str, Raw])
 _ENCODER = msgspec.json.Encoder()
-_LINE_FEED, _QUOTE, _BACKSLASH, _N_OF_NULL, _COLON = b'\n"\\n:'
-_MOST_OTHER_KEYS = 200
+_LINE_FEED, _QUOTE, _BACKSLASH, _N_OF_NULL = b'\n"\\n'
 
 
 class Decoded(NamedTuple):
@@ -47,62 +45,14 @@ def keys_in(texts: Sequence[bytes]) -> dict[str, None]:
     return dict.fromkeys(chain.from_iterable(decoded(texts).objects))
 
 
-class RowDecoder:
-    """Decodes objects into Structs that start with the values of some keys, and finds those that repeat a key.
-
-    A decoder keeps a key's last value in silence. So the Structs also get the other keys, and must account for all the
-    text. Only a batch in which they do not is examined further.
-    """
-
-    def __init__(self, keys: Sequence[str], *, finds_repeats: bool) -> None:
-        self._finds_repeats = finds_repeats
-        self._keys, self._most_keys = list(keys), len(keys) + _MOST_OTHER_KEYS
-        self._decode = _decoder_of(keys)
-
-    def decode(self, texts: Sequence[bytes]) -> tuple[Decoded, list[int]]:
-        """Also returns the positions of the objects that have two values for one key."""
-        rows = decoded(texts, self._decode)
-        if not self._finds_repeats or _has_every_key(rows.objects, texts):
-            return rows, []
-        objects, positions, _ = decoded(texts)
-        keys = list(dict.fromkeys(chain(self._keys, *objects)))[: self._most_keys]
-        if keys != self._keys:
-            self._keys, self._decode = keys, _decoder_of(keys)
-        if _has_every_key(objects, [texts[n] for n in positions]):
-            return rows, []
-        pairs = zip(positions.tolist(), objects, strict=True)
-        suspects = (n for n, each in pairs if _ENCODER.encode(each).count(_COLON) < texts[n].count(_COLON))
-        return rows, [n for n in suspects if _has_two_values(texts[n])]
-
-
-def _has_every_key(objects: Sequence[Any], texts: Sequence[bytes]) -> bool:
-    """Whether the objects lost nothing of their texts. Spaces change the length, but each key has one colon."""
-    encoded, missing_line_ends = _ENCODER.encode_lines(objects), 0 if texts and texts[0].endswith(b"\n") else len(texts)
-    return len(encoded) == sum(map(len, texts)) + missing_line_ends or _colons(encoded) == _colons(b"".join(texts))
-
-
-def _colons(text: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == _COLON))
-
-
-def _has_two_values(text: bytes) -> bool:
-    """An export of a join may repeat a key with the same value, which leaves no doubt."""
-    try:
-        pairs = json.loads(text, object_pairs_hook=list, parse_int=str, parse_float=str)
-    except RecursionError:
-        return True
-    last = dict(pairs)
-    return any(value != last[key] for key, value in pairs)
-
-
-def _decoder_of(keys: Sequence[str]) -> Callable[[bytes], Any]:
+def decoder_of(keys: Sequence[str]) -> Callable[[bytes], Any]:
     """Returns a function that checks a whole object, and gives a Struct with the JSON text of these keys' values."""
     fields: list[Any] = [(f"f{n}", Raw, NULL) for n in range(len(keys))]
     names = {f"f{n}": key for n, key in enumerate(keys)}
     with suppress(ValueError):
-        return msgspec.json.Decoder(msgspec.defstruct("Row", fields, rename=names, gc=False, omit_defaults=True)).decode
+        return msgspec.json.Decoder(msgspec.defstruct("Row", fields, rename=names, gc=False)).decode
     # A Struct's field cannot be named after a key that has a quote, a backslash or a line break.
-    row = msgspec.defstruct("Row", fields, gc=False, omit_defaults=True)
+    row = msgspec.defstruct("Row", fields, gc=False)
 
     def decode(text: bytes) -> Any:
         values = _OBJECT.decode(text)
@@ -118,9 +68,8 @@ def as_arrow(integers: Any, is_null: Any = None) -> pa.Array:
 
 
 def columns_of(rows: Sequence[Any], width: int) -> Iterator[pa.Array]:
-    """Yields a column for the Structs' first fields. A string loses its quotes, and other values stay JSON text."""
-    values = map(itemgetter(slice(width)), map(msgspec.structs.astuple, rows))
-    text = _ENCODER.encode_lines(chain.from_iterable(values))
+    """Yields a column for each of the Structs' fields. A string loses its quotes, and other values stay JSON text."""
+    text = _ENCODER.encode_lines(chain.from_iterable(map(msgspec.structs.astuple, rows)))
     content = np.frombuffer(text, np.uint8)
     ends = np.flatnonzero(content == _LINE_FEED)
     starts = np.concatenate([[0], ends + 1])[:-1]

@@ -18,8 +18,9 @@ from suture.core.errors import InputError, NotATableError, Problem
 from suture.core.reasons import Reason
 from suture.core.schema import ReadOptions
 from suture.readers.formats import JSON
-from suture.readers.formats.json.cells import RowDecoder, as_arrow, columns_of, keys_in
+from suture.readers.formats.json.cells import as_arrow, columns_of, decoded, decoder_of, keys_in
 from suture.readers.formats.json.files import FileState, layout_of
+from suture.readers.formats.json.repeats import with_two_values
 from suture.readers.table import FilePart, KeyedTable, TextTable, valid_rows, with_faults
 from suture.readers.text import opened, unpacked_chunks, utf8_chunks, whole_lines
 
@@ -168,13 +169,14 @@ class JsonTable(KeyedTable):
     ) -> Iterator[pa.RecordBatch]:
         """Yields batches of at most `most` rows, in which these columns have the values of these keys."""
         distinct = list(dict.fromkeys([*keys, *self._checked_keys]))
-        decoder, step = RowDecoder(distinct, finds_repeats=finds_repeats), most or _MOST_CELLS // max(len(distinct), 1)
+        decode, step = decoder_of(distinct), most or _MOST_CELLS // max(len(distinct), 1)
         self.position = 0
         for all_texts, all_lines, size in self.records():
             self.position += size
             for start in range(0, len(all_texts), step):
-                (rows, positions, unreadable), unclear = decoder.decode(all_texts[start : start + step])
-                lines = all_lines[start : start + step]
+                texts, lines = all_texts[start : start + step], all_lines[start : start + step]
+                rows, positions, unreadable = decoded(texts, decode)
+                unclear = positions[with_two_values([texts[n] for n in positions.tolist()] if finds_repeats else [])]
                 cells = dict(zip(distinct, columns_of(rows, len(distinct)), strict=True))
                 batch = valid_rows(columns, as_arrow(lines[positions]), [self._cleaned(cells[key]) for key in keys])
                 batch = self._checked(batch, cells)
