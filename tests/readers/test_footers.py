@@ -240,3 +240,10 @@ def test_a_dated_total_is_no_patient_however_late_the_first_one_comes(rejected, 
 def test_a_second_header_is_refused_with_or_without_a_column_of_dates(rejected, rows, first, row, second):
     with pytest.raises(SutureError, match=f"line {rows + 2}: a second header starts here"):
         rejected("\n".join([first, *[row] * rows, second, *[row] * 30]))
+
+
+def test_a_lone_total_far_down_is_known_by_its_size_and_a_late_category_is_data(rejected):
+    beds = [n * 7 % 90 for n in range(2500)]
+    above = "ward,beds\n" + "".join(f"{'North' if n % 3 else 'South'},{n}\n" for n in beds)
+    assert rejected(f"{above}Total,{sum(beds)}\nWest,4\nWest,9\n") == {2502: Reason.SUBTOTAL}
+    assert rejected(above + "".join(f"Total,{100 + n}\n" for n in range(30))) == {}

@@ -26,6 +26,10 @@ def footer_lines(
     """
     width, lines = len(layout.columns), set[int]()
     above = [_trimmed(row, width) for row in layout.sample]
+    labels = {cell for row in last_rows for cell in _trimmed(row.cells, 1)}
+    if len(last_rows) == MOST_ROWS and len(labels) == 1 and TOTAL.fullmatch(min(labels)):
+        # So many are no footer, but the last category of a sorted list.
+        return lines
     for row in reversed(last_rows):
         # A row of another width is rejected as ragged, and may be below a total.
         if len(row.cells) != layout.width:

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate, takewhile
-from math import isclose
+from math import inf, isclose
 from typing import NamedTuple
 
 from suture.core.privacy import is_named_as_patient
@@ -37,6 +37,8 @@ _OF_A_REPORT = re.compile("grand|sub|sous|zwischen")
 # "Subtotal" and "Total" are also kinds of operation, but these words are never data.
 _ONLY_OF_A_REPORT = re.compile("grand|sous|zwischen|gesamtergebnis|eindtotaal")
 _MOST_GROUPS = 50
+_ROWS_OUTWEIGHED = 20
+"""A sum says nothing unless it is this many times its largest term."""
 
 
 class _Kind(NamedTuple):
@@ -97,6 +99,7 @@ class Subtotals:
         self._data = [row for n, row in enumerate(self._rows) if n not in self._candidates]
         self._labels_of_data: set[str] = set()
         self._running_sums: dict[tuple[int, str], list[float]] = {}
+        self._weights: dict[tuple[int, str], float] = {}
         self._proven = self._kinds_that_add_up() if self._data else set()
 
     @cached_property
@@ -126,7 +129,11 @@ class Subtotals:
             return False
         if found.label and self._is_a_patients_score(cells, found.kind):
             return False
-        return found.kind in self._proven or self._is_plainly_a_total(found)
+        return (
+            found.kind in self._proven
+            or self._is_plainly_a_total(found)
+            or self._outweighs_first_rows(cells, found.kind)
+        )
 
     def is_of_no_patient(self, cells: Sequence[str]) -> bool:
         """Whether a row has "Total" or "H0017 Total" in place of a patient's id. Its other cells then do not matter."""
@@ -139,6 +146,19 @@ class Subtotals:
         """Whether a whole row has a patient's id after its label, as a questionnaire's total score may."""
         has_id = self.patient is not None and self.patient > kind.column and cells[self.patient]
         return bool(has_id and not self._gaps(kind) and not _OF_A_REPORT.match(kind.word))
+
+    def _outweighs_first_rows(self, cells: Sequence[str], kind: _Kind) -> bool:
+        """Whether a plain "Total" has a figure as large as the sum of the first rows, as no row of data would."""
+        if not (kind.spelling is TOTAL and kind.starts_with_label and CLEAR_WORD.search(kind.word)):
+            return False
+        return any(number(cells[n], mark) >= self._outweighing(n, mark) for n in kind.figures for mark in ",.")
+
+    def _outweighing(self, column: int, thousands: str) -> float:
+        """Returns the sum of a column's first rows, or infinity if one row could well be as large."""
+        if (column, thousands) not in self._weights:
+            figures = [abs(number(row[column], thousands)) for row in self._others]
+            self._weights[column, thousands] = sum(figures) if sum(figures) > _ROWS_OUTWEIGHED * max(figures) else inf
+        return self._weights[column, thousands]
 
     def _gaps(self, kind: _Kind) -> set[int]:
         return self._pattern.never_blank - kind.filled
