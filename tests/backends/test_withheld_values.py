@@ -141,16 +141,19 @@ def test_lists_keep_formulas_as_text_on_every_engine(on_both):
 
 
 @pytest.mark.parametrize("name", ["postgres", pytest.param("spark", marks=ON_SPARK)])
-def test_a_scan_counts_patients_on_every_engine(request, tmp_path, name):
+def test_a_scan_counts_patients_and_finds_names_on_every_engine(request, tmp_path, name):
     rows = [("A", 231, "2019-05-06")] * 6 + [(who, 70, "2021-05-06") for who in "BCDEF"]
+    rows = [(*row, "Gnorf", "GNORF") for row in rows]
     if name == "spark":
         source, options = tmp_path / "t.csv", suture.ScanOptions(spark=request.getfixturevalue("spark").master)
-        source.write_text("mrn,kg,seen\n" + "".join(",".join(map(str, row)) + "\n" for row in rows))
+        source.write_text("mrn,kg,seen,ref,surname\n" + "".join(",".join(map(str, row)) + "\n" for row in rows))
     else:
         site = request.getfixturevalue("postgres_site")
-        site.script(f"CREATE TABLE t AS SELECT * FROM (VALUES {', '.join(map(str, rows))}) v (mrn, kg, seen)").run()
+        values = f"(VALUES {', '.join(map(str, rows))}) v (mrn, kg, seen, ref, surname)"
+        site.script(f"CREATE TABLE t AS SELECT * FROM {values}").run()
         source, options = site.options().target, None
-    _, *columns = suture.scan_source(source, options).tables[0].columns
+    _, *columns, ref, _ = suture.scan_source(source, options).tables[0].columns
+    assert ref.withheld == "its values look like people's names"
     assert [(c.values, c.minimum, c.maximum) for c in columns] == [
         ([("70", 5)], "70", None),
         ([("2021-05-06", 5)], None, "2021-05-06"),

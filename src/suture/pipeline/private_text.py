@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from suture.core.errors import SutureError
 from suture.core.privacy import comment_lines, names_someone, redacted, without_ids
 from suture.core.privacy.identifying_literals import identifying_literals
+from suture.core.privacy.names import is_a_name, names_among
 from suture.core.schema import ReadOptions
 from suture.core.sql.script import Script, ScriptStatement
 from suture.pipeline.definition import PipelineDefinition
@@ -20,7 +21,7 @@ class LinesToReview(NamedTuple):
 
     file: str
     literals: list[int]
-    """Lines with a constant that is compared with an identifying column."""
+    """Lines with a person's name, or a constant that is compared with an identifying column."""
     comments: list[int]
     columns: Sequence[str] = ()
     """In a data file, the columns that are named like an id or a personal detail."""
@@ -44,6 +45,7 @@ def private_literals(pipeline: PipelineDefinition) -> set[str]:
                 statements += Script(text if is_query else f"SELECT (\n{text}\n)", PIPELINE_FILE, sql).statements
         if names_someone(key) or names_someone(str(settings.get("from", ""))):
             recoded |= {str(value) for pair in (settings.get("recode") or {}).items() for value in pair if value}
+        recoded |= names_among(map(str, settings.get("recode") or ()))
     models = pipeline.project.cdm.tables if pipeline.project.cdm else {}
     tables = {name: list(model.columns) for name, model in models.items()}
     literals = identifying_literals(statements, sql, tables, _person_columns(pipeline))
@@ -78,6 +80,10 @@ def lines_to_review(pipeline: PipelineDefinition) -> list[LinesToReview]:
         comments = [] if file == PIPELINE_FILE else sorted(set(comment_lines(text, dialect)))
         if with_literals or comments:
             found.append(LinesToReview(file, with_literals, comments))
+    for file in (step.main_file for step in pipeline.project.steps if step.main_file.lower().endswith(".json")):
+        lines = enumerate(pipeline.project.text(file).split("\n"), 1) if (pipeline.folder / file).is_file() else ()
+        if named := [number for number, line in lines if any(map(is_a_name, re.findall(r'"([^"]*)"\s*:', line)))]:
+            found.append(LinesToReview(file, named, []))
     for file in pipeline.file.data:
         with suppress(SutureError):
             if columns := list(filter(names_someone, open_table(pipeline.folder / file, ReadOptions()).columns)):
@@ -86,9 +92,10 @@ def lines_to_review(pipeline: PipelineDefinition) -> list[LinesToReview]:
 
 
 def _sets_any(line: str, literals: set[str]) -> bool:
-    """Whether a line of YAML quotes one of these constants, or gives a value to a parameter that is among them."""
+    """Whether a line of YAML has one of these constants, or gives a value to a parameter that is among them."""
     keys = re.findall(r"""(\w+)["']? *:""", line)
-    return any(f"'{literal}'" in line for literal in literals) or any(f"${key}" in literals for key in keys)
+    is_quoted = any(f"'{literal}'" in line or (literal in line and is_a_name(literal)) for literal in literals)
+    return is_quoted or any(f"${key}" in literals for key in keys)
 
 
 def _sql_files(pipeline: PipelineDefinition) -> list[str]:

@@ -10,9 +10,10 @@ from functools import partial
 from typing import ClassVar, NamedTuple
 
 from suture.core import limits, privacy
-from suture.core.plan import Decide, Drop, Fetch, Names, Operation, Plan, Results, Row, Stage
+from suture.core.plan import Decide, Drop, Fetch, Load, Names, Operation, Plan, Results, Row, Stage
 from suture.core.privacy import MOMENTS, Facts
-from suture.core.schema import DateOrder, Source, Type
+from suture.core.privacy.names import NAMES, names_among, spellings_in
+from suture.core.schema import Column, DateOrder, Source, Type
 from suture.core.sql import Dialect, any_of, case, dates, numbers, union_all
 from suture.core.stored import Document, json_keys
 from suture.readers.declared_types import stored_types
@@ -193,6 +194,7 @@ class Profiling:
         self._tables = [ProfiledTable(table, "", table.patient) for table in tables]
         self._groups = _in_groups(self._tables, names)
         self._shared = names("shared")
+        self._own_names = names("own_names")
 
     def plan(self, then: Callable[[list[TableProfile]], Plan]) -> Plan:
         """Reads a group of tables at a time, keeping only the distinct values, and passes the profiles to `then`."""
@@ -201,7 +203,7 @@ class Profiling:
             return then([self._profile(table, results) for table in self._tables])
 
         plan = [operation for group in self._groups for operation in self._read(*group)]
-        return [*plan, Decide(self._find_ids), Decide(self._withhold_ids), Decide(finish)]
+        return [*plan, Decide(self._find_ids), Decide(self._withhold_ids), Decide(self._find_names), Decide(finish)]
 
     def _read(self, *group: ProfiledTable) -> Plan:
         survey = Survey([table.scanned.source for table in group], self._sql, self._names)
@@ -335,6 +337,22 @@ class Profiling:
         again = _in_groups((table for table, _ in patients.values()), self._names)
         return [operation for group in again for operation in self._read(*group)]
 
+    def _find_names(self, results: Results) -> Plan:
+        """Fetches the common values, and the words in them, that a column of people's names has too."""
+        common = (
+            cell for values in {each.values for each in self._tables} for _, cell, _ in results[f"{values}_common"]
+        )
+        groups = defaultdict[str, list[ProfiledTable]](list)
+        for table in filter(_peoples_names, self._tables):
+            groups[table.values].append(table)
+        if not (groups and (spellings := {(spelling,) for cell in common for spelling in spellings_in(cell)})):
+            return []
+        names = [
+            f"SELECT lower(cell) FROM {table} WHERE {_among(each, _peoples_names)}" for table, each in groups.items()
+        ]
+        found = f"SELECT spelling FROM {self._own_names} WHERE lower(spelling) IN ({union_all(names)})"
+        return [Load(self._own_names, [Column("spelling")], sorted(spellings)), Fetch(self._own_names, found)]
+
     def _extremes(self, group: Group, rows: str, is_common: str) -> Plan:
         def quantities(table: ProfiledTable) -> list[int]:
             return [n for n in table.of_type("integer", "float", "decimal") if not table.withheld[n]]
@@ -381,6 +399,7 @@ class Profiling:
             table.withheld[n], values[n], ends[n] = table.withheld[n] or table.linked[n], [], [None, None]
         # Whatever the columns' names suggest, a value that may be one patient's must not be able to identify them.
         is_sure = self._least == 1 or table.counts_patients_for_sure
+        own_names = frozenset(spelling for (spelling,) in results.get(self._own_names, ()))
         (patients,) = results.get(f"{table.rows}_patients") or [[table.facts[n].filled for n in table.proposals]]
         for (n, proposal), with_a_value in zip(table.proposals.items(), patients, strict=True):
             facts, (name, kind, *_) = table.facts[n], proposal.column
@@ -388,6 +407,9 @@ class Profiling:
             shown = filter(None, [low, high, *(each.value for each in values[n])])
             if not (is_sure or n in table.scanned.shown or all(map(privacy.is_harmless, shown))):
                 table.withheld[n], values[n], low, high = table.withheld[n] or privacy.NO_PATIENT_COLUMN, [], None, None
+            if n not in table.scanned.shown and (names := names_among((each.value for each in values[n]), own_names)):
+                values[n] = [each for each in values[n] if each.value not in names]
+                table.withheld[n] = None if values[n] else NAMES
             longest = facts.longest if with_a_value >= self._least or not facts.filled else None
             counts = (rows - facts.filled, facts.distinct, longest)
             profile = ColumnProfile(name, kind, *counts, values[n], low, high, table.withheld[n], proposal.why_text)
@@ -407,6 +429,11 @@ def _judge(table: ProfiledTable, results: Results) -> None:
     if table.patient is None:
         first_cells = [row[0] for row in table.scanned.source.sample if row and row[0]]
         table.patient = privacy.patient_column(columns, table.facts, first_cells)
+
+
+def _peoples_names(table: ProfiledTable) -> list[int]:
+    withheld = (n for n, why in table.withheld.items() if why and not table.facts[n].id_shaped)
+    return [n for n in withheld if privacy.has_peoples_names(table.proposals[n].column, table.scanned.name)]
 
 
 def _possible_ids(table: ProfiledTable) -> list[int]:

@@ -1,6 +1,6 @@
 """Writes one HTML page with a conversion's ledger, reconciliation and checks. It is safe to share."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -14,6 +14,8 @@ from suture.core.files import ignore_file, replace_text
 from suture.core.limits import within_limits
 from suture.core.origins import FATES
 from suture.core.pages import render
+from suture.core.privacy import WITHHELD
+from suture.core.privacy.names import names_among
 from suture.pipeline.viewing import Folder, ReadBindings
 from suture.quality.checks import CheckOptions, check_target, last_checks
 from suture.quality.reconcile.losses import losses_of
@@ -168,6 +170,14 @@ class Disclosure:
         """Whether too few patients have a code. It could identify them, however many rows they have."""
         return line.source_patients < self.least
 
+    def without_names(self, lines: Sequence[ConceptLine]) -> list[ConceptLine]:
+        """Withholds the codes that look like people's names, as the values of a column of doctors do."""
+        codes = defaultdict[object, set[str]](set)
+        for line in lines if self.least > 1 else ():
+            codes[line.step, line.table, line.vocabulary].add(line.code)
+        names = set[str]().union(*map(names_among, codes.values()))
+        return [replace(line, code=WITHHELD) if line.code in names else line for line in lines]
+
 
 _SIGNATURE = b"<footer>Written by Suture"
 
@@ -248,7 +258,7 @@ def report_page(name: str, result: Reconciliation, checks: CheckReport | None, m
         day=date.today().isoformat(),
         safe=safe,
         result=result,
-        lines=[line for line in lines if not safe.is_rare(line)],
+        lines=safe.without_names([line for line in lines if not safe.is_rare(line)]),
         rare=Counter(line.verdict for line in lines if safe.is_rare(line)),
         losses=safe.losses(losses_of(result.ledger)),
         totals={fate: sum(table.fates[fate] for table in tables) for fate in FATES},

@@ -67,7 +67,8 @@ def review_warning(found: Sequence[LinesToReview]) -> Blocks:
     for file, literals, comments, columns in found:
         if columns:
             yield f"  {file}, every line: it has the column{'s' * (len(columns) > 1)} {listed(columns)}"
-        for lines, what in ((literals, "a value is compared with an id or a personal detail"), (comments, "comments")):
+        private = "a value is compared with an id or a personal detail, or looks like a name"
+        for lines, what in ((literals, private), (comments, "comments")):
             if lines:
                 yield f"  {file}, line{'s' * (len(lines) > 1)} {listed(list(map(str, lines)), most=40)}: {what}"
     yield ""

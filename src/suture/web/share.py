@@ -153,7 +153,7 @@ def _lines_to_review(found: LinesToReview) -> None:
     if found.columns:
         text(f"{found.file} has columns that may identify someone: {', '.join(found.columns)}.")
     for lines, what in (
-        (found.literals, "a value is compared with an id or a personal detail"),
+        (found.literals, "a value is compared with an id or a personal detail, or looks like a name"),
         (found.comments, "comments"),
     ):
         if lines:

@@ -1,5 +1,6 @@
 """The column lineage graph. A column gets a new node each time it is written, so the order of steps matters."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -7,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from suture.core.display import Blocks, Table, counted, displayed, note_lines
 from suture.core.privacy import WITHHELD, fit_to_send, names_someone, without_ids
+from suture.core.privacy.names import names_among
 from suture.core.sql import Dialect
 from suture.core.stored import json_keys
 
@@ -147,6 +149,11 @@ class Lineage:
         def safe(site: Site) -> Site:
             text = site.expression and fit_to_send(site.expression, literals, self.dialect, comments=comments)
             recodes = tuple((without_ids(old, literals), without_ids(new, literals)) for old, new in site.recodes)
+            if names := set[str]().union(*map(names_among, zip(*site.recodes, strict=True))):
+                longest_first = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+                pattern = re.compile(rf"(?<!\w)({longest_first})(?!\w)")
+                text = text and pattern.sub(WITHHELD, text)
+                recodes = tuple((pattern.sub(WITHHELD, old), pattern.sub(WITHHELD, new)) for old, new in recodes)
             return site._replace(expression=text, recodes=recodes)
 
         def safe_link(link: Link) -> Link:

@@ -1,6 +1,7 @@
 """Finds what could identify a patient in anything that leaves the site. When in doubt, it withholds the values.
 
 It recognises columns of ids, personal details, exact times or free text, and removes comments and constants from SQL.
+`names` recognises people's names by their values.
 """
 
 import re
@@ -8,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from suture.core.privacy.names import is_a_name
 from suture.core.schema import Column, words_of
 from suture.core.sql import Dialect
 
@@ -50,6 +52,12 @@ _PERSONAL = re.compile(
     r"|(naam|namn|navn)$|geburts(datum|tag|ort)|geboortedatum|naissance|nacimiento|nascita"
     r"|^(gp|consultant|surgeon|nurse|author|\w*arzt|\w+ed by)$"
     r"|^(first|middle|last)$|(name|names|nm)( ?[0-9])?$|^name\b"
+)
+_STAFF_ROLE = "doctor|provider|physician|clinician|practitioner|gp|consultant|surgeon|nurse|author|staff|employee|user"
+_TABLE_OF_STAFF = re.compile(rf"\b({_STAFF_ROLE})s?$")
+_NAME_OF_A_PERSON = re.compile(
+    rf"\b(sur|fore|first|middle|last|given|family|full|maiden|vor|nach|{_PERSON}|{_STAFF_ROLE}) ?(names?|nm)\b"
+    rf"|^(first|middle|last|maiden|nom|pr[eé]nom|apellidos?|cognome|(voor|achter)naam|\w*arzt|{_STAFF_ROLE})$"
 )
 _NAME_OF_A_THING = re.compile(
     r"(drug|med\w*|generic|brand|product|ingredient|vaccine|test|lab|analyte|panel|component|item|concept|code|unit"
@@ -103,6 +111,12 @@ class Facts(NamedTuple):
 
 def is_named_as_code(column: Column) -> bool:
     return bool(_CODE.search(words_of(column.name)))
+
+
+def has_peoples_names(column: Column, table: str) -> bool:
+    """Whether the names of a column and its table say that it has the names of patients or staff."""
+    words, is_of_people = words_of(column.name), is_table_of_patients(table) or _TABLE_OF_STAFF.search(words_of(table))
+    return column.type == "text" and bool(_NAME_OF_A_PERSON.search(words) or (words == "name" and is_of_people))
 
 
 def names_someone(name: str) -> bool:
@@ -197,7 +211,7 @@ WITHHELD = "[withheld]"
 _COMMENT = r"--[^\n]*|/\*(?:/\*.*?\*/|.)*?(?:\*/|\Z)"
 _WORD = re.compile(r"\w+(?:[-.@]\w+)*")
 _VALUES, _NEXT_ROW, _BRACKET = re.compile(r"(?i)\bvalues\s*(?=\()"), re.compile(r"\s*,\s*\("), re.compile("[()]")
-_SHORTEST_UNMISTAKABLE = 4
+_SHORTEST_UNMISTAKABLE, _LABELS_FOR_A_NAME = 4, 50
 
 
 @cache
@@ -245,7 +259,10 @@ def fit_to_send(sql: str, literals: Collection[str], dialect: Dialect, *, commen
     """As `redacted`, but a VALUES list with one of the `literals` goes whole: its other cells are about that person."""
     shown, done = [], 0
     for start, end in _values_lists(sql, dialect) if literals else ():
-        if any(constant in literals for constant in constants_in(sql[start:end], dialect)):
+        constants = constants_in(sql[start:end], dialect)
+        private = [constant for constant in constants if constant in literals]
+        # A long list of codes is not about people because a few of its labels, such as Jackson Pratt, look like names.
+        if len(private) * _LABELS_FOR_A_NAME > len(constants) or not all(map(is_a_name, private)):
             shown += [sql[done:start], f"('{WITHHELD}')", "\n" * sql.count("\n", start, end)]
             done = end
     return redacted("".join([*shown, sql[done:]]), literals, dialect, comments=comments)

@@ -1,6 +1,7 @@
-"""Finds the constants in SQL that may identify a patient: those compared with, or put in, an identifying column."""
+"""Finds the constants in SQL that may identify a patient: names, and those that go with an identifying column."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, zip_longest
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 from suture.core.privacy import ID_SHAPE, constants_in, may_be_a_record_number, names_someone
+from suture.core.privacy.names import is_a_name, names_among
 from suture.core.schema import bare
 from suture.core.sql import Dialect
 from suture.core.sql.script import ScriptStatement
@@ -67,6 +69,7 @@ def identifying_literals(
             constants |= _constants(_groups(_whole_tree(statement, dialect) or tree, definitions), columns)
         shaped = (node.name for node in tree.find_all(*_TEXTS)) if tree else ()
         found |= constants | {text for text in shaped if re.fullmatch(ID_SHAPE, text.lower())}
+        found |= _peoples_names(its_groups).union(filter(is_a_name, constants_in(statement.text, dialect)))
     return {text for text in found if re.search(r"[^\W_0]", text)}
 
 
@@ -84,6 +87,14 @@ def _constants(groups: Iterable[_Group], columns: set[str]) -> set[str]:
         for text in group.constants
         if group.columns & columns or may_be_a_record_number(text, group.columns)
     }
+
+
+def _peoples_names(groups: Iterable[_Group]) -> set[str]:
+    """Judges the constants that go with the same columns together, as a profile judges a column's values."""
+    values = defaultdict[frozenset[str], set[str]](set)
+    for group in (group for group in groups if group.columns):
+        values[frozenset(group.columns)] |= group.constants
+    return set[str]().union(*map(names_among, values.values()))
 
 
 def _identifying_columns(groups: list[_Group], known: set[str]) -> set[str]:
