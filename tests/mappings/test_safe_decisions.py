@@ -172,6 +172,15 @@ def test_many_codes_leave_out_those_that_someone_commented_on(project):
     assert apply_bulk(project, plan) == 0
 
 
+def test_ignoring_many_codes_shares_no_name_or_rare_note(project, ward):
+    codes = "code,count\nXYZ,1\nDr Vrell,40\ntold her son at home,1\nsee paper notes,40\n"
+    write_files(ward, {"more.csv": codes})
+    suture.add_codes(project, ward / "more.csv", vocabulary="Lab")
+    apply_bulk(project, plan_bulk(project, "ignored", project.codes().codes))
+    shared = (ward / "mappings/mappings.jsonl").read_text()
+    assert [word in shared for word in ("XYZ", "paper", "Vrell", "her son")] == [True, True, False, False]
+
+
 def test_a_code_counts_as_mapped_only_if_a_run_would_load_it(project):
     project.decide("GLU", "approved", [GLUCOSE])
     project.review("GLU", "approved", by="bo")

@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from suture.core.display import counted
+from suture.core.privacy.names import is_a_name
 from suture.mappings.decisions import UserAction, mapping_to, mass_or_moles, user_name
 from suture.mappings.effects import outcome
 from suture.mappings.fitting import misfit
 from suture.mappings.model import PENDING, Code, ConceptMapping
+from suture.mappings.profiles import FEWEST_PATIENTS
 from suture.mappings.project import MappingProject
 from suture.mappings.usage import CodeUsage
 
 BulkStatus = Literal["approved", "ignored"]
 MIN_SCORE = 0.9
+_WORDS_OF_A_NOTE = 3
 
 
 class PlannedCode(NamedTuple):
@@ -63,6 +66,8 @@ def plan_bulk(
     for code in codes:
         if _has_been_looked_at(code):
             left_out["someone has decided or commented on them"] += 1
+        elif status == "ignored" and _may_be_about_someone(code):
+            left_out["they may be a name or a note about a patient, and a decided code is shared"] += 1
         elif status == "ignored":
             planned.append(PlannedCode(code, outcome(project, code).main))
         elif reason := _obstacle(project, each := PlannedCode(code, _best_guess(code)), min_score):
@@ -91,6 +96,11 @@ def apply_bulk(project: MappingProject, plan: BulkPlan, *, by: str | None = None
 def _has_been_looked_at(code: Code) -> bool:
     has_a_name = any(comment.by for comment in code.comments) or any(m.author or m.is_locked for m in code.mappings)
     return has_a_name or code.status not in PENDING
+
+
+def _may_be_about_someone(code: Code) -> bool:
+    is_rare = (code.profile.patients or code.rows or 0) < FEWEST_PATIENTS
+    return (is_rare and len(code.code.split()) >= _WORDS_OF_A_NOTE) or is_a_name(code.code) or is_a_name(code.label)
 
 
 def _best_guess(code: Code) -> list[ConceptMapping]:
