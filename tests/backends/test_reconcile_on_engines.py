@@ -3,7 +3,15 @@ from pipeline.helpers import write_files
 from reconcile import test_comparing as coded
 
 import suture
-from suture.quality.reconcile.running import ReconcileOptions, rows_of_figure, source_rows_of, target_rows_of
+from suture.pipeline.ledger_rows import all_rows
+from suture.pipeline.viewing import ReadBindings
+from suture.quality.reconcile.running import (
+    ReconcileOptions,
+    missing_lines,
+    rows_of_figure,
+    source_rows_of,
+    target_rows_of,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -96,3 +104,18 @@ def test_every_engine_gives_the_same_verdicts_and_statistics(engine, duckdb_site
     for figure, role, rows in ((figures[0], "source", 1), (figures[2], "source", 2), (figures[3], "target", 2)):
         with rows_of_figure(figure, role, engine.folder, options) as (on, (query, _)):
             assert len(on.fetch(query)) == rows, figure
+
+
+def test_every_engine_finds_the_source_rows_of_a_codes_gap(engine, tmp_path):
+    vocab = write_files(tmp_path, {name: text for name, text in coded.FILES.items() if "vocab/" in name}) / "vocab"
+    events = "who,day,code\na,2024-01-01,I10\nnobody,2024-01-02,I10\nnobody,2024-01-03,J45.9\n"
+    files = {"source/people.csv": "id,sex\na,F\n", "source/events.csv": events, "people.sql": coded.PEOPLE}
+    engine.write({"cdm": "5.4", "steps": coded.STEPS}, files).run(vocab=vocab)
+    run = engine.options(vocab=vocab)
+    options = ReconcileOptions(**run.bindings, spark=run.spark, only=["concepts"])
+    (line,) = suture.reconcile(engine.folder, options).concepts.having("Fewer")
+    with (
+        ReadBindings.at(engine.folder, run.bindings, spark=run.spark) as bound,
+        all_rows(bound, "events", missing_lines(bound, line)) as missing,
+    ):
+        assert [row[:2] for row in missing.engine.fetch(missing.query)] == [(3, "rejected")]

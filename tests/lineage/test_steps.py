@@ -3,6 +3,7 @@
 import json
 from html.parser import HTMLParser
 
+import duckdb
 import pytest
 from click.testing import CliRunner
 from pipeline.helpers import make_pipeline, run, write_files
@@ -253,3 +254,12 @@ def test_the_specification_shows_markup_as_text(tmp_path):
     assert not page.tags & {"script", "img", "iframe"}
     assert page.text.count(markup) > 2
     assert "secret" not in page.text
+
+
+def test_the_graph_does_not_depend_on_the_targets_rows(tmp_path):
+    script = "CREATE TABLE target.t AS SELECT n FROM source.p"
+    run(make_pipeline(tmp_path, {"source/p.csv": "n\n1\n"}, scripts={"s": script}))
+    with duckdb.connect(tmp_path / "target.duckdb") as db:
+        db.execute("UPDATE t SET n = '2'")
+    assert not suture.Pipeline(tmp_path).validate().valid
+    assert suture.pipeline_lineage(tmp_path).notes == []

@@ -41,7 +41,9 @@ class Walk:
 
     def steps(self):
         visit(self._page, "/pipeline")
-        for step in self._page.locator("[data-step]").evaluate_all("all => all.map((each) => each.dataset.step)"):
+        expect(self._page.locator(".step .figures .tag").first).to_be_visible()
+        names = self._page.locator("[data-step]").evaluate_all("all => all.map((each) => each.dataset.step)")
+        for step in names:
             visit(self._page, f"/pipeline?step={step}")
             expect(self._page.locator(".step-ledger h3")).to_be_visible()
             self._follow(".ledger-line .lines > a", "link => link.closest('.ledger-line')")

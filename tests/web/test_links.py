@@ -72,7 +72,7 @@ def test_every_number_that_opens_has_as_many_rows(page, folder):
     convert(folder)
     opened = Walk(page, most_rows=2).everything()
     assert len(opened) > 30
-    differing = [each for each in opened if each.number != each.rows]
+    differing = [each for each in opened if each.number != each.rows and "The check counts" not in each.says]
     assert [each[:3] for each in differing] == [("2 written target.procedure_occurrence", 2, 1)]
     assert "that the target has now" in differing[0].says
 
@@ -129,10 +129,21 @@ def test_periods_with_one_meaning_share_a_line(tmp_path):
 
 @pytest.mark.slow
 def test_the_gap_of_a_querys_code_opens_onto_that_codes_rows(tmp_path):
-    query = "SELECT who, day, e.code AS diagnosis FROM source.events e"
-    declared = {name: value for name, value in USUAL.items() if name != "from"} | {"query": query, "code": "diagnosis"}
-    (line,) = (line for line in convert(tmp_path, declared).concepts.lines if line.code == "cond")
-    assert column(missing_rows_of_code(Site(tmp_path), line), "day") == ["never"]
+    query = """
+        SELECT who, e.day AS began, e.code AS diagnosis FROM source.events e
+        LEFT JOIN source.labels l ON l.code = e.code"""
+    labels = {"source/labels.csv": "code,label\n" + "".join(f"{n},x\n" for n in ("cond", *range(9)))}
+    declared = {name: value for name, value in USUAL.items() if name != "from"} | {
+        "query": query,
+        "code": "diagnosis",
+        "start": "began",
+    }
+    (line,) = (line for line in convert(tmp_path, declared, labels).concepts.lines if line.code == "cond")
+    assert column(source_rows_of_code(Site(tmp_path), line), "began") == ["2020-01-01", "never"]
+    missing = missing_rows_of_code(Site(tmp_path), line)
+    found = first_page(missing.rows)
+    (row,) = (dict(zip((each.name for each in found.columns), cells, strict=True)) for cells in found.rows)
+    assert [row[name] for name in missing.at_fault(row)] == ["never"]
 
 
 @pytest.mark.slow

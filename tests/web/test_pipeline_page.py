@@ -13,6 +13,7 @@ import suture
 from benchmarks.browser import visit
 from suture.api.running import run_pipeline
 from suture.cli.demo_data import run_demo, vocabulary_files
+from suture.drafting.draft import QUESTIONS_HEADING
 from suture.pipeline.control import pipeline_status
 from suture.steps.base import step_kinds
 
@@ -294,6 +295,9 @@ def test_a_sample_leaves_the_target_alone_and_test_cases_say_why_they_fail(page,
     press(page, "Run the tests")
     expect(page.locator(".case .tag")).to_have_text(["failed", "passed"])
     expect(page.locator(".case").first).to_contain_text("expected b, found a")
+    press(page, "New file of cases")
+    press(page, "Create")
+    expect(page.locator(".cm-content")).to_contain_text("given:")
 
 
 def test_steps_are_added_moved_disabled_and_mapped(page, write, folder):
@@ -410,3 +414,10 @@ def test_a_form_with_unsaved_changes_cannot_run_its_step(page, write):
     page.get_by_label("Description").fill("All the beds")
     expect(page.get_by_role("dialog").get_by_text("Not saved")).to_be_visible()
     expect(page.get_by_role("button", name="Run this step")).to_be_disabled()
+
+
+def test_a_question_about_a_table_leads_to_the_steps_that_read_it(page, write):
+    question = f"{QUESTIONS_HEADING}\n#   1. Does a column of `wards` mark rows as deleted?\n"
+    write(TWO_STEPS | {"pipeline.yaml": question + TWO_STEPS["pipeline.yaml"]})
+    visit(page, "/pipeline?tab=Questions")
+    expect(page.locator(".question a")).to_have_text(["The step wards", "pipeline.yaml, line 2"])

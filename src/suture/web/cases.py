@@ -24,7 +24,7 @@ def tests_tab(folder: Path, bindings: BindingFields) -> None:
     with box("line"):
         button = bindings.on_click(ui.button("Run the tests", icon="checklist"), run)
         button.set_enabled(bool(files))
-        plain_button("New file of cases", partial(ask_for_file, folder, f"{TESTS_FOLDER}/cases.yaml"), "add")
+        plain_button("New file of cases", partial(ask_for_file, folder, f"{TESTS_FOLDER}/cases.yaml", _NEW_FILE), "add")
         text("A case gives the steps a few invented rows, and says what must come out.", "quiet grow")
     with (results := Panel("tight")):
         for file in files:
@@ -41,6 +41,7 @@ _EXAMPLE = """cases:
     expect:
       person: {gender_concept_id: 8532, year_of_birth: 1947}
 """
+_NEW_FILE = f"# Replace this example's table, columns and values with your own.\n{_EXAMPLE}"
 
 
 def _draw(results: CaseResults) -> None:

@@ -87,12 +87,16 @@ class ChangesTab:
 def _draw(changes: Changes) -> None:
     def show(table: str) -> None:
         place.go(table=table)
-        details.show(lambda: table, partial(_draw_table, changes), None)
+        details.classes("differences").show(lambda: table, partial(_draw_table, changes), None)
+
+    def choose(table: str) -> None:
+        show(table)
+        ui.run_javascript(f"setTimeout(() => getHtmlElement({details.id}).scrollIntoView({{block: 'nearest'}}), 100)")
 
     place = address()
     text(changes.headline, "strong").props("role=status")
     if changes.tables:
-        _draw_counts(changes, show)
+        _draw_counts(changes, choose)
     details = Panel("tight")
     for note in changes.notes:
         message(note, "quiet small")

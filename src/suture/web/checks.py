@@ -16,6 +16,11 @@ from suture.web.traces import open_trace
 
 _HEADER = ("result", "severity", "check", "found", "of", "id")
 _SEVERITY_TONES = {"fatal": "bad", "convention": "warn"}
+_NOT_OF_ROWS = {
+    "sourceValueCompleteness": "The check counts distinct values. These are all the rows that have them.",
+    "measureConditionEraCompleteness": "The check counts persons. These are all their conditions that have a concept.",
+    "measureObservationPeriodOverlap": "The check counts persons. These are all their observation periods.",
+}
 
 
 def draw_checks(site: Site, report: CheckReport) -> None:
@@ -79,6 +84,8 @@ def _open(site: Site, check: CheckResult) -> None:
             work = partial(check_origins, [check], site.folder, RunOptions(target=site.sample))
             Panel("tight").show(work, draw_origin, "Finding the steps behind it")
         if check.violated and check.type not in ("cdmTable", "cdmField"):
+            if check.type in _NOT_OF_ROWS:
+                text(_NOT_OF_ROWS[check.type], "quiet small")
             Grid(
                 check_rows(site, check.id),
                 name="rows",

@@ -67,7 +67,8 @@ class FieldMappings:
                 text("→", "quiet")
             with box():
                 text(field.target, "target strong")
-                text(f"{field.target_type} · {'by name' if field.how == 'name' else field.how}", "quiet small")
-                if note := field.warning or (field.proposal and f"Perhaps from {field.proposal}."):
-                    text(note, "note warn small")
+                with box("small"):
+                    text(f"{field.target_type} · {'by name' if field.how == 'name' else field.how}", "quiet", "span")
+                    if note := field.warning or (field.proposal and f"perhaps from {field.proposal}"):
+                        text(f" · {note}", "field-note", "span")
         errors = Panel()

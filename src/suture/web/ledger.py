@@ -143,8 +143,8 @@ class _Ledger:
     def _reopen(self) -> None:
         """Opens the rows that the address names, if any."""
         chosen = address()
-        if (fate := chosen.get("fate")) or chosen.get("step"):
-            self._open_fate(fate or None, *(chosen.get(name) or None for name in ("source", "step", "why", "line")))
+        if fate := chosen.get("fate"):
+            self._open_fate(fate, *(chosen.get(name) or None for name in ("source", "step", "why", "line")))
         elif (place := chosen.position("place", self._places)) is not None:
             self._open_place(place)
         elif (problem := chosen.position("problem", self._problems)) is not None:
@@ -164,29 +164,26 @@ class _Ledger:
 
     def _open_fate(
         self,
-        fate: str | None,
+        fate: str,
         source: str | None = None,
         step: str | None = None,
         why: str | None = None,
         line: str | None = None,
     ) -> None:
-        """With no fate, opens the rows that stopped at the step with any fate. `why` and `line` name one place."""
+        """Opens the rows with a fate, or only those of one table, one step, or the place with this clause and line."""
         tables = [name for name in self._tables if source in (None, name)]
         rows = "rows" + f" of source.{source}" * bool(source)
-        words = FATE_WORDS.get(fate, fate) if fate else "left out"
-        title = f"{rows} {fate}" if fate == _UNMAPPED else f"{rows} that were {words}"
+        title = f"{rows} {fate}" if fate == _UNMAPPED else f"{rows} that were {FATE_WORDS.get(fate, fate)}"
         title += f" at step {step}" * bool(step) + f": {why}" * bool(why)
         counted = {name: self._with_fate(name, fate, step, (why, line or "") if why else None) for name in tables}
         open_counted_rows(self._site, title, counted, fate=fate, source=source, step=step, why=why, line=line)
 
-    def _with_fate(self, name: str, fate: str | None, step: str | None, place: tuple[str, str] | None) -> Count:
+    def _with_fate(self, name: str, fate: str, step: str | None, place: tuple[str, str] | None) -> Count:
         def is_wanted(outcome: Outcome) -> bool:
-            # Rows that were rejected as their table was read count for each step that reads it.
-            is_here = (
-                step_name(outcome.step) == step if outcome.step else name in self._flow.tables_read.get(step or "", ())
-            )
+            # Rows that were rejected as their table was read count for its first step, as on the Pipeline page.
+            is_here = step == (step_name(outcome.step) if outcome.step else self._flow.first_readers.get(name))
             is_at_place = place in (None, (outcome.clause, str(outcome.line or "")))
-            return fate in (None, outcome.fate) and (is_here or not step) and is_at_place
+            return fate == outcome.fate and (is_here or not step) and is_at_place
 
         site, table = self._site, self._tables[name]
         if fate == _UNMAPPED:

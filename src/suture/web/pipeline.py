@@ -54,7 +54,7 @@ class PipelinePage:
             self._status = RunStatus(folder, "run-status")
             self._sample_link = ui.link("See the sample's rows", link_to("/results", sample=1)).classes("clip")
             self._full = bindings.on_click(ui.button("Redo every step").props("flat"), partial(self._start, full=True))
-        self._messages, self._failure = Panel(), Panel()
+        self._messages, self._failure = Panel(), Panel("tight")
         self._follow()
         ui.timer(POLL_SECONDS, self._follow)
         parts: dict[str, Callable[[], object]] = {
@@ -127,18 +127,20 @@ class PipelinePage:
         self._stop.set_visibility(status in ("running", *RESUMABLE))
         self._status.show(run)
         failures = [Problem(**problem) for problem in run.problems] if run and status == "failed" else []
-        self._show_failure(failures, run.target_change if run else None)
+        self._show_failure(failures, run.target_change if run else None, has_failed=status == "failed")
         if status != "running" and self._is_watching:
             self._is_watching = False
             self._open_in_editor(failures)
 
-    def _show_failure(self, failures: list[Problem], target_change: str | None) -> None:
+    def _show_failure(self, failures: list[Problem], target_change: str | None, *, has_failed: bool = False) -> None:
         if self._failure_shown != (failures, target_change):
             self._failure_shown = failures, target_change
             with self._failure.clear():
                 problems(failures)
                 if target_change:
                     message(target_change, "note warn")
+                elif has_failed:
+                    text("The target is as it was. Resume continues this run, and Stop discards it.", "quiet small")
 
     def _open_in_editor(self, failures: list[Problem]) -> None:
         """Goes to the failure of a run that this page started, unless the user is busy in a dialog."""

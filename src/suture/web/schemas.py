@@ -73,6 +73,8 @@ def _side(site: Site, role: Role, tables: list[str]) -> None:
         return
     if (asked := address().get(role)) and asked not in tables:
         text(f"The {role} has no table '{asked}' now.", "note warn")
+    if site.sample and role == "source":
+        text("This is the whole source, and not only the sample's rows.", "quiet small")
     with box("line"):
         first = next((name for name in (address().get(role), "person", "patients") if name in tables), tables[0])
         table = ui.select(tables, label="Table", value=first, with_input=True, on_change=choose).classes("grow")

@@ -52,11 +52,11 @@ def _file_list(files: list[str], chosen: str) -> None:
             link.props["title"] = file
 
 
-def ask_for_file(folder: Path, beginning: str) -> None:
-    """Opens the dialog that creates a file, and then opens that file in the editor."""
+def ask_for_file(folder: Path, beginning: str, content: str = "") -> None:
+    """Opens the dialog that creates a file with this content, and then opens that file in the editor."""
 
     async def create() -> None:
-        work = partial(create_file, folder, name.value or "")
+        work = partial(create_file, folder, name.value or "", content)
         await messages.fill(work, lambda file: ui.navigate.to(script_address(file)), None)
 
     _, card = dialog("New file")

@@ -127,6 +127,7 @@ def events_with_code(
     # Of a query, only the columns that the lookup needs are shown, since it may not name the others.
     if table_of_events(declared):
         origin.cells.use_all_as_text()
+    origin.use(declared.start, "text")
     with _looked_up(reader, context, declared, origin, counted.code) as found:
         keys = defaultdict[int, list[str]](list)
         outcomes = f"""

@@ -7,8 +7,7 @@ from typing import Any
 
 from suture.core.errors import PipelineError, Problem
 from suture.core.schema import Column, Role, TableName, fold
-from suture.pipeline.definition import PipelineDefinition, PlannedStep
-from suture.pipeline.ledger import PipelineLedger
+from suture.pipeline.ledger import Outcome, PipelineLedger
 from suture.pipeline.published import published_ledger
 from suture.quality.reconcile.arrivals import ARRIVED_COLUMNS
 from suture.quality.reconcile.results import ConceptLine, Figure
@@ -22,7 +21,14 @@ from suture.quality.reconcile.running import (
 from suture.quality.reconcile.statistics import MEASURED
 from suture.readers.declared_types import is_padding
 from suture.readers.formats import table_name
-from suture.web.actions.counted_rows import PLACE_COLUMNS, CountedRows, blamed_cells, listed_rows, named_cells
+from suture.web.actions.counted_rows import (
+    PLACE_COLUMNS,
+    CountedRows,
+    blamed_cells,
+    column_behind,
+    listed_rows,
+    named_cells,
+)
 from suture.web.actions.site import Site
 from suture.web.actions.traces import id_column
 from suture.web.rows.query import Query, QueryRows
@@ -67,7 +73,8 @@ def missing_rows_of_code(site: Site, line: ConceptLine) -> CountedRows:
         ledger, table = published_ledger(bound), table_name(line.table)
         planned = next((planned for planned in bound.pipeline.steps if planned.name == line.step), None)
         if planned and TableName("source", table) not in planned.footprint.scans:
-            return _left_out_by_step(site, ledger, line, _column_of_codes(bound.pipeline, planned))
+            name = next(filter(None, next(iter(planned.step.coded_columns(bound.pipeline.project))).names))
+            return _rejected_by_step(site, ledger, line, column_behind(bound.pipeline, planned.name, name))
     note = f"These rows of source.{table} have the code, and gave none of its target rows."
     if line.arrived_rows is None:
         note += " The gap is that of all the concept's codes, since the target's rows do not name them."
@@ -75,37 +82,27 @@ def missing_rows_of_code(site: Site, line: ConceptLine) -> CountedRows:
     return CountedRows(table, rows, ("step_file", "step_line"), blamed_cells(site.folder), note)
 
 
-def _left_out_by_step(site: Site, ledger: PipelineLedger, line: ConceptLine, column: str | None) -> CountedRows:
-    """Looks for the code in the rows that its step left out, since only a run knows a query's source lines."""
+def _rejected_by_step(site: Site, ledger: PipelineLedger, line: ConceptLine, column: str | None) -> CountedRows:
+    """Looks for the code in the rows that its step rejected, since only a run knows a query's source lines."""
+
+    def is_wanted(outcome: Outcome) -> bool:
+        return outcome.step == line.step and outcome.fate == "rejected"
 
     @contextmanager
     def query() -> Iterator[Query]:
-        with listed_rows(site, table, lambda _: lambda outcome: outcome.step == line.step) as found:
-            words, sql = f"These are the rows of source.{table} that step {line.step} left out", found.sql
+        with listed_rows(site, table, lambda _: is_wanted) as found:
+            words, sql = f"These are the rows of source.{table} that step {line.step} rejected", found.sql
             cells = list(enumerate(found.columns))[1 + len(PLACE_COLUMNS) :]
             if position := next((n for n, each in cells if column and fold(each.name) == fold(column)), None):
                 wanted = f"coalesce(v{position}, '') = {found.engine.dialect.literal(line.code)}"
                 sql, words = f"SELECT * FROM ({sql}) r WHERE {wanted}", f"{words}, and whose {column} is this code."
             yield found._replace(sql=sql, notes=[*found.notes, words if position else f"{words}, of any code."])
 
-    counts = {name: sum(o.rows for o in each.outcomes if o.step == line.step) for name, each in ledger.sources.items()}
+    counts = {name: sum(o.rows for o in filter(is_wanted, each.outcomes)) for name, each in ledger.sources.items()}
     if not counts.get(table := max(counts, key=counts.__getitem__, default="")):
-        advice = "The ledger says where other steps left rows out, or deleted them."
-        raise PipelineError(Problem(f"step {line.step} left no source row out", advice=advice))
+        advice = "The Ledger tab says where rows were left out or deleted."
+        raise PipelineError(Problem(f"step {line.step} rejected no source row", advice=advice))
     return CountedRows(table, QueryRows(query), ("step_file", "step_line"), blamed_cells(site.folder))
-
-
-def _column_of_codes(pipeline: PipelineDefinition, planned: PlannedStep) -> str | None:
-    """Names the column that a step's query passes on, unchanged, as its codes."""
-    from sqlglot import exp
-
-    query = planned.step.source_query(pipeline.project)
-    if not (query and isinstance(tree := query.statement.tree, exp.Select)):
-        return None
-    names = [name for name in next(iter(planned.step.coded_columns(pipeline.project))).names if name]
-    selected = {fold(each.alias_or_name): each.unalias() for each in tree.selects}
-    found = next((selected[fold(name)] for name in names if fold(name) in selected), None)
-    return names[0] if found is None else found.name if isinstance(found, exp.Column) else None
 
 
 def figure_rows(site: Site, figure: Figure, role: Role, table: str) -> CountedRows:

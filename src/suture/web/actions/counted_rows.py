@@ -99,7 +99,12 @@ def problem_rows(site: Site, problem: ListedProblem) -> CountedRows:
     if problem.table is None:
         return CountedRows(problem.source, list_rows(site, problem.list_name, problem), (), named_cells(["column"]))
     rows = QueryRows(partial(listed_rows, site, problem.table, lines))
-    return CountedRows(problem.table, rows, PLACE_COLUMNS, named_cells([problem.column or WHOLE_LINE]))
+    return CountedRows(
+        problem.table,
+        rows,
+        PLACE_COLUMNS,
+        named_cells(_in_source(site.folder, problem.step, [problem.column or WHOLE_LINE])),
+    )
 
 
 @contextmanager
@@ -124,9 +129,11 @@ def named_cells(columns: Collection[str]) -> Callable[[Mapping[str, Any]], list[
 
 def blamed_cells(folder: Path) -> Callable[[Mapping[str, Any]], list[str]]:
     @cache
-    def finder(clause: str, file: str | None, line: int | None) -> Callable[[Mapping[str, Any]], list[str]]:
+    def finder(
+        clause: str, step: str | None, file: str | None, line: int | None
+    ) -> Callable[[Mapping[str, Any]], list[str]]:
         if column := clause.partition(", in column ")[2]:
-            return named_cells([column, *column.split(", ")])
+            return named_cells(_in_source(folder, step, [column, *column.split(", ")]))
         with suppress(SutureError):
             if file and line and file.lower().endswith(".sql"):
                 return named_cells(names_in_condition(PipelineDefinition(folder).project.text(file), line, clause))
@@ -134,10 +141,29 @@ def blamed_cells(folder: Path) -> Callable[[Mapping[str, Any]], list[str]]:
 
     def at_fault(row: Mapping[str, Any]) -> list[str]:
         cells = {name: cell for name, cell in row.items() if name not in PLACE_COLUMNS}
-        found = finder(row["clause"] or "", row["step_file"], row["step_line"])(cells)
+        found = finder(row["clause"] or "", row["step"], row["step_file"], row["step_line"])(cells)
         return [WHOLE_LINE] if row.get(WHOLE_LINE) else found
 
     return at_fault
+
+
+def _in_source(folder: Path, step: str | None, columns: list[str]) -> list[str]:
+    """Gives the source's names for columns of a step's input, which its query may have renamed."""
+    with suppress(SutureError):
+        pipeline = PipelineDefinition(folder)
+        return [name for column in columns if (name := column_behind(pipeline, step, column))]
+    return columns
+
+
+def column_behind(pipeline: PipelineDefinition, step: str | None, name: str) -> str | None:
+    """Names the column that a step's query passes on under this name. None if the query calculates the value."""
+    from sqlglot import exp
+
+    queries = (each.source_query(pipeline.project) for each in pipeline.file.steps if each.name == step)
+    if not ((query := next(queries, None)) and isinstance(tree := query.statement.tree, exp.Select)):
+        return name
+    value = next((each.unalias() for each in tree.selects if fold(each.alias_or_name) == fold(name)), None)
+    return name if value is None else value.name if isinstance(value, exp.Column) else None
 
 
 def names_in_condition(script: str, line: int, clause: str) -> set[str]:

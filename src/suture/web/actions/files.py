@@ -109,8 +109,8 @@ def save_file(folder: Path, opened: EditedFile, text: str, *, overwrite: bool = 
     return EditedFile(opened.file, text, sha256(content).hexdigest())
 
 
-def create_file(folder: Path, name: str) -> str:
-    """Creates an empty file and any folders above it, and returns its path within the pipeline's folder."""
+def create_file(folder: Path, name: str, content: str = "") -> str:
+    """Creates a file and any folders above it, and returns its path within the pipeline's folder."""
     if not Path(name := name.strip()).suffix:
         advice = f"End it with one of {', '.join(SUFFIXES)}, as in scripts/visits.sql."
         raise PipelineError(Problem("the name does not say what kind of file this is", advice=advice))
@@ -119,4 +119,4 @@ def create_file(folder: Path, name: str) -> str:
         raise PipelineError(Problem(f"there is a file '{file}' already", advice="Choose another name."))
     if _data_places(folder.resolve()).intersection(path.parents):
         raise PipelineError(Problem(f"'{file}' would be among the data", advice="Choose another folder."))
-    return save_file(folder, EditedFile(file, "", None), "").file
+    return save_file(folder, EditedFile(file, "", None), content).file

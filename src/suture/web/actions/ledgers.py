@@ -51,8 +51,8 @@ class RowFlow:
     problems: list[ListedProblem] = field(default_factory=list)
     lists: list[str] = field(default_factory=list)
     """The steps' lists that have rows, as STEP/FILE."""
-    tables_read: dict[str, list[str]] = field(default_factory=dict)
-    """The source tables that each step reads."""
+    first_readers: dict[str, str] = field(default_factory=dict)
+    """The first step that reads each source table."""
     links: Counter[tuple[Node, Node]] = field(default_factory=Counter)
     """The rows along each link. That from a source table to a step has at most the table's loaded rows."""
     rows: Counter[Node] = field(default_factory=Counter)
@@ -94,7 +94,7 @@ def published_flow(site: Site) -> RowFlow:
         runs = list(runs_that_built(site.folder, state, bound.labels["target"]))[::-1]
     records = {step_name(record.name): record for _, records in runs for record in records}
     steps = [planned for planned in all_steps if planned.name in records]
-    flow.tables_read = {planned.name: _read(planned.footprint, "source") for planned in steps}
+    flow.first_readers = {name: each.name for each in reversed(all_steps) for name in _read(each.footprint, "source")}
     for name, counts in {name: counts for run, _ in runs for name, counts in (run.sources or {}).items()}.items():
         if any(TableName("source", name) in planned.footprint.reads for planned in steps):
             flow.problems += _problems(None, name, name, counts)

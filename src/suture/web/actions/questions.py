@@ -26,6 +26,11 @@ class DraftQuestion(NamedTuple):
         return re.split(", | and ", names.removesuffix(".")) if found else []
 
     @property
+    def table(self) -> str | None:
+        """The source table that it is about, as source.NAME, if the first name in it is one."""
+        return next((f"source.{name}" for name in re.findall("`([^`]+)`", self.words)), None)
+
+    @property
     def scripts(self) -> list[str]:
         return re.findall(r"\bscripts/[\w-]+\.sql\b", self.words)
 
