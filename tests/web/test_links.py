@@ -11,6 +11,7 @@ from web.links import Walk
 
 import suture
 from benchmarks.browser import visit
+from suture.cli.demo_data import run_demo
 from suture.quality.reconcile.running import ReconcileOptions
 from suture.web.actions.compared_rows import figure_rows, missing_rows_of_code, source_rows_of_code
 from suture.web.actions.site import Site
@@ -154,3 +155,15 @@ def test_a_table_of_concept_ids_opens_by_their_value(tmp_path):
     assert line.source_rows == 2
     assert column(source_rows_of_code(Site(tmp_path), line), "code") == ["1", "01"]
     assert column(missing_rows_of_code(Site(tmp_path), line), "who") == ["a", "b"]
+
+
+@pytest.mark.slow
+def test_the_gap_of_a_rules_value_opens_onto_the_rows_that_a_script_deleted(tmp_path):
+    run_demo(folder := tmp_path / "demo")
+    script = folder / "scripts/visits.sql"
+    script.write_text(script.read_text() + "DELETE FROM target.measurement WHERE person_id = 1;")
+    run(folder)
+    lines = [line for line in suture.reconcile(folder).concepts.having("Fewer") if line.step == "people"]
+    assert len(lines) == 2
+    for line in lines:
+        assert column(missing_rows_of_code(Site(folder), line), "patient_id") == ["H0001"] * -line.gap

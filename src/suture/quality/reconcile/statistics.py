@@ -292,10 +292,8 @@ class _Side:
         if key == self._shown:
             cells.use_all_as_text()
             named = {n: Column(label) for n, label in enumerate(header_of(source)) if not is_padding(source, n)}
-            shown, self.shown_columns = (
-                ["line", *(f"c{n}" for n in named)],
-                [Column("line", "integer"), *named.values()],
-            )
+            shown = ["line", *(f"c{n}" for n in named)]
+            self.shown_columns = [Column("line", "integer"), *named.values()]
 
         def then() -> list[Stage]:
             values = [

@@ -73,9 +73,10 @@ def missing_rows_of_code(site: Site, line: ConceptLine) -> CountedRows:
         ledger, table = published_ledger(bound), table_name(line.table)
         planned = next((planned for planned in bound.pipeline.steps if planned.name == line.step), None)
         if planned and TableName("source", table) not in planned.footprint.scans:
-            name = next(filter(None, next(iter(planned.step.coded_columns(bound.pipeline.project))).names))
-            return _rejected_by_step(site, ledger, line, column_behind(bound.pipeline, planned.name, name))
-    note = f"These rows of source.{table} have the code, and gave none of its target rows."
+            names = (name for each in planned.step.coded_columns(bound.pipeline.project) for name in each.names if name)
+            column = next((column_behind(bound.pipeline, planned.name, name) for name in names), None)
+            return _rejected_by_step(site, ledger, line, column)
+    note = f"These rows of source.{table} have the code, but none of its target rows is traced to them."
     if line.arrived_rows is None:
         note += " The gap is that of all the concept's codes, since the target's rows do not name them."
     rows = QueryRows(partial(listed_rows, site, table, partial(missing_lines, line=line)))
