@@ -4,8 +4,9 @@ from datetime import date, datetime
 
 import pytest
 from pipeline.helpers import query, rows, run
-from steps.coded import coded, listed
+from steps.coded import CONCEPTS, coded, listed, vocabulary
 
+from suture import SutureError
 from suture.steps.standardise.declaration import DOMAINS
 
 CODES = ("cond", "drug", "proc", "meas", "obs", "dev", "spec")
@@ -49,3 +50,25 @@ def test_other_settings_follow_and_a_cell_with_no_column_is_listed(tmp_path, cdm
     assert {reason for *_, reason in losses} == {"its domain's table has no column for it"}
     assert [line for column, line, _ in losses if column == "until"] == without_an_end
     assert [line for column, line, _ in losses if column == "why"] == ["4", "5", "6", "7", "8"]
+
+
+@pytest.mark.parametrize(
+    ("code", "answer", "table"),
+    [("cond", "No", "condition"), ("cond", "NEGATIVE", "condition"), ("drug", "false", "drug"), ("proc", "-", "proc")],
+)
+def test_a_row_does_not_become_the_event_that_its_value_denies(tmp_path, code, answer, table):
+    concepts = CONCEPTS | {4188540: ("Std", "-", "Meas Value", "S", "")}
+    events = f"who,day,code,answer\na,2020-01-02,{code},yes\nb,2020-01-02,{code},{answer}\n"
+    value = {"column": "answer", "vocabulary": "Std"}
+    with pytest.raises(SutureError, match=rf"target\.{table}\w+ would get 1 record, .* 'answer' says that the event"):
+        run(coded(tmp_path, events, files=vocabulary(concepts), vocabulary="Std", value=value))
+
+
+def test_a_no_is_kept_as_an_answer_and_a_negative_result_or_a_zero_denies_nothing(tmp_path):
+    answers = ("obs,no", "meas,no", "proc,negative", "cond,0")
+    events = "who,day,code,answer\n" + "".join(f"a,2020-01-02,{each}\n" for each in answers)
+    run(coded(tmp_path, events, vocabulary="Std", value="answer"))
+    assert [rows(tmp_path, table, "value_source_value") for table in ("observation", "measurement")] == [[("no",)]] * 2
+    assert [rows(tmp_path, table, "person_id") for table in ("procedure_occurrence", "condition_occurrence")] == [
+        [(1,)]
+    ] * 2

@@ -4,7 +4,7 @@
 - `linking` joins the events to those. `visits` takes an event's date from its visit, or finds the visit from the date.
 - `lookup` finds a code's concepts, and `meanings` applies that to each distinct code, value and unit.
 - `dots` restores the dots that ICD codes often lack.
-- `applied` lists the mappings that were used, and refuses outdated ones.
+- `applied` lists the mappings that were used, and refuses outdated ones. `denials` refuses events whose value is no.
 - `fields` fills each CDM column, `source_ids` the id if the source gives it, and `compiler` builds the plan.
 - `expected_counts` serves `suture reconcile`, and `lineage` the column graph.
 """

@@ -19,6 +19,7 @@ from suture.steps.base import Context, Step
 from suture.steps.cdm_tables import fill
 from suture.steps.standardise.applied import mapped_list, refuse_outdated
 from suture.steps.standardise.declaration import StandardiseSettings, VocabularyColumn, among
+from suture.steps.standardise.denials import refuse_denials
 from suture.steps.standardise.events import LINKS, EventInput, event_tables
 from suture.steps.standardise.fields import EventField, Fields
 from suture.steps.standardise.linking import link_events
@@ -183,8 +184,10 @@ class Compiler:
             ]
 
         written = [(self._tables[name], self._joined(self._records_of(name))) for name in fields]
+        value = self.fields.value
         return [
             *(self._ids.checks(self._meanings.records, written) if self._ids else ()),
+            *(() if value is None else refuse_denials(self._sql, written, f"e.c{value}", self._cells.labels[value])),
             accounting.label_table(),
             Stage(losses, self._losses(fields)),
             *accounting.plan(),
