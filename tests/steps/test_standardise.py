@@ -5,7 +5,7 @@ from datetime import date, datetime
 import pytest
 from pipeline.helpers import contents, make_pipeline, query, rows, run, validate
 from pipeline.valid_cdm import ALWAYS, conditions, visits
-from steps.coded import PEOPLE, USUAL, coded, listed, of_codes, vocabulary
+from steps.coded import PEOPLE, USUAL, VALID, athena, coded, listed, of_codes, vocabulary
 
 from suture import SutureError
 from suture.steps.standardise.declaration import DOMAINS
@@ -426,3 +426,13 @@ def test_random_vocabularies_agree_with_plain_python(tmp_path, seed):
     for table in tables.values():
         ids = rows(tmp_path, table, f"{table}_id")
         assert ids == [(n,) for n in range(1, len(ids) + 1)]
+
+
+def test_a_sites_map_beside_the_download_is_used_or_refused(tmp_path):
+    files = athena(source_to_concept_map=[("ours", 0, "Ward", "", 1, "Std", *VALID, "")])
+    run(coded(tmp_path / "tabs", of_codes("ours"), files=files, vocabulary="Ward"))
+    assert rows(tmp_path / "tabs", "condition_occurrence", "condition_concept_id") == [(1,)]
+
+    files[name] = files[name := "vocab/SOURCE_TO_CONCEPT_MAP.csv"].replace(b"\t", b",")
+    with pytest.raises(SutureError, match="Move it out of the download, and add its mappings"):
+        run(coded(tmp_path / "commas", of_codes("ours"), files=files, vocabulary="Ward"))

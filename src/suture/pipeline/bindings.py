@@ -15,6 +15,7 @@ from suture.backends.registry import backend_of, open_place, open_store, open_ta
 from suture.backends.store import HasChanged, Store, TargetStore, comparing, file_fingerprint
 from suture.core.errors import OutputError, PipelineError, Problem
 from suture.core.files import PRIVATE, exclusive
+from suture.core.package import VERSION
 from suture.core.schema import ROLES, Role
 from suture.core.urls import is_url, one_binding, places_in, without_secrets
 from suture.pipeline.folder import BINDINGS_FILE, ignore_site_files
@@ -153,7 +154,9 @@ class Bindings:
         """Loads the ATHENA download into a DuckDB file, unless this version is loaded already, and returns its path."""
         from suture.vocabulary.athena import load_vocabulary
 
-        path, loaded = Path(self.locations["vocab"]), self._folder / PRIVATE / "vocabulary" / f"{fingerprint}.duckdb"
+        # Another version of Suture may load other files of the same download.
+        name = f"{fingerprint}-{VERSION}.duckdb"
+        path, loaded = Path(self.locations["vocab"]), self._folder / PRIVATE / "vocabulary" / name
         if not loaded.exists():
             loaded.parent.mkdir(parents=True, exist_ok=True)
             for outdated in loaded.parent.glob("*.duckdb"):

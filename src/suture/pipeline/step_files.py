@@ -18,7 +18,7 @@ from suture.core.limits import MEBIBYTE
 from suture.core.urls import places_in
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.definition import PipelineDefinition
-from suture.pipeline.folder import BINDINGS_FILE, LEDGER_FOLDER, PIPELINE_FILE, TESTS_FOLDER
+from suture.pipeline.folder import BINDINGS_FILE, KEY_FILE, LEDGER_FOLDER, PIPELINE_FILE, TESTS_FOLDER
 from suture.pipeline.state import TargetState
 from suture.readers.formats import is_documentation
 from suture.steps.base import Step
@@ -136,7 +136,7 @@ class StepFiles:
     def _not_for_code(self) -> set[Path]:
         """Suture's own files, the steps' scripts, and what is bound, which counts by the rows that a step gets."""
         pipeline, bindings = self._pipeline, self._bindings
-        names = [PIPELINE_FILE, BINDINGS_FILE, LEDGER_FOLDER, TESTS_FOLDER, "mappings"]
+        names = [PIPELINE_FILE, BINDINGS_FILE, KEY_FILE, LEDGER_FOLDER, TESTS_FOLDER, "mappings"]
         names += [file for file in pipeline.files() if file.lower().endswith((".py", ".sql"))]
         names += filter(None, [bindings.openlineage, bindings.usual_target])
         names += filter(None, (step.main_file for step in pipeline.project.steps))

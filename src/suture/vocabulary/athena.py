@@ -19,7 +19,7 @@ from suture.core.cdm import load_cdm
 from suture.core.errors import InputError, OutputError, Problem, listed
 from suture.core.schema import Column, Type, fold
 from suture.readers.formats import table_name
-from suture.vocabulary.athena_files import CPT4, TABLES, Member, candidate_files, find_members
+from suture.vocabulary.athena_files import CPT4, SITE_MAP, TABLES, Member, candidate_files, find_members
 from suture.vocabulary.model import Progress
 from suture.vocabulary.workspace import workspace
 
@@ -69,7 +69,7 @@ def load_vocabulary(
     file: str | PathLike[str],
     *,
     progress: Progress | None = None,
-    only: Collection[str] = TABLES,
+    only: Collection[str] = (*TABLES, SITE_MAP),
 ) -> LoadedVocabulary:
     """Loads an ATHENA zip or folder into the DuckDB `file`, all or nothing. Tables not in `only` stay empty."""
     started, target = time.monotonic(), Path(file).resolve()
@@ -80,7 +80,8 @@ def load_vocabulary(
         with writing_vocabulary(work / "new.duckdb") as database:
             load = _Load(database, members, layouts, work, progress)
             files = load.all_files()
-            tables = {table: sum(f.rows for f in files if f.table == table) for table in TABLES}
+            names = (*TABLES, *(f.table for f in files))
+            tables = {table: sum(f.rows for f in files if f.table == table) for table in names}
             release = database.value("SELECT vocabulary_version FROM vocabulary WHERE vocabulary_id = 'None'")
             notes = _notes(database, members, only)
             database.sign(tables)
@@ -141,6 +142,8 @@ def read_layout(member: Member) -> AthenaLayout:
             what, advice = "it lists changes between two releases", "Download a whole vocabulary, not a delta."
         elif len(names) == 1 or '"' in header:
             what = "its header is not column names, unquoted and separated by tabs"
+        if member.table == SITE_MAP:
+            advice = "Move it out of the download, and add its mappings with `suture concepts import`."
         raise InputError(Problem(what, member.name, number, advice=advice))
     columns = [expected[name] for name in names]
     first_row = zip(columns, filled[-1][1].split("\t"), strict=False)

@@ -27,6 +27,9 @@ TABLES = (
     "relationship",
 )
 CPT4 = "concept_cpt4"
+SITE_MAP = "source_to_concept_map"
+"""ATHENA no longer sends this table, but sites keep their own beside the download."""
+_FILES = (*TABLES, CPT4, SITE_MAP)
 CHUNK_BYTES = limits.MEBIBYTE
 _EXTENSIONS = tuple(f"{kind}{packing}" for kind in (".csv", ".tsv", ".txt") for packing in ("", ".gz"))
 
@@ -99,7 +102,7 @@ def _too_large(name: str) -> InputError:
 
 
 def _is_table(name: str) -> bool:
-    return name.lower().endswith(_EXTENSIONS) and table_name(name) in (*TABLES, CPT4)
+    return name.lower().endswith(_EXTENSIONS) and table_name(name) in _FILES
 
 
 def _in_folder(folder: Path) -> list[Member]:
@@ -127,7 +130,7 @@ def find_members(path: Path) -> dict[str, Member]:
         raise InputError(Problem("there is no such file or folder", str(path), advice="Check the path."))
     candidates = candidate_files(path)
     members = {}
-    for name in (*TABLES, CPT4):
+    for name in _FILES:
         if len(named := [member for member in candidates if table_name(member.name) == name]) > 1:
             what = f"{name.upper()} may be any of {listed(sorted(member.entry or member.name for member in named))}"
             raise InputError(Problem(what, str(path), advice="Keep one of them."))
