@@ -17,12 +17,13 @@ from steps.test_visits_and_dates import BOTH, EVENTS, STAYS
 @WITH_CONNECT
 def test_standard_concepts(on_both, tmp_path):
     codes = [code for _, code, *_ in CONCEPTS.values()] + ["", "unknown", "Unknown", "é", "NA", "NULL"]
-    values = ["1.5", "<5", "pos", "", "260385009", "1e2", "high", "=5.1", "\uff1c2", "overlap", "NULL"]
+    values = ["1.5", "<5", "pos", "", "007", "1e2", "high", "=5.1", "\uff1c2", "overlap", "NULL"]
     events = "who,day,code,result,unit\n" + "".join(
         f"{'aabbc'[n % 5]},13/{13 if n == 3 else 1}/{2000 + n},{code},{values[n % 11]},{('mg', 'Mg', 'x')[n % 3]}\n"
         for n, code in enumerate(codes * 2)
     )
     events += "".join(f"a,13/1/{year},{code},overlap,\n" for year in (1990, 2005, 2012) for code in ("reused", "obs"))
+    events += "a,13/1/2020,meas,260385009,\n"
     declared = USUAL | {"value": {"column": "result", "vocabulary": ["Std", "Src"]}, "unit": "unit"}
     steps = [{"name": "people", "sql": "people.sql"}, {"name": "events", "standardise": declared}]
     files = {"people.sql": PEOPLE, "source/events.csv": events}
