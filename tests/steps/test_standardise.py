@@ -430,9 +430,11 @@ def test_random_vocabularies_agree_with_plain_python(tmp_path, seed):
 
 def test_a_sites_map_beside_the_download_is_used_or_refused(tmp_path):
     files = athena(source_to_concept_map=[("ours", 0, "Ward", "", 1, "Std", *VALID, "")])
+    name = "vocab/SOURCE_TO_CONCEPT_MAP.csv"
+    files[name] += b"\t" * 8 + b"\n"
     run(coded(tmp_path / "tabs", of_codes("ours"), files=files, vocabulary="Ward"))
     assert rows(tmp_path / "tabs", "condition_occurrence", "condition_concept_id") == [(1,)]
 
-    files[name] = files[name := "vocab/SOURCE_TO_CONCEPT_MAP.csv"].replace(b"\t", b",")
+    files[name] = files[name].replace(b"\t", b",")
     with pytest.raises(SutureError, match="Move it out of the download, and add its mappings"):
         run(coded(tmp_path / "commas", of_codes("ours"), files=files, vocabulary="Ward"))

@@ -229,6 +229,7 @@ _IDENTIFIERS = (
     "domain_id",
     "concept_class_id",
     "relationship_id",
+    "source_code",
 )
 
 

@@ -136,7 +136,8 @@ class Matching:
             self._match(name, targets)
         if not self.fields:
             what = f"no column of {load.source} matches one of target.{load.table}"
-            raise PipelineError(Problem(what, advice=f"Its columns are {listed([*self.positions])}; see `map:`."))
+            advice = f"Pair them, as in `map: {{TARGET: SOURCE}}`. The source has {listed([*self.positions])}."
+            raise PipelineError(Problem(what, advice=advice))
 
     def _target_names(self) -> list[str]:
         load, stored = self._load, _spellings(self._stored)

@@ -19,10 +19,7 @@ from suture.pipeline.viewing import ReadBindings, viewing
 from suture.quality.checks import CheckOptions, all_offenders
 from suture.quality.reconcile.listing import repeated_lines, unmapped_lines
 from suture.quality.reconcile.results import Loss, Repeat, UnmappedRows
-from suture.quality.reconcile.running import (
-    ReconcileOptions,
-    lost_rows,
-)
+from suture.quality.reconcile.running import ReconcileOptions, lost_rows
 from suture.web.actions.ledgers import ListedProblem, list_names, lists_folder
 from suture.web.actions.site import Site
 from suture.web.actions.tables import staged_text
