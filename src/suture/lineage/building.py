@@ -13,7 +13,7 @@ from suture.core.schema import Role, TableName, fold
 from suture.pipeline.bindings import Bindings
 from suture.pipeline.definition import PipelineDefinition, PlannedStep
 from suture.pipeline.folder import PIPELINE_FILE
-from suture.pipeline.ids.register import tables_given_ids
+from suture.pipeline.ids.table import tables_given_ids
 from suture.pipeline.options import RunOptions
 from suture.pipeline.private_text import private_literals
 from suture.pipeline.roles import RoleTables

@@ -15,10 +15,9 @@ Ownership = Literal["made", "filled", "kept"]
 _FIELDS = {
     "holds": "ownership",
     "fresh": "done_in_run",
-    "source_keys": "source_keys",
     **{key: key for key in ("done", "memory", "run", "unlisted", "rows", "columns", "highest_ids", "first_numbered")},
     **{key: key for key in ("exclusions", "excluded", "circumstances", "source_listing", "scenario_results")},
-    **{key: key for key in ("files_read", "files_written")},
+    **{key: key for key in ("source_keys", "files_read", "files_written")},
 }
 """The field of `TargetState` for each stored key."""
 

@@ -74,7 +74,7 @@ class DuckDB(Engine):
         self._catalog = Catalog(self._connection)
         self._numbered: dict[str, Numbered] = {}
         self._published_rows: int | None = None
-        """How many rows have been lent from the published file since it was attached. None if it is not."""
+        """How many rows have been read from the published file since it was attached. None while it is detached."""
         self._is_guarded = False
         self._hidden_state: str | None = None
         if purpose != "read":

@@ -41,7 +41,7 @@ class SourceIds(NamedTuple):
 
 class History:
     def __init__(self, keys: Keys, *targets: Mapping[str, Any]) -> None:
-        """Takes what `stored` gave for each of some targets, which may have had different keys."""
+        """Each of `targets` is the history that one target has stored. They may have been made with different keys."""
         self._all_keys, known = keys, keys.by_name.keys()
         stored = [each for each in targets if known >= set(each.get("keys", ()))]
         self.unreadable = count_persons(_pairs_in([each for each in targets if each not in stored]))

@@ -24,7 +24,7 @@ def keyed_digest(key: bytes, text: str) -> bytes:
 
 
 def name_of(key: bytes) -> str:
-    """Tells a key from others, and does not give it away."""
+    """Returns a short name by which a target can ask for a key. The key cannot be worked out from it."""
     return keyed_digest(key, "")[-6:].hex()
 
 
@@ -32,8 +32,8 @@ class Keys:
     """The keys that a pipeline's folder has: those in the environment variable, and then those in its file."""
 
     def __init__(self, folder: Path) -> None:
-        self.file = folder / KEY_FILE
-        self.stored = _parsed(read_text(self.file), str(self.file)) if self.file.exists() else []
+        self._file = folder / KEY_FILE
+        self.stored = _parsed(read_text(self._file), str(self._file)) if self._file.exists() else []
         self._given = _parsed(os.environ.get(KEY_VARIABLE, ""), KEY_VARIABLE)
 
     @property
@@ -49,8 +49,8 @@ class Keys:
     def add(self, keys: Iterable[bytes]) -> None:
         if (merged := list(dict.fromkeys([*self.stored, *keys]))) == self.stored:
             return
-        with replacing(self.file) as temporary:
-            ignore_file(self.file)
+        with replacing(self._file) as temporary:
+            ignore_file(self._file)
             temporary.touch(0o600)
             temporary.write_text("".join(f"{key.hex()}\n" for key in merged), "utf-8")
             sync_to_disk(temporary)

@@ -81,7 +81,7 @@ def require_key(unreadable: int, accepted: int) -> None:
     if unreadable > accepted:
         what = f"earlier runs excluded {counted(unreadable, 'person')}, and the key that recognises them is missing"
         advice = (
-            f"Add the line from the {KEY_FILE} of the folder or job that made those runs to the one here. "
+            f"It is in {KEY_FILE}, in the folder or job that made those runs. Add it to this pipeline's {KEY_FILE}. "
             f"If it is lost, check that the list is complete, and resume with --accept-withdrawals {unreadable}."
         )
         raise PipelineError(Problem(what, advice=advice))

@@ -8,13 +8,11 @@ from suture.core.errors import PipelineError, Problem
 from suture.core.schema import bare
 from suture.pipeline.definition import PipelineDefinition
 from suture.pipeline.folder import PIPELINE_FILE
-from suture.pipeline.ids.register import IdRegister
+from suture.pipeline.ids.table import IdTable
 from suture.pipeline.state import TargetState
 
 
-def forget_changed_keys(
-    pipeline: PipelineDefinition, ids: IdRegister, earlier: TargetState, state: TargetState
-) -> None:
+def forget_changed_keys(pipeline: PipelineDefinition, ids: IdTable, earlier: TargetState, state: TargetState) -> None:
     """`earlier` is the state of the target whose ids the run keeps. Call it once the source's keys have been read."""
     declared = {table: [*map(bare, settings.key)] for table, settings in pipeline.sources.items() if settings.key}
     for source, key in (state if state.done_in_run else earlier).source_keys.items():
