@@ -64,6 +64,16 @@ def test_a_row_does_not_become_the_event_that_its_value_denies(tmp_path, code, a
         run(coded(tmp_path, events, files=vocabulary(concepts), vocabulary="Std", value=value))
 
 
+def test_a_zero_denies_the_event_of_a_code_whose_other_values_are_ones(tmp_path):
+    def events(*answers):
+        return "who,day,code,answer\n" + "".join(f"a,2020-01-02,{each}\n" for each in answers)
+
+    with pytest.raises(SutureError, match=r"target\.condition_occurrence would get 2 records"):
+        run(coded(tmp_path, events("cond,1", "cond,0", "cond,0", "cond,", "cond2,0"), vocabulary="Std", value="answer"))
+    run(coded(tmp_path, events("cond,1", "cond,0", "cond,3"), vocabulary="Std", value="answer"))
+    assert len(rows(tmp_path, "condition_occurrence", "person_id")) == 3
+
+
 def test_a_no_is_kept_as_an_answer_and_a_negative_result_or_a_zero_denies_nothing(tmp_path):
     answers = ("obs,no", "meas,no", "proc,negative", "cond,0")
     events = "who,day,code,answer\n" + "".join(f"a,2020-01-02,{each}\n" for each in answers)

@@ -10,7 +10,7 @@ from suture.core.cdm import Table
 from suture.core.display import counted
 from suture.core.errors import PipelineError, Problem
 from suture.core.plan import Check, Plan, Row
-from suture.core.sql import Dialect, union_all
+from suture.core.sql import Dialect, case, union_all
 
 # Each has words, and then the same answers as codes of SNOMED and LOINC.
 _NO = (
@@ -31,14 +31,21 @@ _DENIALS = {
 
 def refuse_denials(sql: Dialect, tables: Sequence[tuple[Table, str]], value: str, column: str) -> Plan:
     """`tables` has a FROM clause for the events that go to each table. `value` is SQL for their cell in `column`."""
-    found = []
+    found, cell = [], f"lower(trim({value}))"
     for table, events in tables:
         if table.name in _DENIALS:
             words, concepts = _DENIALS[table.name]
-            is_denied = f"lower(trim({value})) IN ({', '.join(map(sql.literal, words))})"
+            is_denied = f"{cell} IN ({', '.join(map(sql.literal, words))})"
             is_denied += f" OR v.concept_id IN ({', '.join(map(str, concepts))})"
-            found.append(f"SELECT '{table.name}' AS table_name, m.concept_id FROM {events} WHERE {is_denied}")
-    counts = f"SELECT table_name, count(*), max(concept_id) FROM ({union_all(found)}) d GROUP BY 1"
+            tests = (is_denied, f"{cell} IN ('0', '0.0')", f"{cell} IN ('1', '1.0')")
+            denied, zeros, ones = (f"count({case((test, 1))})" for test in tests)
+            # Many systems write 0 for no value, so it means no only for a code whose values are 0 and 1.
+            is_a_flag = f"{ones} > 0 AND {denied} + {zeros} + {ones} = count({cell})"
+            records = f"{denied} + {case((is_a_flag, zeros), otherwise=0)}"
+            selected = f"'{table.name}' AS table_name, m.concept_id, {records} AS records"
+            found.append(f"SELECT {selected} FROM {events} GROUP BY m.code_key, m.concept_id")
+    counts = f"SELECT table_name, sum(records), max(concept_id) FROM ({union_all(found)}) d"
+    counts += " WHERE records > 0 GROUP BY 1"
     return [Check(counts, partial(_refusal, column))] if found else []
 
 
@@ -50,8 +57,8 @@ def _refusal(column: str, found: list[Row]) -> PipelineError:
     return PipelineError(
         *(
             Problem(
-                f"target.{table} would get {counted(records, 'record')}, such as one with concept {concept}, whose "
-                f"value in the column '{column}' says that the event did not happen",
+                f"target.{table} would get {counted(int(records), 'record')}, such as one with concept {concept}, "
+                f"whose value in the column '{column}' says that the event did not happen",
                 advice=advice,
             )
             for table, records, concept in sorted(found)
